@@ -1,0 +1,174 @@
+// The compiler's public interface: open a spec, describe its kernels, interpret them, generate code.
+//
+// No function prints, exits or keeps global state. An open spec is immutable, so threads may share it.
+// A function that returns bool gives false on failure, fills `error` and leaves nothing to free.
+#ifndef CKGEN_H
+#define CKGEN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CKGEN_VERSION "0.1.0"
+
+enum {
+  CKGEN_MAX_SOURCE_BYTES = 4 << 20,
+  CKGEN_MAX_RANK = 8,
+};
+
+typedef enum {
+  CKGEN_FAULT_SPEC,   // `message` is a whole diagnostic: position, source line, caret and notes
+  CKGEN_FAULT_OTHER,  // `message` is one phrase, for the caller to put after its own "error: "
+  CKGEN_FAULT_OPTION, // likewise, and the cause is a malformed option rather than the spec or the data
+} CkgenFault;
+
+typedef struct {
+  CkgenFault fault;
+  char message[2048]; // no final line end
+} CkgenError;
+
+// Types ----------------------------------------------------------------------------------------------------------------
+
+typedef enum { CKGEN_F16, CKGEN_BF16, CKGEN_F32, CKGEN_F64, CKGEN_I8, CKGEN_U8, CKGEN_I32, CKGEN_I64 } CkgenDtype;
+
+typedef struct {
+  const char *name;   // as in a spec
+  const char *c_type; // as in a generated prototype
+  int bytes;
+  bool real;
+  int64_t lowest, highest; // of an integer type
+} CkgenDtypeInfo;
+
+const CkgenDtypeInfo *ckgen_dtype(CkgenDtype dtype);
+
+// Element `at` of an array of a real type. The store rounds once, to nearest even.
+double ckgen_load_real(CkgenDtype dtype, const void *array, int64_t at);
+void ckgen_store_real(CkgenDtype dtype, void *array, int64_t at, double value);
+
+// Element `at` of an array of an integer type. The store saturates.
+int64_t ckgen_load_integer(CkgenDtype dtype, const void *array, int64_t at);
+void ckgen_store_integer(CkgenDtype dtype, void *array, int64_t at, int64_t value);
+
+// Specs ----------------------------------------------------------------------------------------------------------------
+
+typedef struct CkgenSpec CkgenSpec;
+
+// `-D NAME=VALUE`: overrides a type, or fixes a size.
+typedef struct {
+  const char *name, *value;
+} CkgenDefine;
+
+typedef struct {
+  const char *path; // shown in diagnostics; its last component names the outputs
+  const char *text; // need not end in a zero byte
+  size_t length;
+  const CkgenDefine *defines; // those that name nothing in this spec are ignored: see ckgen_uses_define
+  int define_count;
+} CkgenSource;
+
+typedef enum { CKGEN_IN, CKGEN_OUT, CKGEN_INOUT } CkgenDirection;
+
+typedef struct {
+  const char *name;
+  CkgenDirection direction;
+  CkgenDtype dtype;
+  int rank;
+  bool strided;
+  const char *dimensions[CKGEN_MAX_RANK]; // as the spec writes them
+  int bare_sizes[CKGEN_MAX_RANK];         // the size that stands bare as each dimension, or -1
+} CkgenParameter;
+
+typedef struct {
+  const char *name;
+  int64_t fixed;              // the value given by a define, or -1
+  const int64_t *specialized; // the values that `specialize` asks for
+  int specialized_count;
+} CkgenSize;
+
+typedef struct {
+  const char *name;
+  const CkgenParameter *parameters;
+  int parameter_count;
+  const CkgenSize *sizes;
+  int size_count;
+  bool gradient; // a `grad` kernel: it has no parameters or sizes here, and every use of it is refused
+  bool strict;
+  bool uses_sleef; // the generated object must be linked with -lsleef
+} CkgenKernel;
+
+// Parses and checks every kernel. The spec keeps its own copy of all that `source` points to.
+bool ckgen_open(const CkgenSource *source, CkgenSpec **spec, CkgenError *error);
+void ckgen_close(CkgenSpec *spec);
+
+int ckgen_kernel_count(const CkgenSpec *spec);
+const CkgenKernel *ckgen_kernel(const CkgenSpec *spec, int kernel);
+
+// The number of the kernel called `name`. The error lists the kernels, or suggests the nearest.
+bool ckgen_find_kernel(const CkgenSpec *spec, const char *name, int *kernel, CkgenError *error);
+
+// Whether `name` is one of the spec's types, or a size of one of its kernels.
+bool ckgen_uses_define(const CkgenSpec *spec, const char *name);
+
+// The candidate that `name` is most likely a misspelling of, or NULL.
+const char *ckgen_nearest_name(const char *name, const char *const *candidates, int count);
+
+// Running --------------------------------------------------------------------------------------------------------------
+
+typedef struct {
+  int64_t dimensions[CKGEN_MAX_RANK];
+  int64_t elements;
+} CkgenShape;
+
+// Makes the checks that a generated entry makes on its sizes, and gives the shape of each parameter.
+// The error says which check failed, in the spec's names.
+bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenShape *shapes, CkgenError *error);
+
+// Runs the reference interpreter. `arguments` has a pointer for each parameter, scalars included, to contiguous
+// elements of its type; none may overlap an output.
+bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
+                     CkgenError *error);
+
+// Generating -----------------------------------------------------------------------------------------------------------
+
+typedef enum { CKGEN_TARGET_C, CKGEN_TARGET_AVX2, CKGEN_TARGET_AVX512, CKGEN_TARGET_COUNT } CkgenTarget;
+
+const char *ckgen_target_name(CkgenTarget target);
+
+enum { CKGEN_ALL_KERNELS = -1 };
+
+typedef struct {
+  uint32_t targets;     // a bit, 1 << target, for each; 0 means all. With no `c`, a CPU that runs none gets CK_DEVICE.
+  int kernel;           // a kernel's number, or CKGEN_ALL_KERNELS
+  const char *prefix;   // NULL means "ck_"
+  const char *strategy; // NULL lets the cost model choose; see ckgen_has_strategy
+} CkgenOptions;
+
+typedef struct {
+  char *name; // without a folder: "wkv7.h"
+  char *text; // ends in a zero byte, which `length` leaves out
+  size_t length;
+} CkgenFile;
+
+typedef struct {
+  CkgenFile *files;
+  int count;
+} CkgenFiles;
+
+// STEM.h, then STEM.c. STEM.c does not include STEM.h: it compiles alone, under any name.
+bool ckgen_generate(const CkgenSpec *spec, const CkgenOptions *options, CkgenFiles *files, CkgenError *error);
+void ckgen_free_files(CkgenFiles *files);
+
+// Refuses specs that are generated together if their entries or their output files would clash.
+// `options` has an element for each spec.
+bool ckgen_check_together(const CkgenSpec *const *specs, const CkgenOptions *options, int count, CkgenError *error);
+
+// Fails, with a list of the names that there are, unless some chosen kernel has a schedule called `options->strategy`.
+bool ckgen_has_strategy(const CkgenSpec *spec, const CkgenOptions *options, CkgenError *error);
+
+// What was fused, and where each axis went. The caller frees `*text`.
+bool ckgen_explain(const CkgenSpec *spec, const CkgenOptions *options, char **text, CkgenError *error);
+
+// The IR after one pass: "check", "normalise", "nest", "map" or "lower". The caller frees `*text`.
+bool ckgen_dump(const CkgenSpec *spec, const CkgenOptions *options, const char *pass, char **text, CkgenError *error);
+
+#endif
