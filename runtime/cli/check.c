@@ -1,0 +1,235 @@
+// `ckgen check SPEC...`: compares each kernel's compiled code with the interpreter, and prints the worst errors.
+//
+// An error is |got - wanted| / (|wanted| + the RMS of the output), so that a result near zero is judged on the scale of
+// its neighbours. One that is too large is excused only where the interpreter itself is as sensitive to its inputs.
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/ckrt.h"
+#include "runtime/cli/commands.h"
+#include "runtime/cli/sizes.h"
+#include "runtime/cli/trial.h"
+#include "runtime/cli/values.h"
+
+typedef struct {
+  double relative;
+  double absolute; // a built-in may flush a subnormal result, and f16's subnormals are coarse
+} Tolerance;
+
+static const Tolerance real_tolerances[] = {
+    [CKGEN_F16] = {1e-3, 0x1p-24},
+    [CKGEN_BF16] = {8e-3, FLT_MIN},
+    [CKGEN_F32] = {2e-5, FLT_MIN},
+    [CKGEN_F64] = {1e-12, DBL_MIN},
+};
+
+// What is known of one output of one kernel on one target: a row of the table.
+typedef struct {
+  double worst;
+  int64_t values, numbers; // compared, and of those not NaN
+  int64_t excused;
+  const char *mismatch; // the first, or NULL
+} Row;
+
+typedef struct {
+  CkrtKernel *loaded;
+  Row *rows;           // by parameter
+  const char *refusal; // the first call that failed, or NULL
+} Contender;
+
+typedef struct {
+  const Options *options;
+  CkgenTarget targets[CKGEN_TARGET_COUNT];
+  int target_count;
+  int kernel_width, output_width;
+  int rows, failed_rows;
+} Check;
+
+// Comparing -----------------------------------------------------------------------------------------------------------
+
+static Tolerance tolerance_of(const CkgenKernel *kernel, CkgenDtype dtype) {
+  return kernel->strict || !ckgen_dtype(dtype)->real ? (Tolerance){0, 0} : real_tolerances[dtype];
+}
+
+// Of the finite elements. hypot keeps the squares from overflowing.
+static double root_mean_square(CkgenDtype dtype, const void *array, int64_t elements) {
+  double root = 0;
+  for (int64_t at = 0; at < elements; at++) {
+    const double value = load_value(dtype, array, at);
+    if (isfinite(value)) root = hypot(root, value / sqrt((double)elements));
+  }
+  return root;
+}
+
+static const char *format_element(CkgenDtype dtype, const void *array, int64_t at) {
+  if (!ckgen_dtype(dtype)->real) return format("%" PRId64, ckgen_load_integer(dtype, array, at));
+  return format("%.*g", dtype == CKGEN_F64 ? 17 : 9, ckgen_load_real(dtype, array, at));
+}
+
+static const char *describe_call(const Trial *trial) {
+  return trial->kernel->size_count ? format("with %s, ", describe_sizes(trial->kernel, trial->sizes)) : "";
+}
+
+static void compare_output(Trial *trial, int p, const void *results, Row *row) {
+  const CkgenParameter *parameter = &trial->kernel->parameters[p];
+  const CkgenDtype dtype = parameter->dtype;
+  const CkgenShape *shape = &trial->shapes[p];
+  const Tolerance tolerance = tolerance_of(trial->kernel, dtype);
+  const double scale = root_mean_square(dtype, trial->wanted[p], shape->elements);
+  row->values += shape->elements;
+  for (int64_t at = 0; at < shape->elements; at++) {
+    const double got = load_value(dtype, results, at), wanted = load_value(dtype, trial->wanted[p], at);
+    const size_t offset = tensor_bytes(parameter, at);
+    row->numbers += !isnan(wanted);
+    if (isnan(got) && isnan(wanted)) continue;
+    if (!memcmp((const char *)results + offset, (const char *)trial->wanted[p] + offset, tensor_bytes(parameter, 1)))
+      continue;
+
+    const bool finite = isfinite(got) && isfinite(wanted);
+    const double distance = finite ? fmax(fabs(got - wanted) - tolerance.absolute, 0) : INFINITY;
+    const double error = !finite ? INFINITY : distance > 0 ? distance / (fabs(wanted) + scale) : 0;
+    const bool close = tolerance.relative > 0 && error <= tolerance.relative;
+    // A distance of 0 here is a difference that doubles cannot show, as between large integers.
+    if (!close && !row->mismatch && !trial->kernel->strict && finite && distance > 0 &&
+        distance <= 2 * sensitivity(trial, p, at)) {
+      row->excused++;
+      continue;
+    }
+    row->worst = fmax(row->worst, error);
+    if (!close && !row->mismatch)
+      row->mismatch = format("%s%s%s is %s, but the interpreter gives %s", describe_call(trial), parameter->name,
+                             format_subscripts(shape->dimensions, parameter->rank, at),
+                             format_element(dtype, results, at), format_element(dtype, trial->wanted[p], at));
+  }
+}
+
+static void compare_call(Trial *trial, Contender *contender) {
+  void *const *arguments = fresh_arguments(trial);
+  CkgenError error;
+  if (!ckrt_call(contender->loaded, trial->sizes, arguments, &error)) {
+    if (!contender->refusal) contender->refusal = format("%s%s", describe_call(trial), error.message);
+    return;
+  }
+  for (int p = 0; p < trial->kernel->parameter_count; p++)
+    if (trial->kernel->parameters[p].direction != CKGEN_IN) compare_output(trial, p, arguments[p], &contender->rows[p]);
+}
+
+// The table -----------------------------------------------------------------------------------------------------------
+
+static void print_columns(const Check *check, const char *const columns[7]) {
+  printf("%-*s  %-6s  %-*s  %5s  %11s  %9s  %s\n", check->kernel_width, columns[0], columns[1], check->output_width,
+         columns[2], columns[3], columns[4], columns[5], columns[6]);
+}
+
+static void print_rows(Check *check, const CkgenKernel *kernel, CkgenTarget target, const Contender *contender,
+                       int calls) {
+  for (int p = 0; p < kernel->parameter_count; p++) {
+    const CkgenParameter *parameter = &kernel->parameters[p];
+    if (parameter->direction == CKGEN_IN) continue;
+    const Row *row = &contender->rows[p];
+    const char *fault = contender->refusal ? contender->refusal : row->mismatch;
+    if (!fault && row->values && !row->numbers) fault = "every result was NaN, so nothing could be compared";
+    const char *verdict = row->excused ? format("ok (%" PRId64 " ill-conditioned)", row->excused) : "ok";
+    const double tolerance = tolerance_of(kernel, parameter->dtype).relative;
+    print_columns(check,
+                  (const char *[]){kernel->name, ckgen_target_name(target), parameter->name, format("%d", calls),
+                                   format(row->worst > 0 ? "%.1e" : "%g", row->worst),
+                                   tolerance > 0 ? format("%.0e", tolerance) : "exact", fault ? "FAILED" : verdict});
+    if (fault) printf("  %s\n", fault);
+    check->rows++;
+    check->failed_rows += fault != NULL;
+  }
+}
+
+static void check_kernel(Check *check, const CkgenSpec *spec, int number) {
+  const CkgenKernel *kernel = ckgen_kernel(spec, number);
+  const SizeTuples sizes = choose_sizes(check->options, spec, number);
+  Contender *contenders = allocate((size_t)check->target_count, sizeof *contenders);
+  for (int t = 0; t < check->target_count; t++) {
+    CkgenError error;
+    hold_interrupts();
+    const bool built =
+        ckrt_load(spec, number, check->targets[t], check->options->strategy, &contenders[t].loaded, &error);
+    release_interrupts();
+    if (!built) fail_with(&error);
+    contenders[t].rows = allocate((size_t)kernel->parameter_count, sizeof(Row));
+  }
+  for (int tuple = 0; tuple < sizes.count; tuple++) {
+    Trial *trial = begin_trial(spec, number, sizes.tuples[tuple], tuple);
+    for (int t = 0; t < check->target_count; t++) compare_call(trial, &contenders[t]);
+    end_trial(trial);
+  }
+  if (!check->rows)
+    print_columns(check, (const char *[]){"kernel", "target", "output", "calls", "worst error", "tolerance", "result"});
+  for (int t = 0; t < check->target_count; t++) {
+    print_rows(check, kernel, check->targets[t], &contenders[t], sizes.count);
+    ckrt_unload(contenders[t].loaded);
+  }
+  fflush(stdout);
+}
+
+// What to check -------------------------------------------------------------------------------------------------------
+
+typedef struct {
+  const CkgenSpec *spec;
+  int number;
+} Subject;
+
+static Subject *list_subjects(const Specs *specs, int *count) {
+  size_t most = 0;
+  for (int s = 0; s < specs->count; s++) most += (size_t)ckgen_kernel_count(specs->specs[s]);
+  Subject *subjects = allocate(most, sizeof *subjects);
+  for (int s = 0; s < specs->count; s++)
+    for (int k = 0; k < ckgen_kernel_count(specs->specs[s]); k++)
+      if (specs->options[s].kernel == CKGEN_ALL_KERNELS || specs->options[s].kernel == k)
+        subjects[(*count)++] = (Subject){specs->specs[s], k};
+  if (!*count) fail("there is no kernel in %s", join(specs->paths, specs->count));
+  return subjects;
+}
+
+static void check_size_name(const Subject *subjects, int count, const char *name) {
+  const char *hint = "";
+  for (int s = 0; s < count; s++) {
+    const CkgenKernel *kernel = ckgen_kernel(subjects[s].spec, subjects[s].number);
+    for (int n = 0; n < kernel->size_count; n++) {
+      if (!strcmp(name, kernel->sizes[n].name)) return;
+      if (!*hint) hint = suggestion(name, &kernel->sizes[n].name, 1);
+    }
+  }
+  fail("no kernel being checked has a size '%s'%s", name, hint);
+}
+
+static void widen(int *width, const char *text) {
+  if ((int)strlen(text) > *width) *width = (int)strlen(text);
+}
+
+// A target that -t names is never skipped: loading it fails, and says why.
+static void choose_targets(Check *check) {
+  const uint32_t named = check->options->targets;
+  for (int t = 0; t < CKGEN_TARGET_COUNT; t++) {
+    if (named ? (named >> t) & 1 : ckrt_cpu_runs((CkgenTarget)t))
+      check->targets[check->target_count++] = (CkgenTarget)t;
+    else if (!named)
+      printf("%s is skipped: this CPU cannot run it\n", ckgen_target_name((CkgenTarget)t));
+  }
+}
+
+Status command_check(const Options *options, const Specs *specs) {
+  int count = 0;
+  const Subject *subjects = list_subjects(specs, &count);
+  for (int a = 0; a < options->assignment_count; a++) check_size_name(subjects, count, options->assignments[a].name);
+  Check check = {.options = options, .kernel_width = sizeof "kernel" - 1, .output_width = sizeof "output" - 1};
+  for (int s = 0; s < count; s++) {
+    const CkgenKernel *kernel = ckgen_kernel(subjects[s].spec, subjects[s].number);
+    widen(&check.kernel_width, kernel->name);
+    for (int p = 0; p < kernel->parameter_count; p++)
+      if (kernel->parameters[p].direction != CKGEN_IN) widen(&check.output_width, kernel->parameters[p].name);
+  }
+  choose_targets(&check);
+  for (int s = 0; s < count; s++) check_kernel(&check, subjects[s].spec, subjects[s].number);
+  if (check.failed_rows) fail("%d of %d comparisons with the interpreter failed", check.failed_rows, check.rows);
+  return STATUS_DONE;
+}

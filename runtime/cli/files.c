@@ -1,0 +1,144 @@
+// Reads inputs, and writes outputs through temporary files that are renamed together.
+#include "runtime/cli/files.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runtime/cli/support.h"
+
+enum { CHUNK_BYTES = 1 << 16 };
+
+FILE *open_input(const char *path) {
+  FILE *file = fopen(path, "rb");
+  if (!file) fail("cannot read '%s': %s", path, strerror(errno));
+  return file;
+}
+
+Bytes read_at_most(FILE *file, const char *path, size_t limit) {
+  Bytes bytes = {0};
+  size_t capacity = limit < CHUNK_BYTES ? limit : CHUNK_BYTES;
+  for (;;) {
+    char *grown = realloc(bytes.data, capacity ? capacity : 1);
+    if (grown) {
+      bytes.data = grown;
+      bytes.length += fread(bytes.data + bytes.length, 1, capacity - bytes.length, file);
+    }
+    if (!grown || ferror(file)) {
+      const int cause = errno;
+      free(bytes.data);
+      fail("cannot read '%s': %s", path, strerror(cause));
+    }
+    if (bytes.length < capacity || capacity == limit) return bytes;
+    capacity = capacity > limit / 2 ? limit : 2 * capacity;
+  }
+}
+
+const char *path_in(const char *folder, const char *name) {
+  return format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}
+
+bool output_exists(const Options *options, const char *path) {
+  struct stat output, spec;
+  if (stat(path, &output) != 0) {
+    if (errno != ENOENT) fail("cannot use '%s' as an output: %s", path, strerror(errno));
+    return false;
+  }
+  if (!S_ISREG(output.st_mode)) fail("cannot use '%s' as an output: it is not a regular file", path);
+  for (int s = 0; s < options->spec_count; s++)
+    if (stat(options->specs[s], &spec) == 0 && spec.st_dev == output.st_dev && spec.st_ino == output.st_ino)
+      fail("the output '%s' would overwrite the spec '%s'", path, options->specs[s]);
+  return true;
+}
+
+static void make_folder(const char *folder) {
+  char *path = format("%s/", folder);
+  for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    *slash = '\0';
+    if (access(path, F_OK) != 0 && mkdir(path, 0777) != 0 && errno != EEXIST)
+      fail("cannot create the folder '%s': %s", path, strerror(errno));
+    *slash = '/';
+  }
+}
+
+static bool continues_with(FILE *file, Bytes bytes) {
+  char chunk[CHUNK_BYTES];
+  for (size_t at = 0; at < bytes.length; at += sizeof chunk) {
+    const size_t length = bytes.length - at < sizeof chunk ? bytes.length - at : sizeof chunk;
+    if (fread(chunk, 1, length, file) != length || memcmp(chunk, bytes.data + at, length) != 0) return false;
+  }
+  return true;
+}
+
+static bool is_current(const Output *output) {
+  FILE *file = fopen(output->path, "rb");
+  if (!file) return false;
+  const bool same = continues_with(file, output->head) && continues_with(file, output->body) && getc(file) == EOF;
+  fclose(file);
+  return same;
+}
+
+static mode_t mode_for(const char *path) {
+  struct stat old;
+  if (stat(path, &old) == 0) return old.st_mode & 0777;
+  const mode_t mask = umask(0);
+  umask(mask);
+  return 0666 & ~mask;
+}
+
+static bool write_fully(int descriptor, Bytes bytes) {
+  for (size_t at = 0; at < bytes.length;) {
+    const ssize_t written = write(descriptor, bytes.data + at, bytes.length - at);
+    if (written < 0) return false;
+    at += (size_t)written;
+  }
+  return true;
+}
+
+typedef struct {
+  const Output *output;
+  char *temporary; // a pattern for mkstemp, which fills it in
+  bool exists;     // the temporary file does
+} Replacement;
+
+// Gives 0 or an error number.
+static int write_temporary(Replacement *replacement) {
+  const Output *output = replacement->output;
+  const int descriptor = mkstemp(replacement->temporary);
+  if (descriptor < 0) return errno;
+  replacement->exists = true;
+  const bool written = fchmod(descriptor, mode_for(output->path)) == 0 && write_fully(descriptor, output->head) &&
+                       write_fully(descriptor, output->body);
+  const int cause = written ? 0 : errno;
+  return close(descriptor) != 0 && written ? errno : cause;
+}
+
+static _Noreturn void abandon(const Replacement *replacements, int count, const char *path, int cause) {
+  for (int r = 0; r < count; r++)
+    if (replacements[r].exists) unlink(replacements[r].temporary);
+  fail("cannot write '%s': %s", path, strerror(cause));
+}
+
+void write_outputs(const Options *options, const Output *outputs, int count) {
+  Replacement *replacements = allocate((size_t)count, sizeof *replacements);
+  const char *pattern = path_in(options->folder, ".ckgen-XXXXXX");
+  int stale = 0;
+  for (int o = 0; o < count; o++)
+    if (!output_exists(options, outputs[o].path) || !is_current(&outputs[o]))
+      replacements[stale++] = (Replacement){.output = &outputs[o], .temporary = format("%s", pattern)};
+  make_folder(options->folder);
+
+  hold_interrupts();
+  for (int r = 0; r < stale; r++) {
+    const int cause = write_temporary(&replacements[r]);
+    if (cause) abandon(replacements, stale, replacements[r].output->path, cause);
+  }
+  for (int r = 0; r < stale; r++) {
+    const char *path = replacements[r].output->path;
+    if (rename(replacements[r].temporary, path) != 0) abandon(replacements, stale, path, errno);
+    replacements[r].exists = false;
+  }
+  release_interrupts();
+}

@@ -1,0 +1,35 @@
+// Reading files, and replacing a set of them at once. Every function fails with a message rather than return an error.
+#ifndef CLI_FILES_H
+#define CLI_FILES_H
+
+#include <stdio.h>
+
+#include "runtime/cli/options.h"
+
+typedef struct {
+  char *data;
+  size_t length;
+} Bytes;
+
+FILE *open_input(const char *path);
+
+// Reads to the end of the file or to `limit` bytes, taking memory only as the bytes arrive. The caller frees `data`,
+// which is never null.
+Bytes read_at_most(FILE *file, const char *path, size_t limit);
+
+// A file to be written: `head`, then `body`. Two pieces spare a tensor from being copied behind its header.
+typedef struct {
+  const char *path;
+  Bytes head, body;
+} Output;
+
+const char *path_in(const char *folder, const char *name);
+
+// Whether an output's path already holds a file. Fails if it holds a spec, or something other than a regular file.
+bool output_exists(const Options *options, const char *path);
+
+// Creates the output folder and brings the files up to date. A file that already has the right bytes is not touched,
+// and none is replaced until all have been written in full.
+void write_outputs(const Options *options, const Output *outputs, int count);
+
+#endif

@@ -1,0 +1,63 @@
+// The ckgen program: parses the command line, opens the specs and runs one command.
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/cli/commands.h"
+
+static const char help[] =
+    "Usage: ckgen SPEC... -o DIR [--verify]       write STEM.h and STEM.c for each spec\n"
+    "       ckgen run SPEC NAME=VALUE... -o DIR   run a kernel on .npy files and numbers\n"
+    "       ckgen check SPEC... [SIZE=N]...       compare every target with the interpreter\n"
+    "       ckgen explain SPEC... [--dump PASS]   show what was fused, and where each axis went\n"
+    "\n"
+    "Compiles kernels written in index notation (.ck files) to portable C, AVX2 and AVX-512.\n"
+    "\n"
+    "Options:\n"
+    "  -o, --output DIR         the folder to write to; it is created if need be\n"
+    "  -t, --target T[,T]...    c, avx2 or avx512; for run also ref, the interpreter\n"
+    "                           (default: all; for run, the best on this CPU)\n"
+    "  -k, --kernel NAME        only this kernel\n"
+    "  -D, --define NAME=VALUE  override a type (real=f16), or fix a size (D=4096)\n"
+    "      --prefix P           start the generated symbols with P (default: ck_)\n"
+    "      --strategy NAME      force a schedule that explain lists\n"
+    "      --verify             write nothing; print a diff and exit 1 if DIR is out of date\n"
+    "      --dump PASS          print the IR after check, normalise, nest, map or lower\n"
+    "  -h, --help               print this text\n"
+    "      --version            print the version\n"
+    "\n"
+    "run and check build the generated C with $CC (default: cc) in a folder under $TMPDIR.\n"
+    "Exit status: 0 done; 1 a fault in the spec, the data or the check; 2 wrong usage.\n"
+    "\n"
+    "Examples:\n"
+    "  ckgen specs/wkv7.ck -o out\n"
+    "  ckgen run specs/rmsnorm.ck -k rmsnorm x=x.npy w=w.npy eps=1e-6 -o out\n";
+
+static Status run_on_specs(const Options *options) {
+  static Status (*const commands[])(const Options *, const Specs *) = {
+      [COMMAND_GENERATE] = command_generate,
+      [COMMAND_RUN] = command_run,
+      [COMMAND_CHECK] = command_check,
+      [COMMAND_EXPLAIN] = command_explain,
+  };
+  const Specs specs = open_specs(options);
+  const Status status = commands[options->command](options, &specs);
+  close_specs(&specs);
+  return status;
+}
+
+int main(int count, char **words) {
+  signal(SIGXFSZ, SIG_IGN); // a file size limit should fail the write, which then cleans up
+  signal(SIGCHLD, SIG_DFL); // if the parent ignored it, the C compiler's status would be lost
+  const Options options = parse_options(count, words);
+  Status status = STATUS_DONE;
+  if (options.command == COMMAND_HELP)
+    fputs(help, stdout);
+  else if (options.command == COMMAND_VERSION)
+    puts("ckgen " CKGEN_VERSION);
+  else
+    status = run_on_specs(&options);
+  if (fflush(stdout) != 0 || ferror(stdout)) fail("cannot write to standard output: %s", strerror(errno));
+  return (int)status;
+}

@@ -1,0 +1,242 @@
+// Parses the command line. Options and operands may come in any order, and the first operand may name a command.
+#include "runtime/cli/options.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/cli/support.h"
+
+typedef enum {
+  OPTION_OUTPUT,
+  OPTION_TARGET,
+  OPTION_KERNEL,
+  OPTION_DEFINE,
+  OPTION_PREFIX,
+  OPTION_STRATEGY,
+  OPTION_DUMP,
+  OPTION_VERIFY,
+  OPTION_HELP,
+  OPTION_VERSION,
+  OPTION_COUNT,
+} Option;
+
+enum {
+  FOR_GENERATE = 1 << COMMAND_GENERATE,
+  FOR_RUN = 1 << COMMAND_RUN,
+  FOR_CHECK = 1 << COMMAND_CHECK,
+  FOR_EXPLAIN = 1 << COMMAND_EXPLAIN,
+  FOR_ALL = FOR_GENERATE | FOR_RUN | FOR_CHECK | FOR_EXPLAIN,
+};
+
+static const struct {
+  const char *name;
+  char letter;
+  bool takes_value;
+  int commands;
+} known_options[OPTION_COUNT] = {
+    [OPTION_OUTPUT] = {"--output", 'o', true, FOR_GENERATE | FOR_RUN},
+    [OPTION_TARGET] = {"--target", 't', true, FOR_ALL},
+    [OPTION_KERNEL] = {"--kernel", 'k', true, FOR_ALL},
+    [OPTION_DEFINE] = {"--define", 'D', true, FOR_ALL},
+    [OPTION_PREFIX] = {"--prefix", 0, true, FOR_GENERATE | FOR_EXPLAIN},
+    [OPTION_STRATEGY] = {"--strategy", 0, true, FOR_ALL},
+    [OPTION_DUMP] = {"--dump", 0, true, FOR_EXPLAIN},
+    [OPTION_VERIFY] = {"--verify", 0, false, FOR_GENERATE},
+    [OPTION_HELP] = {"--help", 'h', false, FOR_ALL},
+    [OPTION_VERSION] = {"--version", 0, false, FOR_ALL},
+};
+
+// In the order of Command, from COMMAND_RUN.
+static const char *const command_names[] = {"run", "check", "explain"};
+
+// Names that the interface keeps for features that this version lacks.
+static const char *const absent_options[] = {"--ninja", "--math", "--threads", "--emulate"};
+static const char *const absent_targets[] = {"cuda", "metal", "et", "jit"};
+
+typedef struct {
+  Options options;
+  const char *spellings[OPTION_COUNT]; // how each option was written, or NULL if it was not given
+  const char **operands;
+  int operand_count;
+  bool may_name_command; // the first operand came before any `--`
+} Parser;
+
+static int position_of(const char *name, const char *const *names, int count) {
+  for (int n = 0; n < count; n++)
+    if (!strcmp(name, names[n])) return n;
+  return -1;
+}
+
+// The length of NAME in NAME=VALUE, or 0 if the word has another form.
+static int assigned_name_length(const char *word) {
+  const size_t length = strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+  return word[length] == '=' ? (int)length : 0;
+}
+
+static Assignment split_assignment(const char *word) {
+  const int length = assigned_name_length(word);
+  if (!length || !word[length + 1]) fail_usage("expected NAME=VALUE, not '%s'", word);
+  return (Assignment){format("%.*s", length, word), word + length + 1};
+}
+
+// Options -------------------------------------------------------------------------------------------------------------
+
+static void add_target(Options *options, const char *name) {
+  const char *names[CKGEN_TARGET_COUNT + 1] = {[CKGEN_TARGET_COUNT] = "ref"};
+  for (int target = 0; target < CKGEN_TARGET_COUNT; target++) names[target] = ckgen_target_name((CkgenTarget)target);
+  const int target = position_of(name, names, COUNT_OF(names));
+  if (target == CKGEN_TARGET_COUNT)
+    options->reference = true;
+  else if (target >= 0)
+    options->targets |= 1U << target;
+  else if (position_of(name, absent_targets, COUNT_OF(absent_targets)) >= 0)
+    fail_usage("this version has no target '%s' (it has %s)", name, join(names, COUNT_OF(names)));
+  else
+    fail_usage("unknown target '%s' (there are %s)%s", name, join(names, COUNT_OF(names)),
+               suggestion(name, names, COUNT_OF(names)));
+}
+
+static void add_targets(Options *options, const char *list) {
+  for (;;) {
+    const size_t length = strcspn(list, ",");
+    add_target(options, format("%.*s", (int)length, list));
+    if (!list[length]) return;
+    list += length + 1;
+  }
+}
+
+// The last value for a name wins, so that a build script's defaults can be overridden.
+static void add_define(Options *options, const char *word) {
+  const Assignment define = split_assignment(word);
+  int at = 0;
+  while (at < options->define_count && strcmp(options->defines[at].name, define.name) != 0) at++;
+  options->defines[at] = (CkgenDefine){define.name, define.value};
+  if (at == options->define_count) options->define_count++;
+}
+
+static void set_once(const char **setting, const char *spelling, const char *value) {
+  if (*setting && strcmp(*setting, value) != 0)
+    fail_usage("%s is given twice, as '%s' and '%s'", spelling, *setting, value);
+  *setting = value;
+}
+
+static void apply_option(Options *options, Option option, const char *spelling, const char *value) {
+  switch (option) {
+  case OPTION_OUTPUT: set_once(&options->folder, spelling, value); break;
+  case OPTION_TARGET: add_targets(options, value); break;
+  case OPTION_KERNEL: set_once(&options->kernel, spelling, value); break;
+  case OPTION_DEFINE: add_define(options, value); break;
+  case OPTION_PREFIX: set_once(&options->prefix, spelling, value); break;
+  case OPTION_STRATEGY: set_once(&options->strategy, spelling, value); break;
+  case OPTION_DUMP: set_once(&options->dump, spelling, value); break;
+  case OPTION_VERIFY: options->verify = true; break;
+  case OPTION_HELP: options->command = COMMAND_HELP; break;
+  case OPTION_VERSION: options->command = COMMAND_VERSION; break;
+  case OPTION_COUNT: break;
+  }
+}
+
+static Option find_option(const char *spelling) {
+  const char *names[OPTION_COUNT];
+  for (int option = 0; option < OPTION_COUNT; option++) {
+    names[option] = known_options[option].name;
+    if (!strcmp(spelling, names[option]) || spelling[1] == known_options[option].letter) return (Option)option;
+  }
+  if (position_of(spelling, absent_options, COUNT_OF(absent_options)) >= 0)
+    fail_usage("this version has no option '%s'", spelling);
+  fail_usage("unknown option '%s'%s", spelling, suggestion(spelling, names, OPTION_COUNT));
+}
+
+// Reads `-x`, `-xVALUE`, `-x VALUE`, `--name`, `--name=VALUE` or `--name VALUE`. Says whether it took `next` too.
+static bool read_option(Parser *parser, const char *word, const char *next) {
+  const bool is_long = word[1] == '-';
+  const size_t length = is_long ? strcspn(word, "=") : 2;
+  const char *spelling = format("%.*s", (int)length, word);
+  const char *attached = word[length] ? word + length + is_long : NULL;
+  const Option option = find_option(spelling);
+  const bool takes_value = known_options[option].takes_value;
+  const char *value = !takes_value ? "" : attached ? attached : next;
+  if (!takes_value && attached) fail_usage("%s takes no value", spelling);
+  if (!value || (takes_value && !*value && option != OPTION_PREFIX)) fail_usage("%s needs a value", spelling);
+  parser->spellings[option] = spelling;
+  apply_option(&parser->options, option, spelling, value);
+  return takes_value && !attached;
+}
+
+// Operands ------------------------------------------------------------------------------------------------------------
+
+static Command find_command(const char *word) {
+  const int position = position_of(word, command_names, COUNT_OF(command_names));
+  if (position >= 0) return (Command)(COMMAND_RUN + position);
+  if (!strpbrk(word, "./") && access(word, F_OK) != 0) {
+    if (!strcmp(word, "bench")) fail_usage("this version has no command 'bench'");
+    fail_usage("'%s' is neither a command (%s) nor a file%s", word, join(command_names, COUNT_OF(command_names)),
+               suggestion(word, command_names, COUNT_OF(command_names)));
+  }
+  return COMMAND_GENERATE;
+}
+
+static void read_operands(Parser *parser) {
+  Options *options = &parser->options;
+  if (parser->may_name_command) options->command = find_command(parser->operands[0]);
+  for (int at = options->command != COMMAND_GENERATE; at < parser->operand_count; at++) {
+    const char *word = parser->operands[at];
+    const bool assigns =
+        options->command == COMMAND_RUN || (options->command == COMMAND_CHECK && assigned_name_length(word));
+    if (assigns && options->spec_count) {
+      const Assignment assignment = split_assignment(word);
+      if (assigned_value(options, assignment.name)) fail_usage("'%s' is given twice", assignment.name);
+      options->assignments[options->assignment_count++] = assignment;
+    } else {
+      options->specs[options->spec_count++] = word;
+    }
+  }
+}
+
+static void check_combination(const Parser *parser) {
+  const Options *options = &parser->options;
+  const Command command = options->command;
+  const char *doing =
+      command == COMMAND_GENERATE ? "generating code" : format("'ckgen %s'", command_names[command - COMMAND_RUN]);
+  if (!options->spec_count) fail_usage("no spec is given");
+  for (int option = 0; option < OPTION_COUNT; option++)
+    if (parser->spellings[option] && !(known_options[option].commands & (1 << command)))
+      fail_usage("%s does not apply to %s", parser->spellings[option], doing);
+  if (!options->folder && (known_options[OPTION_OUTPUT].commands & (1 << command)))
+    fail_usage("%s needs an output folder: add -o DIR", doing);
+  if (options->reference && command != COMMAND_RUN)
+    fail_usage("target 'ref' is the interpreter, which only 'ckgen run' takes");
+  if (options->reference && options->strategy) fail_usage("--strategy does not apply to target 'ref'");
+  const bool several = options->reference ? options->targets : options->targets & (options->targets - 1);
+  if (command == COMMAND_RUN && several) fail_usage("'ckgen run' takes one target");
+}
+
+Options parse_options(int count, char *const *words) {
+  Parser parser = {.operands = allocate((size_t)count, sizeof(char *))};
+  Options *options = &parser.options;
+  options->specs = allocate((size_t)count, sizeof *options->specs);
+  options->assignments = allocate((size_t)count, sizeof *options->assignments);
+  options->defines = allocate((size_t)count, sizeof *options->defines);
+  bool options_ended = false;
+  for (int at = 1; at < count; at++) {
+    const char *word = words[at];
+    if (options_ended || word[0] != '-' || !word[1]) {
+      if (!parser.operand_count) parser.may_name_command = !options_ended;
+      parser.operands[parser.operand_count++] = word;
+    } else if (!strcmp(word, "--")) {
+      options_ended = true;
+    } else {
+      at += read_option(&parser, word, words[at + 1]);
+      if (options->command == COMMAND_HELP || options->command == COMMAND_VERSION) return *options;
+    }
+  }
+  read_operands(&parser);
+  check_combination(&parser);
+  return *options;
+}
+
+const char *assigned_value(const Options *options, const char *name) {
+  for (int a = 0; a < options->assignment_count; a++)
+    if (!strcmp(options->assignments[a].name, name)) return options->assignments[a].value;
+  return NULL;
+}

@@ -1,0 +1,34 @@
+// The command line, parsed and checked as far as it can be without reading a file.
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "gen/ckgen.h"
+
+typedef enum { COMMAND_GENERATE, COMMAND_RUN, COMMAND_CHECK, COMMAND_EXPLAIN, COMMAND_HELP, COMMAND_VERSION } Command;
+
+// An operand NAME=VALUE of `run` or `check`.
+typedef struct {
+  const char *name, *value;
+} Assignment;
+
+typedef struct {
+  Command command;
+  const char **specs;
+  int spec_count;
+  Assignment *assignments;
+  int assignment_count;
+  CkgenDefine *defines;
+  int define_count;
+  uint32_t targets; // as in CkgenOptions
+  bool reference;   // `-t ref`
+  bool verify;
+  const char *folder, *kernel, *prefix, *strategy, *dump; // NULL unless given
+} Options;
+
+// Exits with STATUS_USAGE on any fault.
+Options parse_options(int count, char *const *words);
+
+// The value assigned to `name`, or NULL.
+const char *assigned_value(const Options *options, const char *name);
+
+#endif

@@ -1,0 +1,109 @@
+// Reads and opens the specs, and checks that the options name things that are in them.
+#include "runtime/cli/specs.h"
+
+#include <stdlib.h>
+
+#include "runtime/cli/files.h"
+#include "runtime/cli/support.h"
+
+static CkgenSpec *open_spec(const Options *options, const char *path) {
+  FILE *file = open_input(path);
+  const Bytes text = read_at_most(file, path, CKGEN_MAX_SOURCE_BYTES + 1);
+  fclose(file);
+  if (text.length > CKGEN_MAX_SOURCE_BYTES) {
+    free(text.data);
+    fail("'%s' is larger than a spec's limit of %d MiB", path, CKGEN_MAX_SOURCE_BYTES >> 20);
+  }
+  const CkgenSource source = {path, text.data, text.length, options->defines, options->define_count};
+  CkgenSpec *spec = NULL;
+  CkgenError error;
+  const bool opened = ckgen_open(&source, &spec, &error);
+  free(text.data);
+  if (!opened) fail_with(&error);
+  return spec;
+}
+
+const char **kernel_names(const CkgenSpec *spec) {
+  const char **names = allocate((size_t)ckgen_kernel_count(spec), sizeof *names);
+  for (int k = 0; k < ckgen_kernel_count(spec); k++) names[k] = ckgen_kernel(spec, k)->name;
+  return names;
+}
+
+static const char *suggest_size(const Specs *specs, const char *name) {
+  for (int s = 0; s < specs->count; s++) {
+    for (int k = 0; k < ckgen_kernel_count(specs->specs[s]); k++) {
+      const CkgenKernel *kernel = ckgen_kernel(specs->specs[s], k);
+      const char **names = allocate((size_t)kernel->size_count, sizeof *names);
+      for (int n = 0; n < kernel->size_count; n++) names[n] = kernel->sizes[n].name;
+      const char *hint = suggestion(name, names, kernel->size_count);
+      if (*hint) return hint;
+    }
+  }
+  return "";
+}
+
+static void check_define(const Specs *specs, const CkgenDefine *define) {
+  for (int s = 0; s < specs->count; s++)
+    if (ckgen_uses_define(specs->specs[s], define->name)) return;
+  fail("-D %s=%s: there is no type or size '%s' in %s%s", define->name, define->value, define->name,
+       join(specs->paths, specs->count), suggest_size(specs, define->name));
+}
+
+static _Noreturn void fail_no_kernel(const Specs *specs, const char *name) {
+  const char *hint = "";
+  for (int s = 0; s < specs->count && !*hint; s++)
+    hint = suggestion(name, kernel_names(specs->specs[s]), ckgen_kernel_count(specs->specs[s]));
+  fail("there is no kernel '%s' in %s%s", name, join(specs->paths, specs->count), hint);
+}
+
+static void keep_kernel(Specs *specs, const char *name) {
+  bool found = false;
+  for (int s = 0; s < specs->count; s++) {
+    CkgenError error;
+    if (ckgen_find_kernel(specs->specs[s], name, &specs->options[s].kernel, &error))
+      found = true;
+    else if (specs->count == 1)
+      fail_with(&error);
+    else
+      specs->options[s].kernel = CKGEN_ALL_KERNELS;
+  }
+  if (!found) fail_no_kernel(specs, name);
+  int kept = 0;
+  for (int s = 0; s < specs->count; s++) {
+    if (specs->options[s].kernel == CKGEN_ALL_KERNELS) {
+      ckgen_close(specs->specs[s]);
+      continue;
+    }
+    specs->paths[kept] = specs->paths[s];
+    specs->specs[kept] = specs->specs[s];
+    specs->options[kept++] = specs->options[s];
+  }
+  specs->count = kept;
+}
+
+static void check_strategy(const Specs *specs) {
+  CkgenError error;
+  for (int s = 0; s < specs->count; s++) {
+    if (ckgen_has_strategy(specs->specs[s], &specs->options[s], &error)) return;
+    if (s == specs->count - 1) fail_with(&error);
+  }
+}
+
+Specs open_specs(const Options *options) {
+  const size_t count = (size_t)options->spec_count;
+  Specs specs = {allocate(count, sizeof(char *)), allocate(count, sizeof(CkgenSpec *)),
+                 allocate(count, sizeof(CkgenOptions)), options->spec_count};
+  for (int s = 0; s < specs.count; s++) {
+    specs.paths[s] = options->specs[s];
+    specs.specs[s] = open_spec(options, options->specs[s]);
+    specs.options[s] = (CkgenOptions){options->targets, CKGEN_ALL_KERNELS, options->prefix, options->strategy};
+  }
+  for (int d = 0; d < options->define_count; d++) check_define(&specs, &options->defines[d]);
+  if (options->kernel) keep_kernel(&specs, options->kernel);
+  if (options->strategy) check_strategy(&specs);
+  return specs;
+}
+
+void close_specs(const Specs *specs) {
+  for (int s = 0; s < specs->count; s++) ckgen_close(specs->specs[s]);
+}

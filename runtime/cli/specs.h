@@ -1,0 +1,21 @@
+// The specs named on the command line, opened and narrowed by -k.
+#ifndef CLI_SPECS_H
+#define CLI_SPECS_H
+
+#include "runtime/cli/options.h"
+
+typedef struct {
+  const char **paths;
+  CkgenSpec **specs;
+  CkgenOptions *options; // for each spec
+  int count;             // at least 1; a spec that lacks the kernel of -k is left out
+} Specs;
+
+// Fails on a faulty spec, or if -D, -k or --strategy names something that no spec has.
+Specs open_specs(const Options *options);
+void close_specs(const Specs *specs);
+
+// The names of a spec's kernels, in order.
+const char **kernel_names(const CkgenSpec *spec);
+
+#endif

@@ -1,0 +1,99 @@
+// Messages, exits, lasting memory and interrupts for the command line.
+#include "runtime/cli/support.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void print_error(const char *pattern, va_list values) {
+  fflush(stdout); // so that the error comes last when both streams go to one place
+  fputs("ckgen: error: ", stderr);
+  vfprintf(stderr, pattern, values);
+  fputc('\n', stderr);
+}
+
+void fail(const char *pattern, ...) {
+  va_list values;
+  va_start(values, pattern);
+  print_error(pattern, values);
+  va_end(values);
+  exit(STATUS_FAULT);
+}
+
+void fail_usage(const char *pattern, ...) {
+  va_list values;
+  va_start(values, pattern);
+  print_error(pattern, values);
+  va_end(values);
+  fputs("Try 'ckgen --help'.\n", stderr);
+  exit(STATUS_USAGE);
+}
+
+void fail_with(const CkgenError *error) {
+  if (error->fault == CKGEN_FAULT_OPTION) fail_usage("%s", error->message);
+  if (error->fault == CKGEN_FAULT_OTHER) fail("%s", error->message);
+  fflush(stdout);
+  fprintf(stderr, "%s\n", error->message);
+  exit(STATUS_FAULT);
+}
+
+typedef struct Block {
+  struct Block *previous;
+  max_align_t bytes[];
+} Block;
+
+void *allocate(size_t count, size_t size) {
+  // Volatile, or the compiler would drop a list that only a leak checker reads.
+  static Block *volatile newest;
+  Block *block = count <= (SIZE_MAX - sizeof *block) / size ? calloc(1, sizeof *block + count * size) : NULL;
+  if (!block) fail("out of memory");
+  block->previous = newest;
+  newest = block;
+  return block->bytes;
+}
+
+char *format(const char *pattern, ...) {
+  va_list values;
+  va_start(values, pattern);
+  const size_t bytes = (size_t)vsnprintf(NULL, 0, pattern, values) + 1;
+  va_end(values);
+  char *text = allocate(bytes, 1);
+  va_start(values, pattern);
+  vsnprintf(text, bytes, pattern, values);
+  va_end(values);
+  return text;
+}
+
+const char *suggestion(const char *name, const char *const *candidates, int count) {
+  const char *nearest = ckgen_nearest_name(name, candidates, count);
+  return nearest ? format("; did you mean '%s'?", nearest) : "";
+}
+
+const char *join(const char *const *words, int count) {
+  size_t bytes = 1;
+  for (int w = 0; w < count; w++) bytes += strlen(words[w]) + 2;
+  char *text = allocate(bytes, 1), *end = text;
+  for (int w = 0; w < count; w++) end = stpcpy(stpcpy(end, w ? ", " : ""), words[w]);
+  return text;
+}
+
+const char *format_list(const int64_t *values, int count) {
+  const char **words = allocate((size_t)count, sizeof *words);
+  for (int v = 0; v < count; v++) words[v] = format("%" PRId64, values[v]);
+  return format("[%s]", join(words, count));
+}
+
+static void mask_interrupts(int how) {
+  sigset_t interrupts;
+  sigemptyset(&interrupts);
+  sigaddset(&interrupts, SIGHUP);
+  sigaddset(&interrupts, SIGINT);
+  sigaddset(&interrupts, SIGTERM);
+  sigprocmask(how, &interrupts, NULL);
+}
+
+void hold_interrupts(void) { mask_interrupts(SIG_BLOCK); }
+void release_interrupts(void) { mask_interrupts(SIG_UNBLOCK); }

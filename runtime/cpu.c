@@ -1,0 +1,34 @@
+// Says which targets this CPU runs. Generated code makes the same test, but only after it has been compiled.
+#include "runtime/ckrt.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <cpuid.h>
+
+// __builtin_cpu_supports also tests that the system saves the registers, but Clang 14 does not know "f16c".
+static bool has_avx2(void) {
+  unsigned a, b, c, d;
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &a, &b, &c, &d) &&
+         (c & bit_F16C);
+}
+
+static bool has_avx512(void) {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+#else
+static bool has_avx2(void) { return false; }
+static bool has_avx512(void) { return false; }
+#endif
+
+bool ckrt_cpu_runs(CkgenTarget target) {
+  switch (target) {
+  case CKGEN_TARGET_C: return true;
+  case CKGEN_TARGET_AVX2: return has_avx2();
+  case CKGEN_TARGET_AVX512: return has_avx512();
+  default: return false;
+  }
+}
+
+CkgenTarget ckrt_best_target(void) {
+  return has_avx512() ? CKGEN_TARGET_AVX512 : has_avx2() ? CKGEN_TARGET_AVX2 : CKGEN_TARGET_C;
+}
