@@ -58,19 +58,19 @@ static Tolerance tolerance_of(const CkgenKernel *kernel, CkgenDtype dtype) {
 static double root_mean_square(CkgenDtype dtype, const void *array, int64_t elements) {
   double root = 0;
   for (int64_t at = 0; at < elements; at++) {
-    const double value = load_value(dtype, array, at);
+    const double value = cli_load_value(dtype, array, at);
     if (isfinite(value)) root = hypot(root, value / sqrt((double)elements));
   }
   return root;
 }
 
 static const char *format_element(CkgenDtype dtype, const void *array, int64_t at) {
-  if (!ckgen_dtype(dtype)->real) return format("%" PRId64, ckgen_load_integer(dtype, array, at));
-  return format("%.*g", dtype == CKGEN_F64 ? 17 : 9, ckgen_load_real(dtype, array, at));
+  if (!ckgen_dtype(dtype)->real) return cli_format("%" PRId64, ckgen_load_integer(dtype, array, at));
+  return cli_format("%.*g", dtype == CKGEN_F64 ? 17 : 9, ckgen_load_real(dtype, array, at));
 }
 
 static const char *describe_call(const Trial *trial) {
-  return trial->kernel->size_count ? format("with %s, ", describe_sizes(trial->kernel, trial->sizes)) : "";
+  return trial->kernel->size_count ? cli_format("with %s, ", cli_describe_sizes(trial->kernel, trial->sizes)) : "";
 }
 
 static void compare_output(Trial *trial, int p, const void *results, Row *row) {
@@ -81,11 +81,12 @@ static void compare_output(Trial *trial, int p, const void *results, Row *row) {
   const double scale = root_mean_square(dtype, trial->wanted[p], shape->elements);
   row->values += shape->elements;
   for (int64_t at = 0; at < shape->elements; at++) {
-    const double got = load_value(dtype, results, at), wanted = load_value(dtype, trial->wanted[p], at);
-    const size_t offset = tensor_bytes(parameter, at);
+    const double got = cli_load_value(dtype, results, at), wanted = cli_load_value(dtype, trial->wanted[p], at);
+    const size_t offset = cli_tensor_bytes(parameter, at);
     row->numbers += !isnan(wanted);
     if (isnan(got) && isnan(wanted)) continue;
-    if (!memcmp((const char *)results + offset, (const char *)trial->wanted[p] + offset, tensor_bytes(parameter, 1)))
+    if (!memcmp((const char *)results + offset, (const char *)trial->wanted[p] + offset,
+                cli_tensor_bytes(parameter, 1)))
       continue;
 
     const bool finite = isfinite(got) && isfinite(wanted);
@@ -94,23 +95,23 @@ static void compare_output(Trial *trial, int p, const void *results, Row *row) {
     const bool close = tolerance.relative > 0 && error <= tolerance.relative;
     // A distance of 0 here is a difference that doubles cannot show, as between large integers.
     if (!close && !row->mismatch && !trial->kernel->strict && finite && distance > 0 &&
-        distance <= 2 * sensitivity(trial, p, at)) {
+        distance <= 2 * cli_sensitivity(trial, p, at)) {
       row->excused++;
       continue;
     }
     row->worst = fmax(row->worst, error);
     if (!close && !row->mismatch)
-      row->mismatch = format("%s%s%s is %s, but the interpreter gives %s", describe_call(trial), parameter->name,
-                             format_subscripts(shape->dimensions, parameter->rank, at),
-                             format_element(dtype, results, at), format_element(dtype, trial->wanted[p], at));
+      row->mismatch = cli_format("%s%s%s is %s, but the interpreter gives %s", describe_call(trial), parameter->name,
+                                 cli_format_subscripts(shape->dimensions, parameter->rank, at),
+                                 format_element(dtype, results, at), format_element(dtype, trial->wanted[p], at));
   }
 }
 
 static void compare_call(Trial *trial, Contender *contender) {
-  void *const *arguments = fresh_arguments(trial);
+  void *const *arguments = cli_fresh_arguments(trial);
   CkgenError error;
   if (!ckrt_call(contender->loaded, trial->sizes, arguments, &error)) {
-    if (!contender->refusal) contender->refusal = format("%s%s", describe_call(trial), error.message);
+    if (!contender->refusal) contender->refusal = cli_format("%s%s", describe_call(trial), error.message);
     return;
   }
   for (int p = 0; p < trial->kernel->parameter_count; p++)
@@ -132,12 +133,12 @@ static void print_rows(Check *check, const CkgenKernel *kernel, CkgenTarget targ
     const Row *row = &contender->rows[p];
     const char *fault = contender->refusal ? contender->refusal : row->mismatch;
     if (!fault && row->values && !row->numbers) fault = "every result was NaN, so nothing could be compared";
-    const char *verdict = row->excused ? format("ok (%" PRId64 " ill-conditioned)", row->excused) : "ok";
+    const char *verdict = row->excused ? cli_format("ok (%" PRId64 " ill-conditioned)", row->excused) : "ok";
     const double tolerance = tolerance_of(kernel, parameter->dtype).relative;
-    print_columns(check,
-                  (const char *[]){kernel->name, ckgen_target_name(target), parameter->name, format("%d", calls),
-                                   format(row->worst > 0 ? "%.1e" : "%g", row->worst),
-                                   tolerance > 0 ? format("%.0e", tolerance) : "exact", fault ? "FAILED" : verdict});
+    print_columns(
+        check, (const char *[]){kernel->name, ckgen_target_name(target), parameter->name, cli_format("%d", calls),
+                                cli_format(row->worst > 0 ? "%.1e" : "%g", row->worst),
+                                tolerance > 0 ? cli_format("%.0e", tolerance) : "exact", fault ? "FAILED" : verdict});
     if (fault) printf("  %s\n", fault);
     check->rows++;
     check->failed_rows += fault != NULL;
@@ -146,21 +147,21 @@ static void print_rows(Check *check, const CkgenKernel *kernel, CkgenTarget targ
 
 static void check_kernel(Check *check, const CkgenSpec *spec, int number) {
   const CkgenKernel *kernel = ckgen_kernel(spec, number);
-  const SizeTuples sizes = choose_sizes(check->options, spec, number);
-  Contender *contenders = allocate((size_t)check->target_count, sizeof *contenders);
+  const SizeTuples sizes = cli_choose_sizes(check->options, spec, number);
+  Contender *contenders = cli_allocate((size_t)check->target_count, sizeof *contenders);
   for (int t = 0; t < check->target_count; t++) {
     CkgenError error;
-    hold_interrupts();
+    cli_hold_interrupts();
     const bool built =
         ckrt_load(spec, number, check->targets[t], check->options->strategy, &contenders[t].loaded, &error);
-    release_interrupts();
-    if (!built) fail_with(&error);
-    contenders[t].rows = allocate((size_t)kernel->parameter_count, sizeof(Row));
+    cli_release_interrupts();
+    if (!built) cli_fail_with(&error);
+    contenders[t].rows = cli_allocate((size_t)kernel->parameter_count, sizeof(Row));
   }
   for (int tuple = 0; tuple < sizes.count; tuple++) {
-    Trial *trial = begin_trial(spec, number, sizes.tuples[tuple], tuple);
+    Trial *trial = cli_begin_trial(spec, number, sizes.tuples[tuple], tuple);
     for (int t = 0; t < check->target_count; t++) compare_call(trial, &contenders[t]);
-    end_trial(trial);
+    cli_end_trial(trial);
   }
   if (!check->rows)
     print_columns(check, (const char *[]){"kernel", "target", "output", "calls", "worst error", "tolerance", "result"});
@@ -181,12 +182,12 @@ typedef struct {
 static Subject *list_subjects(const Specs *specs, int *count) {
   size_t most = 0;
   for (int s = 0; s < specs->count; s++) most += (size_t)ckgen_kernel_count(specs->specs[s]);
-  Subject *subjects = allocate(most, sizeof *subjects);
+  Subject *subjects = cli_allocate(most, sizeof *subjects);
   for (int s = 0; s < specs->count; s++)
     for (int k = 0; k < ckgen_kernel_count(specs->specs[s]); k++)
       if (specs->options[s].kernel == CKGEN_ALL_KERNELS || specs->options[s].kernel == k)
         subjects[(*count)++] = (Subject){specs->specs[s], k};
-  if (!*count) fail("there is no kernel in %s", join(specs->paths, specs->count));
+  if (!*count) cli_fail("there is no kernel in %s", cli_join(specs->paths, specs->count));
   return subjects;
 }
 
@@ -196,10 +197,10 @@ static void check_size_name(const Subject *subjects, int count, const char *name
     const CkgenKernel *kernel = ckgen_kernel(subjects[s].spec, subjects[s].number);
     for (int n = 0; n < kernel->size_count; n++) {
       if (!strcmp(name, kernel->sizes[n].name)) return;
-      if (!*hint) hint = suggestion(name, &kernel->sizes[n].name, 1);
+      if (!*hint) hint = cli_suggestion(name, &kernel->sizes[n].name, 1);
     }
   }
-  fail("no kernel being checked has a size '%s'%s", name, hint);
+  cli_fail("no kernel being checked has a size '%s'%s", name, hint);
 }
 
 static void widen(int *width, const char *text) {
@@ -230,6 +231,6 @@ Status command_check(const Options *options, const Specs *specs) {
   }
   choose_targets(&check);
   for (int s = 0; s < count; s++) check_kernel(&check, subjects[s].spec, subjects[s].number);
-  if (check.failed_rows) fail("%d of %d comparisons with the interpreter failed", check.failed_rows, check.rows);
+  if (check.failed_rows) cli_fail("%d of %d comparisons with the interpreter failed", check.failed_rows, check.rows);
   return STATUS_DONE;
 }

@@ -43,7 +43,7 @@ typedef struct {
 static Line *split_lines(Bytes bytes, size_t *count) {
   size_t most = 1;
   for (size_t at = 0; at < bytes.length; at++) most += bytes.data[at] == '\n';
-  Line *lines = allocate(most, sizeof *lines);
+  Line *lines = cli_allocate(most, sizeof *lines);
   *count = 0;
   for (size_t at = 0; at < bytes.length;) {
     const char *start = bytes.data + at, *end = memchr(start, '\n', bytes.length - at);
@@ -62,7 +62,7 @@ static int order_lines(const void *left, const void *right) {
 
 static void assign_kinds(const Comparison *comparison) {
   const size_t count = comparison->old_count + comparison->fresh_count;
-  Line **sorted = allocate(count, sizeof(Line *));
+  Line **sorted = cli_allocate(count, sizeof(Line *));
   for (size_t l = 0; l < comparison->old_count; l++) sorted[l] = &comparison->old[l];
   for (size_t l = 0; l < comparison->fresh_count; l++) sorted[comparison->old_count + l] = &comparison->fresh[l];
   qsort(sorted, count, sizeof(Line *), order_lines);
@@ -194,15 +194,15 @@ static void print_hunks(const Comparison *comparison) {
   }
 }
 
-bool print_diff(const char *path, const Bytes *old, const Bytes *fresh) {
+bool cli_print_diff(const char *path, const Bytes *old, const Bytes *fresh) {
   if (old && old->length == fresh->length && !memcmp(old->data, fresh->data, fresh->length)) return false;
   Comparison comparison = {0};
   comparison.old = split_lines(old ? *old : (Bytes){0}, &comparison.old_count);
   comparison.fresh = split_lines(*fresh, &comparison.fresh_count);
-  comparison.tallies = allocate(comparison.old_count + comparison.fresh_count, sizeof(Tally));
-  comparison.partner = allocate(comparison.old_count, sizeof(size_t));
-  comparison.below = allocate(comparison.old_count, sizeof(size_t));
-  comparison.tops = allocate(comparison.old_count, sizeof(size_t));
+  comparison.tallies = cli_allocate(comparison.old_count + comparison.fresh_count, sizeof(Tally));
+  comparison.partner = cli_allocate(comparison.old_count, sizeof(size_t));
+  comparison.below = cli_allocate(comparison.old_count, sizeof(size_t));
+  comparison.tops = cli_allocate(comparison.old_count, sizeof(size_t));
   assign_kinds(&comparison);
   match(&comparison, (Range){0, comparison.old_count}, (Range){0, comparison.fresh_count}, 0);
   print_name("---", old ? path : "/dev/null");

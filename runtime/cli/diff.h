@@ -6,6 +6,6 @@
 
 // Prints to standard output a diff with which `patch -p0` turns `old` into `fresh`, and says whether they differ.
 // A null `old` is a missing file.
-bool print_diff(const char *path, const Bytes *old, const Bytes *fresh);
+bool cli_print_diff(const char *path, const Bytes *old, const Bytes *fresh);
 
 #endif

@@ -10,7 +10,7 @@ Status command_explain(const Options *options, const Specs *specs) {
     CkgenError error;
     const bool done = options->dump ? ckgen_dump(specs->specs[s], &specs->options[s], options->dump, &text, &error)
                                     : ckgen_explain(specs->specs[s], &specs->options[s], &text, &error);
-    if (!done) fail_with(&error);
+    if (!done) cli_fail_with(&error);
     if (specs->count > 1) printf("%s%s:\n", s ? "\n" : "", specs->paths[s]);
     fputs(text, stdout);
     free(text);

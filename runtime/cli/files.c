@@ -11,13 +11,13 @@
 
 enum { CHUNK_BYTES = 1 << 16 };
 
-FILE *open_input(const char *path) {
+FILE *cli_open_input(const char *path) {
   FILE *file = fopen(path, "rb");
-  if (!file) fail("cannot read '%s': %s", path, strerror(errno));
+  if (!file) cli_fail("cannot read '%s': %s", path, strerror(errno));
   return file;
 }
 
-Bytes read_at_most(FILE *file, const char *path, size_t limit) {
+Bytes cli_read_at_most(FILE *file, const char *path, size_t limit) {
   Bytes bytes = {0};
   size_t capacity = limit < CHUNK_BYTES ? limit : CHUNK_BYTES;
   for (;;) {
@@ -29,36 +29,36 @@ Bytes read_at_most(FILE *file, const char *path, size_t limit) {
     if (!grown || ferror(file)) {
       const int cause = errno;
       free(bytes.data);
-      fail("cannot read '%s': %s", path, strerror(cause));
+      cli_fail("cannot read '%s': %s", path, strerror(cause));
     }
     if (bytes.length < capacity || capacity == limit) return bytes;
     capacity = capacity > limit / 2 ? limit : 2 * capacity;
   }
 }
 
-const char *path_in(const char *folder, const char *name) {
-  return format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+const char *cli_path_in(const char *folder, const char *name) {
+  return cli_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
 }
 
-bool output_exists(const Options *options, const char *path) {
+bool cli_output_exists(const Options *options, const char *path) {
   struct stat output, spec;
   if (stat(path, &output) != 0) {
-    if (errno != ENOENT) fail("cannot use '%s' as an output: %s", path, strerror(errno));
+    if (errno != ENOENT) cli_fail("cannot use '%s' as an output: %s", path, strerror(errno));
     return false;
   }
-  if (!S_ISREG(output.st_mode)) fail("cannot use '%s' as an output: it is not a regular file", path);
+  if (!S_ISREG(output.st_mode)) cli_fail("cannot use '%s' as an output: it is not a regular file", path);
   for (int s = 0; s < options->spec_count; s++)
     if (stat(options->specs[s], &spec) == 0 && spec.st_dev == output.st_dev && spec.st_ino == output.st_ino)
-      fail("the output '%s' would overwrite the spec '%s'", path, options->specs[s]);
+      cli_fail("the output '%s' would overwrite the spec '%s'", path, options->specs[s]);
   return true;
 }
 
 static void make_folder(const char *folder) {
-  char *path = format("%s/", folder);
+  char *path = cli_format("%s/", folder);
   for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
     *slash = '\0';
     if (access(path, F_OK) != 0 && mkdir(path, 0777) != 0 && errno != EEXIST)
-      fail("cannot create the folder '%s': %s", path, strerror(errno));
+      cli_fail("cannot create the folder '%s': %s", path, strerror(errno));
     *slash = '/';
   }
 }
@@ -118,19 +118,19 @@ static int write_temporary(Replacement *replacement) {
 static _Noreturn void abandon(const Replacement *replacements, int count, const char *path, int cause) {
   for (int r = 0; r < count; r++)
     if (replacements[r].exists) unlink(replacements[r].temporary);
-  fail("cannot write '%s': %s", path, strerror(cause));
+  cli_fail("cannot write '%s': %s", path, strerror(cause));
 }
 
-void write_outputs(const Options *options, const Output *outputs, int count) {
-  Replacement *replacements = allocate((size_t)count, sizeof *replacements);
-  const char *pattern = path_in(options->folder, ".ckgen-XXXXXX");
+void cli_write_outputs(const Options *options, const Output *outputs, int count) {
+  Replacement *replacements = cli_allocate((size_t)count, sizeof *replacements);
+  const char *pattern = cli_path_in(options->folder, ".ckgen-XXXXXX");
   int stale = 0;
   for (int o = 0; o < count; o++)
-    if (!output_exists(options, outputs[o].path) || !is_current(&outputs[o]))
-      replacements[stale++] = (Replacement){.output = &outputs[o], .temporary = format("%s", pattern)};
+    if (!cli_output_exists(options, outputs[o].path) || !is_current(&outputs[o]))
+      replacements[stale++] = (Replacement){.output = &outputs[o], .temporary = cli_format("%s", pattern)};
   make_folder(options->folder);
 
-  hold_interrupts();
+  cli_hold_interrupts();
   for (int r = 0; r < stale; r++) {
     const int cause = write_temporary(&replacements[r]);
     if (cause) abandon(replacements, stale, replacements[r].output->path, cause);
@@ -140,5 +140,5 @@ void write_outputs(const Options *options, const Output *outputs, int count) {
     if (rename(replacements[r].temporary, path) != 0) abandon(replacements, stale, path, errno);
     replacements[r].exists = false;
   }
-  release_interrupts();
+  cli_release_interrupts();
 }

@@ -11,11 +11,11 @@ typedef struct {
   size_t length;
 } Bytes;
 
-FILE *open_input(const char *path);
+FILE *cli_open_input(const char *path);
 
 // Reads to the end of the file or to `limit` bytes, taking memory only as the bytes arrive. The caller frees `data`,
 // which is never null.
-Bytes read_at_most(FILE *file, const char *path, size_t limit);
+Bytes cli_read_at_most(FILE *file, const char *path, size_t limit);
 
 // A file to be written: `head`, then `body`. Two pieces spare a tensor from being copied behind its header.
 typedef struct {
@@ -23,13 +23,13 @@ typedef struct {
   Bytes head, body;
 } Output;
 
-const char *path_in(const char *folder, const char *name);
+const char *cli_path_in(const char *folder, const char *name);
 
 // Whether an output's path already holds a file. Fails if it holds a spec, or something other than a regular file.
-bool output_exists(const Options *options, const char *path);
+bool cli_output_exists(const Options *options, const char *path);
 
 // Creates the output folder and brings the files up to date. A file that already has the right bytes is not touched,
 // and none is replaced until all have been written in full.
-void write_outputs(const Options *options, const Output *outputs, int count);
+void cli_write_outputs(const Options *options, const Output *outputs, int count);
 
 #endif

@@ -7,11 +7,11 @@
 
 // Prints the diff that would bring one file up to date. Says whether there was any.
 static bool report_if_stale(const Options *options, const Output *output) {
-  if (!output_exists(options, output->path)) return print_diff(output->path, NULL, &output->body);
-  FILE *file = open_input(output->path);
-  const Bytes old = read_at_most(file, output->path, SIZE_MAX);
+  if (!cli_output_exists(options, output->path)) return cli_print_diff(output->path, NULL, &output->body);
+  FILE *file = cli_open_input(output->path);
+  const Bytes old = cli_read_at_most(file, output->path, SIZE_MAX);
   fclose(file);
-  const bool stale = print_diff(output->path, &old, &output->body);
+  const bool stale = cli_print_diff(output->path, &old, &output->body);
   free(old.data);
   return stale;
 }
@@ -29,26 +29,26 @@ static Status verify(const Options *options, const Output *outputs, int count) {
 Status command_generate(const Options *options, const Specs *specs) {
   CkgenError error;
   if (!ckgen_check_together((const CkgenSpec *const *)specs->specs, specs->options, specs->count, &error))
-    fail_with(&error);
-  CkgenFiles *generated = allocate((size_t)specs->count, sizeof *generated);
+    cli_fail_with(&error);
+  CkgenFiles *generated = cli_allocate((size_t)specs->count, sizeof *generated);
   int count = 0;
   for (int s = 0; s < specs->count; s++) {
-    if (!ckgen_generate(specs->specs[s], &specs->options[s], &generated[s], &error)) fail_with(&error);
+    if (!ckgen_generate(specs->specs[s], &specs->options[s], &generated[s], &error)) cli_fail_with(&error);
     count += generated[s].count;
   }
 
-  Output *outputs = allocate((size_t)count, sizeof *outputs), *next = outputs;
+  Output *outputs = cli_allocate((size_t)count, sizeof *outputs), *next = outputs;
   for (int s = 0; s < specs->count; s++) {
     for (int f = 0; f < generated[s].count; f++) {
       const CkgenFile *file = &generated[s].files[f];
-      *next++ = (Output){.path = path_in(options->folder, file->name), .body = {file->text, file->length}};
+      *next++ = (Output){.path = cli_path_in(options->folder, file->name), .body = {file->text, file->length}};
     }
   }
   Status status = STATUS_DONE;
   if (options->verify)
     status = verify(options, outputs, count);
   else
-    write_outputs(options, outputs, count);
+    cli_write_outputs(options, outputs, count);
   for (int s = 0; s < specs->count; s++) ckgen_free_files(&generated[s]);
   return status;
 }

@@ -41,16 +41,16 @@ static Status run_on_specs(const Options *options) {
       [COMMAND_CHECK] = command_check,
       [COMMAND_EXPLAIN] = command_explain,
   };
-  const Specs specs = open_specs(options);
+  const Specs specs = cli_open_specs(options);
   const Status status = commands[options->command](options, &specs);
-  close_specs(&specs);
+  cli_close_specs(&specs);
   return status;
 }
 
 int main(int count, char **words) {
   signal(SIGXFSZ, SIG_IGN); // a file size limit should fail the write, which then cleans up
   signal(SIGCHLD, SIG_DFL); // if the parent ignored it, the C compiler's status would be lost
-  const Options options = parse_options(count, words);
+  const Options options = cli_parse_options(count, words);
   Status status = STATUS_DONE;
   if (options.command == COMMAND_HELP)
     fputs(help, stdout);
@@ -58,6 +58,6 @@ int main(int count, char **words) {
     puts("ckgen " CKGEN_VERSION);
   else
     status = run_on_specs(&options);
-  if (fflush(stdout) != 0 || ferror(stdout)) fail("cannot write to standard output: %s", strerror(errno));
+  if (fflush(stdout) != 0 || ferror(stdout)) cli_fail("cannot write to standard output: %s", strerror(errno));
   return (int)status;
 }

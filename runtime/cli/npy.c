@@ -35,7 +35,7 @@ typedef struct {
 } Header;
 
 static _Noreturn void fail_malformed(const Header *header) {
-  fail("'%s' has a malformed .npy header", header->npy->path);
+  cli_fail("'%s' has a malformed .npy header", header->npy->path);
 }
 
 static bool accept(Header *header, const char *word) {
@@ -61,13 +61,13 @@ static const char *read_string(Header *header) {
   const char *start = header->at, *end = strchr(start, start[-1]);
   if (!end) fail_malformed(header);
   header->at = end + 1;
-  return format("%.*s", (int)(end - start), start);
+  return cli_format("%.*s", (int)(end - start), start);
 }
 
 static void read_descr(Header *header) {
   static const char *const known[] = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"};
   Npy *npy = header->npy;
-  if (accept(header, "[")) fail("'%s' holds records, not plain numbers", npy->path);
+  if (accept(header, "[")) cli_fail("'%s' holds records, not plain numbers", npy->path);
   const char *descr = read_string(header);
   const char *code = descr + (*descr && strchr("<>|=", *descr));
   for (int k = 0; k < COUNT_OF(known); k++) {
@@ -77,7 +77,7 @@ static void read_descr(Header *header) {
     npy->swapped = (*descr == '<' || *descr == '>') && *descr != native_order();
     return;
   }
-  fail("'%s' has dtype '%.40s'; ckgen reads float16, float32, float64, integers and bool", npy->path, descr);
+  cli_fail("'%s' has dtype '%.40s'; ckgen reads float16, float32, float64, integers and bool", npy->path, descr);
 }
 
 static void read_order(Header *header) {
@@ -91,7 +91,7 @@ static int64_t read_dimension(Header *header) {
   int64_t value = 0;
   for (; *header->at >= '0' && *header->at <= '9'; header->at++) {
     const int digit = *header->at - '0';
-    if (value > (INT64_MAX - digit) / 10) fail("'%s' has a dimension that overflows", header->npy->path);
+    if (value > (INT64_MAX - digit) / 10) cli_fail("'%s' has a dimension that overflows", header->npy->path);
     value = value * 10 + digit;
   }
   accept(header, "L"); // Python 2 wrote this suffix
@@ -129,8 +129,8 @@ static void read_dictionary(Header *header) {
 }
 
 static const char *read_header_bytes(const Npy *npy, size_t count) {
-  char *text = allocate(count + 1, 1);
-  const Bytes bytes = read_at_most(npy->file, npy->path, count);
+  char *text = cli_allocate(count + 1, 1);
+  const Bytes bytes = cli_read_at_most(npy->file, npy->path, count);
   memcpy(text, bytes.data, bytes.length);
   free(bytes.data);
   return bytes.length == count ? text : NULL;
@@ -138,18 +138,18 @@ static const char *read_header_bytes(const Npy *npy, size_t count) {
 
 static const char *read_header_text(const Npy *npy) {
   const char *start = read_header_bytes(npy, MAGIC_BYTES + 2);
-  if (start && !memcmp(start, "PK", 2)) fail("'%s' is a zip archive, such as .npz, and not a .npy file", npy->path);
-  if (!start || memcmp(start, magic, MAGIC_BYTES) != 0) fail("'%s' is not a .npy file", npy->path);
+  if (start && !memcmp(start, "PK", 2)) cli_fail("'%s' is a zip archive, such as .npz, and not a .npy file", npy->path);
+  if (!start || memcmp(start, magic, MAGIC_BYTES) != 0) cli_fail("'%s' is not a .npy file", npy->path);
   const int version = (unsigned char)start[MAGIC_BYTES];
-  if (version < 1 || version > 3) fail("'%s' has .npy version %d; ckgen reads 1 to 3", npy->path, version);
+  if (version < 1 || version > 3) cli_fail("'%s' has .npy version %d; ckgen reads 1 to 3", npy->path, version);
 
   const size_t width = version == 1 ? 2 : 4;
   const char *digits = read_header_bytes(npy, width);
   size_t length = 0;
   for (size_t b = 0; digits && b < width; b++) length |= (size_t)(unsigned char)digits[b] << (8 * b);
-  if (length > MAX_HEADER_BYTES) fail("'%s' has a .npy header of %zu bytes, which is too long", npy->path, length);
+  if (length > MAX_HEADER_BYTES) cli_fail("'%s' has a .npy header of %zu bytes, which is too long", npy->path, length);
   const char *text = digits ? read_header_bytes(npy, length) : NULL;
-  if (!text) fail("'%s' is truncated: it ends inside its header", npy->path);
+  if (!text) cli_fail("'%s' is truncated: it ends inside its header", npy->path);
   return text;
 }
 
@@ -159,7 +159,7 @@ static int64_t count_elements(const Npy *npy) {
   int64_t elements = 1;
   for (int d = 0; d < npy->rank; d++) {
     if (npy->dimensions[d] > PTRDIFF_MAX / npy->bytes / elements)
-      fail("'%s' has shape %s, whose size overflows", npy->path, format_list(npy->dimensions, npy->rank));
+      cli_fail("'%s' has shape %s, whose size overflows", npy->path, cli_format_list(npy->dimensions, npy->rank));
     elements *= npy->dimensions[d];
   }
   return elements;
@@ -167,14 +167,14 @@ static int64_t count_elements(const Npy *npy) {
 
 static void check_length(const Npy *npy, int64_t present) {
   if (present < npy->elements * npy->bytes)
-    fail("'%s' is truncated: shape %s needs %" PRId64 " bytes of data, and it has %" PRId64, npy->path,
-         format_list(npy->dimensions, npy->rank), npy->elements * npy->bytes, present);
+    cli_fail("'%s' is truncated: shape %s needs %" PRId64 " bytes of data, and it has %" PRId64, npy->path,
+             cli_format_list(npy->dimensions, npy->rank), npy->elements * npy->bytes, present);
 }
 
 Npy *npy_open(const char *path) {
-  Npy *npy = allocate(1, sizeof *npy);
+  Npy *npy = cli_allocate(1, sizeof *npy);
   npy->path = path;
-  npy->file = open_input(path);
+  npy->file = cli_open_input(path);
   read_dictionary(&(Header){npy, read_header_text(npy)});
   npy->elements = count_elements(npy);
   struct stat status;
@@ -230,18 +230,18 @@ static void convert_integer(const Npy *npy, const CkgenParameter *parameter, int
   const uint64_t bits = stored_bits(npy, position), sign = (uint64_t)1 << (8 * npy->bytes - 1);
   const bool negative = npy->kind == 'i' && (bits & sign);
   const uint64_t magnitude = negative ? 2 * sign - bits : npy->kind == 'b' ? bits != 0 : bits;
-  if (!store_whole_number(parameter->dtype, npy->tensor, at, negative, magnitude))
-    fail("'%s' is %s and cannot hold %s%" PRIu64 ", the value of %s%s in '%s'", parameter->name,
-         describe_integer_type(parameter->dtype), negative ? "-" : "", magnitude, parameter->name,
-         format_subscripts(npy->dimensions, npy->rank, at), npy->path);
+  if (!cli_store_whole_number(parameter->dtype, npy->tensor, at, negative, magnitude))
+    cli_fail("'%s' is %s and cannot hold %s%" PRIu64 ", the value of %s%s in '%s'", parameter->name,
+             cli_describe_integer_type(parameter->dtype), negative ? "-" : "", magnitude, parameter->name,
+             cli_format_subscripts(npy->dimensions, npy->rank, at), npy->path);
 }
 
 void *npy_read(Npy *npy, const CkgenParameter *parameter) {
   const CkgenDtypeInfo *type = ckgen_dtype(parameter->dtype);
   if (npy->kind == 'f' && !type->real)
-    fail("'%s' is %s and takes integers, but '%s' holds float%d", parameter->name, type->name, npy->path,
-         8 * npy->bytes);
-  npy->stored = read_at_most(npy->file, npy->path, (size_t)(npy->elements * npy->bytes));
+    cli_fail("'%s' is %s and takes integers, but '%s' holds float%d", parameter->name, type->name, npy->path,
+             8 * npy->bytes);
+  npy->stored = cli_read_at_most(npy->file, npy->path, (size_t)(npy->elements * npy->bytes));
   fclose(npy->file);
   check_length(npy, (int64_t)npy->stored.length); // a pipe's length was not known before
   if (npy->swapped) swap_bytes(npy);
@@ -249,7 +249,7 @@ void *npy_read(Npy *npy, const CkgenParameter *parameter) {
   const bool same_type =
       parameter->dtype != CKGEN_BF16 && npy->kind == kind_of(parameter->dtype) && npy->bytes == type->bytes;
   if (same_type && !npy->fortran_order) return npy->tensor = npy->stored.data;
-  npy->tensor = allocate_tensor(parameter, npy->elements);
+  npy->tensor = cli_allocate_tensor(parameter, npy->elements);
   for (int64_t at = 0; at < npy->elements; at++) {
     const int64_t position = stored_position(npy, at);
     if (same_type)
@@ -268,13 +268,13 @@ void *npy_read(Npy *npy, const CkgenParameter *parameter) {
 static Bytes format_head(CkgenDtype dtype, const int64_t *dimensions, int rank) {
   enum { PREAMBLE_BYTES = MAGIC_BYTES + 4 };
   const int bytes = ckgen_dtype(dtype)->bytes;
-  const char *list = format_list(dimensions, rank);
+  const char *list = cli_format_list(dimensions, rank);
   const char *dictionary =
-      format("{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%.*s%s), }", bytes == 1 ? '|' : native_order(),
-             kind_of(dtype), bytes, (int)strlen(list) - 2, list + 1, rank == 1 ? "," : "");
+      cli_format("{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%.*s%s), }", bytes == 1 ? '|' : native_order(),
+                 kind_of(dtype), bytes, (int)strlen(list) - 2, list + 1, rank == 1 ? "," : "");
   const int total = (PREAMBLE_BYTES + (int)strlen(dictionary)) / HEADER_ALIGNMENT * HEADER_ALIGNMENT + HEADER_ALIGNMENT;
   const int length = total - PREAMBLE_BYTES;
-  return (Bytes){format("%s%c%c%c%c%-*s\n", magic, 1, 0, length & 0xFF, length >> 8, length - 1, dictionary),
+  return (Bytes){cli_format("%s%c%c%c%c%-*s\n", magic, 1, 0, length & 0xFF, length >> 8, length - 1, dictionary),
                  (size_t)total};
 }
 
@@ -282,11 +282,11 @@ Output npy_output(const char *path, const CkgenParameter *parameter, const Ckgen
   CkgenParameter written = *parameter;
   if (parameter->dtype == CKGEN_BF16) {
     written.dtype = CKGEN_F32;
-    uint32_t *wide = allocate_tensor(&written, shape->elements);
+    uint32_t *wide = cli_allocate_tensor(&written, shape->elements);
     for (int64_t at = 0; at < shape->elements; at++) wide[at] = (uint32_t)((const uint16_t *)*tensor)[at] << 16;
     free(*tensor);
     *tensor = wide;
   }
   const Bytes head = format_head(written.dtype, shape->dimensions, written.rank);
-  return (Output){path, head, {*tensor, tensor_bytes(&written, shape->elements)}};
+  return (Output){path, head, {*tensor, cli_tensor_bytes(&written, shape->elements)}};
 }

@@ -75,8 +75,8 @@ static int assigned_name_length(const char *word) {
 
 static Assignment split_assignment(const char *word) {
   const int length = assigned_name_length(word);
-  if (!length || !word[length + 1]) fail_usage("expected NAME=VALUE, not '%s'", word);
-  return (Assignment){format("%.*s", length, word), word + length + 1};
+  if (!length || !word[length + 1]) cli_fail_usage("expected NAME=VALUE, not '%s'", word);
+  return (Assignment){cli_format("%.*s", length, word), word + length + 1};
 }
 
 // Options -------------------------------------------------------------------------------------------------------------
@@ -90,16 +90,16 @@ static void add_target(Options *options, const char *name) {
   else if (target >= 0)
     options->targets |= 1U << target;
   else if (position_of(name, absent_targets, COUNT_OF(absent_targets)) >= 0)
-    fail_usage("this version has no target '%s' (it has %s)", name, join(names, COUNT_OF(names)));
+    cli_fail_usage("this version has no target '%s' (it has %s)", name, cli_join(names, COUNT_OF(names)));
   else
-    fail_usage("unknown target '%s' (there are %s)%s", name, join(names, COUNT_OF(names)),
-               suggestion(name, names, COUNT_OF(names)));
+    cli_fail_usage("unknown target '%s' (there are %s)%s", name, cli_join(names, COUNT_OF(names)),
+                   cli_suggestion(name, names, COUNT_OF(names)));
 }
 
 static void add_targets(Options *options, const char *list) {
   for (;;) {
     const size_t length = strcspn(list, ",");
-    add_target(options, format("%.*s", (int)length, list));
+    add_target(options, cli_format("%.*s", (int)length, list));
     if (!list[length]) return;
     list += length + 1;
   }
@@ -116,7 +116,7 @@ static void add_define(Options *options, const char *word) {
 
 static void set_once(const char **setting, const char *spelling, const char *value) {
   if (*setting && strcmp(*setting, value) != 0)
-    fail_usage("%s is given twice, as '%s' and '%s'", spelling, *setting, value);
+    cli_fail_usage("%s is given twice, as '%s' and '%s'", spelling, *setting, value);
   *setting = value;
 }
 
@@ -143,21 +143,21 @@ static Option find_option(const char *spelling) {
     if (!strcmp(spelling, names[option]) || spelling[1] == known_options[option].letter) return (Option)option;
   }
   if (position_of(spelling, absent_options, COUNT_OF(absent_options)) >= 0)
-    fail_usage("this version has no option '%s'", spelling);
-  fail_usage("unknown option '%s'%s", spelling, suggestion(spelling, names, OPTION_COUNT));
+    cli_fail_usage("this version has no option '%s'", spelling);
+  cli_fail_usage("unknown option '%s'%s", spelling, cli_suggestion(spelling, names, OPTION_COUNT));
 }
 
 // Reads `-x`, `-xVALUE`, `-x VALUE`, `--name`, `--name=VALUE` or `--name VALUE`. Says whether it took `next` too.
 static bool read_option(Parser *parser, const char *word, const char *next) {
   const bool is_long = word[1] == '-';
   const size_t length = is_long ? strcspn(word, "=") : 2;
-  const char *spelling = format("%.*s", (int)length, word);
+  const char *spelling = cli_format("%.*s", (int)length, word);
   const char *attached = word[length] ? word + length + is_long : NULL;
   const Option option = find_option(spelling);
   const bool takes_value = known_options[option].takes_value;
   const char *value = !takes_value ? "" : attached ? attached : next;
-  if (!takes_value && attached) fail_usage("%s takes no value", spelling);
-  if (!value || (takes_value && !*value && option != OPTION_PREFIX)) fail_usage("%s needs a value", spelling);
+  if (!takes_value && attached) cli_fail_usage("%s takes no value", spelling);
+  if (!value || (takes_value && !*value && option != OPTION_PREFIX)) cli_fail_usage("%s needs a value", spelling);
   parser->spellings[option] = spelling;
   apply_option(&parser->options, option, spelling, value);
   return takes_value && !attached;
@@ -169,9 +169,10 @@ static Command find_command(const char *word) {
   const int position = position_of(word, command_names, COUNT_OF(command_names));
   if (position >= 0) return (Command)(COMMAND_RUN + position);
   if (!strpbrk(word, "./") && access(word, F_OK) != 0) {
-    if (!strcmp(word, "bench")) fail_usage("this version has no command 'bench'");
-    fail_usage("'%s' is neither a command (%s) nor a file%s", word, join(command_names, COUNT_OF(command_names)),
-               suggestion(word, command_names, COUNT_OF(command_names)));
+    if (!strcmp(word, "bench")) cli_fail_usage("this version has no command 'bench'");
+    cli_fail_usage("'%s' is neither a command (%s) nor a file%s", word,
+                   cli_join(command_names, COUNT_OF(command_names)),
+                   cli_suggestion(word, command_names, COUNT_OF(command_names)));
   }
   return COMMAND_GENERATE;
 }
@@ -185,7 +186,7 @@ static void read_operands(Parser *parser) {
         options->command == COMMAND_RUN || (options->command == COMMAND_CHECK && assigned_name_length(word));
     if (assigns && options->spec_count) {
       const Assignment assignment = split_assignment(word);
-      if (assigned_value(options, assignment.name)) fail_usage("'%s' is given twice", assignment.name);
+      if (cli_assigned_value(options, assignment.name)) cli_fail_usage("'%s' is given twice", assignment.name);
       options->assignments[options->assignment_count++] = assignment;
     } else {
       options->specs[options->spec_count++] = word;
@@ -197,26 +198,26 @@ static void check_combination(const Parser *parser) {
   const Options *options = &parser->options;
   const Command command = options->command;
   const char *doing =
-      command == COMMAND_GENERATE ? "generating code" : format("'ckgen %s'", command_names[command - COMMAND_RUN]);
-  if (!options->spec_count) fail_usage("no spec is given");
+      command == COMMAND_GENERATE ? "generating code" : cli_format("'ckgen %s'", command_names[command - COMMAND_RUN]);
+  if (!options->spec_count) cli_fail_usage("no spec is given");
   for (int option = 0; option < OPTION_COUNT; option++)
     if (parser->spellings[option] && !(known_options[option].commands & (1 << command)))
-      fail_usage("%s does not apply to %s", parser->spellings[option], doing);
+      cli_fail_usage("%s does not apply to %s", parser->spellings[option], doing);
   if (!options->folder && (known_options[OPTION_OUTPUT].commands & (1 << command)))
-    fail_usage("%s needs an output folder: add -o DIR", doing);
+    cli_fail_usage("%s needs an output folder: add -o DIR", doing);
   if (options->reference && command != COMMAND_RUN)
-    fail_usage("target 'ref' is the interpreter, which only 'ckgen run' takes");
-  if (options->reference && options->strategy) fail_usage("--strategy does not apply to target 'ref'");
+    cli_fail_usage("target 'ref' is the interpreter, which only 'ckgen run' takes");
+  if (options->reference && options->strategy) cli_fail_usage("--strategy does not apply to target 'ref'");
   const bool several = options->reference ? options->targets : options->targets & (options->targets - 1);
-  if (command == COMMAND_RUN && several) fail_usage("'ckgen run' takes one target");
+  if (command == COMMAND_RUN && several) cli_fail_usage("'ckgen run' takes one target");
 }
 
-Options parse_options(int count, char *const *words) {
-  Parser parser = {.operands = allocate((size_t)count, sizeof(char *))};
+Options cli_parse_options(int count, char *const *words) {
+  Parser parser = {.operands = cli_allocate((size_t)count, sizeof(char *))};
   Options *options = &parser.options;
-  options->specs = allocate((size_t)count, sizeof *options->specs);
-  options->assignments = allocate((size_t)count, sizeof *options->assignments);
-  options->defines = allocate((size_t)count, sizeof *options->defines);
+  options->specs = cli_allocate((size_t)count, sizeof *options->specs);
+  options->assignments = cli_allocate((size_t)count, sizeof *options->assignments);
+  options->defines = cli_allocate((size_t)count, sizeof *options->defines);
   bool options_ended = false;
   for (int at = 1; at < count; at++) {
     const char *word = words[at];
@@ -235,7 +236,7 @@ Options parse_options(int count, char *const *words) {
   return *options;
 }
 
-const char *assigned_value(const Options *options, const char *name) {
+const char *cli_assigned_value(const Options *options, const char *name) {
   for (int a = 0; a < options->assignment_count; a++)
     if (!strcmp(options->assignments[a].name, name)) return options->assignments[a].value;
   return NULL;

@@ -26,9 +26,9 @@ typedef struct {
 } Options;
 
 // Exits with STATUS_USAGE on any fault.
-Options parse_options(int count, char *const *words);
+Options cli_parse_options(int count, char *const *words);
 
 // The value assigned to `name`, or NULL.
-const char *assigned_value(const Options *options, const char *name);
+const char *cli_assigned_value(const Options *options, const char *name);
 
 #endif

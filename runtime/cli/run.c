@@ -25,48 +25,48 @@ typedef struct {
 static int choose_kernel(const Specs *specs) {
   const int count = ckgen_kernel_count(specs->specs[0]);
   if (specs->options[0].kernel != CKGEN_ALL_KERNELS) return specs->options[0].kernel;
-  if (!count) fail("'%s' has no kernel", specs->paths[0]);
+  if (!count) cli_fail("'%s' has no kernel", specs->paths[0]);
   if (count > 1)
-    fail_usage("'%s' has %d kernels; choose one with -k: %s", specs->paths[0], count,
-               join(kernel_names(specs->specs[0]), count));
+    cli_fail_usage("'%s' has %d kernels; choose one with -k: %s", specs->paths[0], count,
+                   cli_join(cli_kernel_names(specs->specs[0]), count));
   return 0;
 }
 
 // "f32[N, D]"
 static const char *describe_type(const CkgenParameter *parameter) {
   const char *name = ckgen_dtype(parameter->dtype)->name;
-  return parameter->rank ? format("%s[%s]", name, join(parameter->dimensions, parameter->rank)) : name;
+  return parameter->rank ? cli_format("%s[%s]", name, cli_join(parameter->dimensions, parameter->rank)) : name;
 }
 
 static void check_name(const CkgenKernel *kernel, const char *name) {
-  const char **names = allocate((size_t)kernel->parameter_count + (size_t)kernel->size_count, sizeof *names);
+  const char **names = cli_allocate((size_t)kernel->parameter_count + (size_t)kernel->size_count, sizeof *names);
   int count = 0;
   for (int p = 0; p < kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &kernel->parameters[p];
     if (parameter->direction != CKGEN_OUT)
       names[count++] = parameter->name;
     else if (!strcmp(name, parameter->name))
-      fail("'%s' is an output of kernel '%s' and takes no value; it is written to the folder of -o", name,
-           kernel->name);
+      cli_fail("'%s' is an output of kernel '%s' and takes no value; it is written to the folder of -o", name,
+               kernel->name);
   }
   for (int s = 0; s < kernel->size_count; s++) names[count++] = kernel->sizes[s].name;
   for (int n = 0; n < count; n++)
     if (!strcmp(name, names[n])) return;
-  fail("kernel '%s' has no input or size '%s' (it takes %s)%s", kernel->name, name, count ? join(names, count) : "none",
-       suggestion(name, names, count));
+  cli_fail("kernel '%s' has no input or size '%s' (it takes %s)%s", kernel->name, name,
+           count ? cli_join(names, count) : "none", cli_suggestion(name, names, count));
 }
 
 static void check_names(const Run *run) {
   const CkgenKernel *kernel = run->kernel;
   for (int a = 0; a < run->options->assignment_count; a++) check_name(kernel, run->options->assignments[a].name);
-  const char **missing = allocate((size_t)kernel->parameter_count, sizeof *missing);
+  const char **missing = cli_allocate((size_t)kernel->parameter_count, sizeof *missing);
   int count = 0;
   for (int p = 0; p < kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &kernel->parameters[p];
-    if (parameter->direction != CKGEN_OUT && !assigned_value(run->options, parameter->name))
-      missing[count++] = format("'%s' (%s)", parameter->name, describe_type(parameter));
+    if (parameter->direction != CKGEN_OUT && !cli_assigned_value(run->options, parameter->name))
+      missing[count++] = cli_format("'%s' (%s)", parameter->name, describe_type(parameter));
   }
-  if (count) fail("kernel '%s' needs a value for %s", kernel->name, join(missing, count));
+  if (count) cli_fail("kernel '%s' needs a value for %s", kernel->name, cli_join(missing, count));
 }
 
 // Sizes and shapes ----------------------------------------------------------------------------------------------------
@@ -76,55 +76,57 @@ static void learn_size(const Run *run, int size, int64_t value, const char *sour
     run->sizes[size] = value;
     run->size_sources[size] = source;
   } else if (run->sizes[size] != value) {
-    fail("size '%s' is %" PRId64 " from %s, but %" PRId64 " from %s", run->kernel->sizes[size].name, run->sizes[size],
-         run->size_sources[size], value, source);
+    cli_fail("size '%s' is %" PRId64 " from %s, but %" PRId64 " from %s", run->kernel->sizes[size].name,
+             run->sizes[size], run->size_sources[size], value, source);
   }
 }
 
 static void open_argument(const Run *run, int p) {
   const CkgenParameter *parameter = &run->kernel->parameters[p];
-  const char *value = assigned_value(run->options, parameter->name);
-  if (is_number(value)) {
+  const char *value = cli_assigned_value(run->options, parameter->name);
+  if (cli_is_number(value)) {
     if (parameter->rank)
-      fail("'%s' is %s and takes a .npy file, not the number %s", parameter->name, describe_type(parameter), value);
+      cli_fail("'%s' is %s and takes a .npy file, not the number %s", parameter->name, describe_type(parameter), value);
     return;
   }
   const Npy *npy = run->files[p] = npy_open(value);
   if (npy->rank != parameter->rank)
-    fail("'%s' is %s, of rank %d, but '%s' has shape %s, of rank %d", parameter->name, describe_type(parameter),
-         parameter->rank, value, format_list(npy->dimensions, npy->rank), npy->rank);
+    cli_fail("'%s' is %s, of rank %d, but '%s' has shape %s, of rank %d", parameter->name, describe_type(parameter),
+             parameter->rank, value, cli_format_list(npy->dimensions, npy->rank), npy->rank);
   for (int d = 0; d < parameter->rank; d++)
     if (parameter->bare_sizes[d] >= 0)
       learn_size(run, parameter->bare_sizes[d], npy->dimensions[d],
-                 format("axis %d of '%s' (%s)", d, parameter->name, value));
+                 cli_format("axis %d of '%s' (%s)", d, parameter->name, value));
 }
 
 static void find_sizes(const Run *run) {
   const CkgenKernel *kernel = run->kernel;
   for (int s = 0; s < kernel->size_count; s++) {
     const CkgenSize *size = &kernel->sizes[s];
-    const char *value = assigned_value(run->options, size->name);
-    if (size->fixed >= 0) learn_size(run, s, size->fixed, format("-D %s=%" PRId64, size->name, size->fixed));
-    if (value) learn_size(run, s, parse_size(size->name, value), format("the argument %s=%s", size->name, value));
+    const char *value = cli_assigned_value(run->options, size->name);
+    if (size->fixed >= 0) learn_size(run, s, size->fixed, cli_format("-D %s=%" PRId64, size->name, size->fixed));
+    if (value)
+      learn_size(run, s, cli_parse_size(size->name, value), cli_format("the argument %s=%s", size->name, value));
   }
   for (int p = 0; p < kernel->parameter_count; p++)
     if (kernel->parameters[p].direction != CKGEN_OUT) open_argument(run, p);
   for (int s = 0; s < kernel->size_count; s++)
     if (!run->size_sources[s])
-      fail("size '%s' is not a whole dimension of any input; give it as %s=NUMBER", kernel->sizes[s].name,
-           kernel->sizes[s].name);
+      cli_fail("size '%s' is not a whole dimension of any input; give it as %s=NUMBER", kernel->sizes[s].name,
+               kernel->sizes[s].name);
 }
 
 static void find_shapes(const Run *run) {
   CkgenError error;
-  if (!ckgen_shapes(run->spec, run->number, run->sizes, run->shapes, &error)) fail_with(&error);
+  if (!ckgen_shapes(run->spec, run->number, run->sizes, run->shapes, &error)) cli_fail_with(&error);
   for (int p = 0; p < run->kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &run->kernel->parameters[p];
     const Npy *npy = run->files[p];
     const int64_t *wanted = run->shapes[p].dimensions;
     if (npy && memcmp(npy->dimensions, wanted, (size_t)parameter->rank * sizeof *wanted) != 0)
-      fail("'%s' is %s, which is %s at these sizes, but '%s' has shape %s", parameter->name, describe_type(parameter),
-           format_list(wanted, parameter->rank), npy->path, format_list(npy->dimensions, npy->rank));
+      cli_fail("'%s' is %s, which is %s at these sizes, but '%s' has shape %s", parameter->name,
+               describe_type(parameter), cli_format_list(wanted, parameter->rank), npy->path,
+               cli_format_list(npy->dimensions, npy->rank));
   }
 }
 
@@ -137,9 +139,9 @@ static void read_arguments(const Run *run) {
       run->arguments[p] = npy_read(run->files[p], parameter);
       continue;
     }
-    run->arguments[p] = allocate_tensor(parameter, run->shapes[p].elements);
+    run->arguments[p] = cli_allocate_tensor(parameter, run->shapes[p].elements);
     if (parameter->direction != CKGEN_OUT)
-      parse_scalar(parameter, assigned_value(run->options, parameter->name), run->arguments[p]);
+      cli_parse_scalar(parameter, cli_assigned_value(run->options, parameter->name), run->arguments[p]);
   }
 }
 
@@ -148,35 +150,35 @@ static bool call_compiled(const Run *run, CkgenError *error) {
   for (int t = 0; t < CKGEN_TARGET_COUNT; t++)
     if (run->options->targets == 1U << t) target = (CkgenTarget)t;
   CkrtKernel *loaded = NULL;
-  hold_interrupts();
+  cli_hold_interrupts();
   const bool built = ckrt_load(run->spec, run->number, target, run->options->strategy, &loaded, error);
-  release_interrupts();
+  cli_release_interrupts();
   const bool done = built && ckrt_call(loaded, run->sizes, run->arguments, error);
   ckrt_unload(loaded);
   return done;
 }
 
 static void write_results(const Run *run) {
-  Output *outputs = allocate((size_t)run->kernel->parameter_count, sizeof *outputs);
+  Output *outputs = cli_allocate((size_t)run->kernel->parameter_count, sizeof *outputs);
   int count = 0;
   for (int p = 0; p < run->kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &run->kernel->parameters[p];
     if (parameter->direction == CKGEN_IN) continue;
-    const char *path = path_in(run->options->folder, format("%s.npy", parameter->name));
+    const char *path = cli_path_in(run->options->folder, cli_format("%s.npy", parameter->name));
     outputs[count++] = npy_output(path, parameter, &run->shapes[p], &run->arguments[p]);
   }
-  write_outputs(run->options, outputs, count);
+  cli_write_outputs(run->options, outputs, count);
 }
 
 Status command_run(const Options *options, const Specs *specs) {
   Run run = {.options = options, .spec = specs->specs[0], .number = choose_kernel(specs)};
   run.kernel = ckgen_kernel(run.spec, run.number);
   const size_t size_count = (size_t)run.kernel->size_count, parameter_count = (size_t)run.kernel->parameter_count;
-  run.sizes = allocate(size_count, sizeof *run.sizes);
-  run.size_sources = allocate(size_count, sizeof *run.size_sources);
-  run.files = allocate(parameter_count, sizeof(Npy *));
-  run.shapes = allocate(parameter_count, sizeof *run.shapes);
-  run.arguments = allocate(parameter_count, sizeof *run.arguments);
+  run.sizes = cli_allocate(size_count, sizeof *run.sizes);
+  run.size_sources = cli_allocate(size_count, sizeof *run.size_sources);
+  run.files = cli_allocate(parameter_count, sizeof(Npy *));
+  run.shapes = cli_allocate(parameter_count, sizeof *run.shapes);
+  run.arguments = cli_allocate(parameter_count, sizeof *run.arguments);
 
   // A `grad` kernel lists no parameters, and its refusal in find_shapes says more than an unknown name would.
   if (!run.kernel->gradient) check_names(&run);
@@ -186,7 +188,7 @@ Status command_run(const Options *options, const Specs *specs) {
   CkgenError error;
   const bool done = options->reference ? ckgen_interpret(run.spec, run.number, run.sizes, run.arguments, &error)
                                        : call_compiled(&run, &error);
-  if (!done) fail_with(&error);
+  if (!done) cli_fail_with(&error);
   write_results(&run);
   for (size_t p = 0; p < parameter_count; p++) free(run.arguments[p]);
   return STATUS_DONE;

@@ -39,10 +39,10 @@ typedef struct {
   SizeTuples chosen;
 } Search;
 
-const char *describe_sizes(const CkgenKernel *kernel, const int64_t *sizes) {
+const char *cli_describe_sizes(const CkgenKernel *kernel, const int64_t *sizes) {
   const char *text = "";
   for (int s = 0; s < kernel->size_count; s++)
-    text = format("%s%s%s=%" PRId64, text, s ? " " : "", kernel->sizes[s].name, sizes[s]);
+    text = cli_format("%s%s%s=%" PRId64, text, s ? " " : "", kernel->sizes[s].name, sizes[s]);
   return text;
 }
 
@@ -110,7 +110,7 @@ static void keep_found(Search *search) {
   for (int t = 0; t < chosen->count; t++)
     if (!memcmp(chosen->tuples[t], search->found, search->tuple_bytes)) return;
   if (chosen->count < MOST_GOALS)
-    chosen->tuples[chosen->count++] = memcpy(allocate(search->tuple_bytes, 1), search->found, search->tuple_bytes);
+    chosen->tuples[chosen->count++] = memcpy(cli_allocate(search->tuple_bytes, 1), search->found, search->tuple_bytes);
 }
 
 static void choose_awkward(Search *search, double budget) {
@@ -145,34 +145,34 @@ static bool read_given(const Options *options, const Search *search) {
   bool any = false;
   for (int s = 0; s < search->kernel->size_count; s++) {
     const CkgenSize *size = &search->kernel->sizes[s];
-    const char *text = assigned_value(options, size->name);
-    const int64_t value = text ? parse_size(size->name, text) : size->fixed;
+    const char *text = cli_assigned_value(options, size->name);
+    const int64_t value = text ? cli_parse_size(size->name, text) : size->fixed;
     if (size->fixed >= 0 && value != size->fixed)
-      fail("size '%s' is %" PRId64 " from -D, but %" PRId64 " from the argument %s=%s", size->name, size->fixed, value,
-           size->name, text);
+      cli_fail("size '%s' is %" PRId64 " from -D, but %" PRId64 " from the argument %s=%s", size->name, size->fixed,
+               value, size->name, text);
     search->pins[s] = search->given[s] = value < 0 ? FREE : value;
     any |= value >= 0;
   }
   return any;
 }
 
-SizeTuples choose_sizes(const Options *options, const CkgenSpec *spec, int kernel) {
+SizeTuples cli_choose_sizes(const Options *options, const CkgenSpec *spec, int kernel) {
   Search search = {.spec = spec, .number = kernel, .kernel = ckgen_kernel(spec, kernel)};
   search.tuple_bytes = (size_t)search.kernel->size_count * sizeof(int64_t);
-  search.given = allocate(search.tuple_bytes, 1);
-  search.pins = allocate(search.tuple_bytes, 1);
-  search.candidate = allocate(search.tuple_bytes, 1);
-  search.found = allocate(search.tuple_bytes, 1);
-  search.shapes = allocate((size_t)search.kernel->parameter_count, sizeof *search.shapes);
-  search.chosen.tuples = allocate(MOST_GOALS, sizeof *search.chosen.tuples);
+  search.given = cli_allocate(search.tuple_bytes, 1);
+  search.pins = cli_allocate(search.tuple_bytes, 1);
+  search.candidate = cli_allocate(search.tuple_bytes, 1);
+  search.found = cli_allocate(search.tuple_bytes, 1);
+  search.shapes = cli_allocate((size_t)search.kernel->parameter_count, sizeof *search.shapes);
+  search.chosen.tuples = cli_allocate(MOST_GOALS, sizeof *search.chosen.tuples);
   const bool asked = read_given(options, &search);
 
   double cheapest = search_pinned(&search, PATIENT_ATTEMPTS, USUAL_COST, true);
   if (isinf(cheapest) && asked) cheapest = search_pinned(&search, ATTEMPTS, USUAL_COST, false); // such as N=0
-  if (search.kernel->gradient) fail_with(&search.refusal);
+  if (search.kernel->gradient) cli_fail_with(&search.refusal);
   if (isinf(cheapest) || (!asked && cheapest > MOST_UNASKED_COST))
-    fail("found no small sizes that kernel '%s' accepts%s; give some as SIZE=N", search.kernel->name,
-         *search.refusal.message ? format(" (%s)", search.refusal.message) : "");
+    cli_fail("found no small sizes that kernel '%s' accepts%s; give some as SIZE=N", search.kernel->name,
+             *search.refusal.message ? cli_format(" (%s)", search.refusal.message) : "");
   keep_found(&search);
 
   // Large given sizes leave a little room for the others to vary.

@@ -11,9 +11,9 @@ typedef struct {
 
 // Distinct valid tuples, the same on every run. A size that the options give or fix keeps its value in all of them.
 // Fails if it finds none at which the kernel writes anything.
-SizeTuples choose_sizes(const Options *options, const CkgenSpec *spec, int kernel);
+SizeTuples cli_choose_sizes(const Options *options, const CkgenSpec *spec, int kernel);
 
 // "N=3 D=17"
-const char *describe_sizes(const CkgenKernel *kernel, const int64_t *sizes);
+const char *cli_describe_sizes(const CkgenKernel *kernel, const int64_t *sizes);
 
 #endif

@@ -7,24 +7,24 @@
 #include "runtime/cli/support.h"
 
 static CkgenSpec *open_spec(const Options *options, const char *path) {
-  FILE *file = open_input(path);
-  const Bytes text = read_at_most(file, path, CKGEN_MAX_SOURCE_BYTES + 1);
+  FILE *file = cli_open_input(path);
+  const Bytes text = cli_read_at_most(file, path, CKGEN_MAX_SOURCE_BYTES + 1);
   fclose(file);
   if (text.length > CKGEN_MAX_SOURCE_BYTES) {
     free(text.data);
-    fail("'%s' is larger than a spec's limit of %d MiB", path, CKGEN_MAX_SOURCE_BYTES >> 20);
+    cli_fail("'%s' is larger than a spec's limit of %d MiB", path, CKGEN_MAX_SOURCE_BYTES >> 20);
   }
   const CkgenSource source = {path, text.data, text.length, options->defines, options->define_count};
   CkgenSpec *spec = NULL;
   CkgenError error;
   const bool opened = ckgen_open(&source, &spec, &error);
   free(text.data);
-  if (!opened) fail_with(&error);
+  if (!opened) cli_fail_with(&error);
   return spec;
 }
 
-const char **kernel_names(const CkgenSpec *spec) {
-  const char **names = allocate((size_t)ckgen_kernel_count(spec), sizeof *names);
+const char **cli_kernel_names(const CkgenSpec *spec) {
+  const char **names = cli_allocate((size_t)ckgen_kernel_count(spec), sizeof *names);
   for (int k = 0; k < ckgen_kernel_count(spec); k++) names[k] = ckgen_kernel(spec, k)->name;
   return names;
 }
@@ -33,9 +33,9 @@ static const char *suggest_size(const Specs *specs, const char *name) {
   for (int s = 0; s < specs->count; s++) {
     for (int k = 0; k < ckgen_kernel_count(specs->specs[s]); k++) {
       const CkgenKernel *kernel = ckgen_kernel(specs->specs[s], k);
-      const char **names = allocate((size_t)kernel->size_count, sizeof *names);
+      const char **names = cli_allocate((size_t)kernel->size_count, sizeof *names);
       for (int n = 0; n < kernel->size_count; n++) names[n] = kernel->sizes[n].name;
-      const char *hint = suggestion(name, names, kernel->size_count);
+      const char *hint = cli_suggestion(name, names, kernel->size_count);
       if (*hint) return hint;
     }
   }
@@ -45,15 +45,15 @@ static const char *suggest_size(const Specs *specs, const char *name) {
 static void check_define(const Specs *specs, const CkgenDefine *define) {
   for (int s = 0; s < specs->count; s++)
     if (ckgen_uses_define(specs->specs[s], define->name)) return;
-  fail("-D %s=%s: there is no type or size '%s' in %s%s", define->name, define->value, define->name,
-       join(specs->paths, specs->count), suggest_size(specs, define->name));
+  cli_fail("-D %s=%s: there is no type or size '%s' in %s%s", define->name, define->value, define->name,
+           cli_join(specs->paths, specs->count), suggest_size(specs, define->name));
 }
 
 static _Noreturn void fail_no_kernel(const Specs *specs, const char *name) {
   const char *hint = "";
   for (int s = 0; s < specs->count && !*hint; s++)
-    hint = suggestion(name, kernel_names(specs->specs[s]), ckgen_kernel_count(specs->specs[s]));
-  fail("there is no kernel '%s' in %s%s", name, join(specs->paths, specs->count), hint);
+    hint = cli_suggestion(name, cli_kernel_names(specs->specs[s]), ckgen_kernel_count(specs->specs[s]));
+  cli_fail("there is no kernel '%s' in %s%s", name, cli_join(specs->paths, specs->count), hint);
 }
 
 static void keep_kernel(Specs *specs, const char *name) {
@@ -63,7 +63,7 @@ static void keep_kernel(Specs *specs, const char *name) {
     if (ckgen_find_kernel(specs->specs[s], name, &specs->options[s].kernel, &error))
       found = true;
     else if (specs->count == 1)
-      fail_with(&error);
+      cli_fail_with(&error);
     else
       specs->options[s].kernel = CKGEN_ALL_KERNELS;
   }
@@ -85,14 +85,14 @@ static void check_strategy(const Specs *specs) {
   CkgenError error;
   for (int s = 0; s < specs->count; s++) {
     if (ckgen_has_strategy(specs->specs[s], &specs->options[s], &error)) return;
-    if (s == specs->count - 1) fail_with(&error);
+    if (s == specs->count - 1) cli_fail_with(&error);
   }
 }
 
-Specs open_specs(const Options *options) {
+Specs cli_open_specs(const Options *options) {
   const size_t count = (size_t)options->spec_count;
-  Specs specs = {allocate(count, sizeof(char *)), allocate(count, sizeof(CkgenSpec *)),
-                 allocate(count, sizeof(CkgenOptions)), options->spec_count};
+  Specs specs = {cli_allocate(count, sizeof(char *)), cli_allocate(count, sizeof(CkgenSpec *)),
+                 cli_allocate(count, sizeof(CkgenOptions)), options->spec_count};
   for (int s = 0; s < specs.count; s++) {
     specs.paths[s] = options->specs[s];
     specs.specs[s] = open_spec(options, options->specs[s]);
@@ -104,6 +104,6 @@ Specs open_specs(const Options *options) {
   return specs;
 }
 
-void close_specs(const Specs *specs) {
+void cli_close_specs(const Specs *specs) {
   for (int s = 0; s < specs->count; s++) ckgen_close(specs->specs[s]);
 }

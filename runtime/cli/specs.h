@@ -12,10 +12,10 @@ typedef struct {
 } Specs;
 
 // Fails on a faulty spec, or if -D, -k or --strategy names something that no spec has.
-Specs open_specs(const Options *options);
-void close_specs(const Specs *specs);
+Specs cli_open_specs(const Options *options);
+void cli_close_specs(const Specs *specs);
 
 // The names of a spec's kernels, in order.
-const char **kernel_names(const CkgenSpec *spec);
+const char **cli_kernel_names(const CkgenSpec *spec);
 
 #endif

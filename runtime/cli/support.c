@@ -15,7 +15,7 @@ static void print_error(const char *pattern, va_list values) {
   fputc('\n', stderr);
 }
 
-void fail(const char *pattern, ...) {
+void cli_fail(const char *pattern, ...) {
   va_list values;
   va_start(values, pattern);
   print_error(pattern, values);
@@ -23,7 +23,7 @@ void fail(const char *pattern, ...) {
   exit(STATUS_FAULT);
 }
 
-void fail_usage(const char *pattern, ...) {
+void cli_fail_usage(const char *pattern, ...) {
   va_list values;
   va_start(values, pattern);
   print_error(pattern, values);
@@ -32,9 +32,9 @@ void fail_usage(const char *pattern, ...) {
   exit(STATUS_USAGE);
 }
 
-void fail_with(const CkgenError *error) {
-  if (error->fault == CKGEN_FAULT_OPTION) fail_usage("%s", error->message);
-  if (error->fault == CKGEN_FAULT_OTHER) fail("%s", error->message);
+void cli_fail_with(const CkgenError *error) {
+  if (error->fault == CKGEN_FAULT_OPTION) cli_fail_usage("%s", error->message);
+  if (error->fault == CKGEN_FAULT_OTHER) cli_fail("%s", error->message);
   fflush(stdout);
   fprintf(stderr, "%s\n", error->message);
   exit(STATUS_FAULT);
@@ -45,45 +45,45 @@ typedef struct Block {
   max_align_t bytes[];
 } Block;
 
-void *allocate(size_t count, size_t size) {
+void *cli_allocate(size_t count, size_t size) {
   // Volatile, or the compiler would drop a list that only a leak checker reads.
   static Block *volatile newest;
   Block *block = count <= (SIZE_MAX - sizeof *block) / size ? calloc(1, sizeof *block + count * size) : NULL;
-  if (!block) fail("out of memory");
+  if (!block) cli_fail("out of memory");
   block->previous = newest;
   newest = block;
   return block->bytes;
 }
 
-char *format(const char *pattern, ...) {
+char *cli_format(const char *pattern, ...) {
   va_list values;
   va_start(values, pattern);
   const size_t bytes = (size_t)vsnprintf(NULL, 0, pattern, values) + 1;
   va_end(values);
-  char *text = allocate(bytes, 1);
+  char *text = cli_allocate(bytes, 1);
   va_start(values, pattern);
   vsnprintf(text, bytes, pattern, values);
   va_end(values);
   return text;
 }
 
-const char *suggestion(const char *name, const char *const *candidates, int count) {
+const char *cli_suggestion(const char *name, const char *const *candidates, int count) {
   const char *nearest = ckgen_nearest_name(name, candidates, count);
-  return nearest ? format("; did you mean '%s'?", nearest) : "";
+  return nearest ? cli_format("; did you mean '%s'?", nearest) : "";
 }
 
-const char *join(const char *const *words, int count) {
+const char *cli_join(const char *const *words, int count) {
   size_t bytes = 1;
   for (int w = 0; w < count; w++) bytes += strlen(words[w]) + 2;
-  char *text = allocate(bytes, 1), *end = text;
+  char *text = cli_allocate(bytes, 1), *end = text;
   for (int w = 0; w < count; w++) end = stpcpy(stpcpy(end, w ? ", " : ""), words[w]);
   return text;
 }
 
-const char *format_list(const int64_t *values, int count) {
-  const char **words = allocate((size_t)count, sizeof *words);
-  for (int v = 0; v < count; v++) words[v] = format("%" PRId64, values[v]);
-  return format("[%s]", join(words, count));
+const char *cli_format_list(const int64_t *values, int count) {
+  const char **words = cli_allocate((size_t)count, sizeof *words);
+  for (int v = 0; v < count; v++) words[v] = cli_format("%" PRId64, values[v]);
+  return cli_format("[%s]", cli_join(words, count));
 }
 
 static void mask_interrupts(int how) {
@@ -95,5 +95,5 @@ static void mask_interrupts(int how) {
   sigprocmask(how, &interrupts, NULL);
 }
 
-void hold_interrupts(void) { mask_interrupts(SIG_BLOCK); }
-void release_interrupts(void) { mask_interrupts(SIG_UNBLOCK); }
+void cli_hold_interrupts(void) { mask_interrupts(SIG_BLOCK); }
+void cli_release_interrupts(void) { mask_interrupts(SIG_UNBLOCK); }

@@ -5,7 +5,7 @@
 #include "gen/ckgen.h"
 
 #ifdef __GNUC__
-#define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
+#define PRINTF_LIKE __attribute__((cli_format(printf, 1, 2)))
 #else
 #define PRINTF_LIKE
 #endif
@@ -14,28 +14,28 @@
 
 typedef enum { STATUS_DONE, STATUS_FAULT, STATUS_USAGE } Status;
 
-// Each prints its message and exits: `fail` with STATUS_FAULT, `fail_usage` with STATUS_USAGE, and `fail_with` with
-// whichever suits the error.
-PRINTF_LIKE _Noreturn void fail(const char *pattern, ...);
-PRINTF_LIKE _Noreturn void fail_usage(const char *pattern, ...);
-_Noreturn void fail_with(const CkgenError *error);
+// Each prints its message and exits: `cli_fail` with STATUS_FAULT, `cli_fail_usage` with STATUS_USAGE, and
+// `cli_fail_with` with whichever suits the error.
+PRINTF_LIKE _Noreturn void cli_fail(const char *pattern, ...);
+PRINTF_LIKE _Noreturn void cli_fail_usage(const char *pattern, ...);
+_Noreturn void cli_fail_with(const CkgenError *error);
 
 // Zeroed memory, and formatted text, that are never freed. Bulk data uses malloc instead, and is kept in structures
 // from here, so that it is still reachable, and no leak, when a failure ends the command.
-void *allocate(size_t count, size_t size);
-PRINTF_LIKE char *format(const char *pattern, ...);
+void *cli_allocate(size_t count, size_t size);
+PRINTF_LIKE char *cli_format(const char *pattern, ...);
 
 // "; did you mean 'NEAREST'?", or "" if no candidate is near.
-const char *suggestion(const char *name, const char *const *candidates, int count);
+const char *cli_suggestion(const char *name, const char *const *candidates, int count);
 
 // "a, b, c"
-const char *join(const char *const *words, int count);
+const char *cli_join(const char *const *words, int count);
 
 // "[2, 3]"
-const char *format_list(const int64_t *values, int count);
+const char *cli_format_list(const int64_t *values, int count);
 
 // Between these two, Ctrl-C and its like wait, so that temporary files can be removed first.
-void hold_interrupts(void);
-void release_interrupts(void);
+void cli_hold_interrupts(void);
+void cli_release_interrupts(void);
 
 #endif

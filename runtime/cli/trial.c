@@ -30,7 +30,7 @@ enum {
   NUDGE_ULPS = 32,
 };
 
-double load_value(CkgenDtype dtype, const void *array, int64_t at) {
+double cli_load_value(CkgenDtype dtype, const void *array, int64_t at) {
   return ckgen_dtype(dtype)->real ? ckgen_load_real(dtype, array, at) : (double)ckgen_load_integer(dtype, array, at);
 }
 
@@ -63,8 +63,8 @@ static void draw_inputs(Trial *trial, const Recipe *recipe) {
 static void fill_arguments(const Trial *trial, void **arguments) {
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &trial->kernel->parameters[p];
-    const size_t bytes = tensor_bytes(parameter, trial->shapes[p].elements);
-    if (!arguments[p]) arguments[p] = allocate_tensor(parameter, trial->shapes[p].elements);
+    const size_t bytes = cli_tensor_bytes(parameter, trial->shapes[p].elements);
+    if (!arguments[p]) arguments[p] = cli_allocate_tensor(parameter, trial->shapes[p].elements);
     if (trial->inputs[p])
       memcpy(arguments[p], trial->inputs[p], bytes);
     else
@@ -72,14 +72,14 @@ static void fill_arguments(const Trial *trial, void **arguments) {
   }
 }
 
-void *const *fresh_arguments(const Trial *trial) {
+void *const *cli_fresh_arguments(const Trial *trial) {
   fill_arguments(trial, trial->call);
   return trial->call;
 }
 
 static void interpret(const Trial *trial, void *const *arguments) {
   CkgenError error;
-  if (!ckgen_interpret(trial->spec, trial->number, trial->sizes, arguments, &error)) fail_with(&error);
+  if (!ckgen_interpret(trial->spec, trial->number, trial->sizes, arguments, &error)) cli_fail_with(&error);
 }
 
 static bool is_output(const Trial *trial, int parameter) {
@@ -110,21 +110,21 @@ static double try_recipe(Trial *trial, int recipe, int seed) {
   return rating;
 }
 
-Trial *begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed) {
-  Trial *trial = allocate(1, sizeof *trial);
+Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed) {
+  Trial *trial = cli_allocate(1, sizeof *trial);
   *trial = (Trial){.spec = spec, .number = kernel, .kernel = ckgen_kernel(spec, kernel), .sizes = sizes};
   const size_t count = (size_t)trial->kernel->parameter_count;
-  trial->shapes = allocate(count, sizeof *trial->shapes);
-  trial->inputs = allocate(count, sizeof(void *));
-  trial->wanted = allocate(count, sizeof(void *));
-  trial->call = allocate(count, sizeof(void *));
-  trial->scratch = allocate(count, sizeof(void *));
-  trial->spreads = allocate(count, sizeof(double *));
+  trial->shapes = cli_allocate(count, sizeof *trial->shapes);
+  trial->inputs = cli_allocate(count, sizeof(void *));
+  trial->wanted = cli_allocate(count, sizeof(void *));
+  trial->call = cli_allocate(count, sizeof(void *));
+  trial->scratch = cli_allocate(count, sizeof(void *));
+  trial->spreads = cli_allocate(count, sizeof(double *));
   CkgenError error;
-  if (!ckgen_shapes(spec, kernel, sizes, trial->shapes, &error)) fail_with(&error);
+  if (!ckgen_shapes(spec, kernel, sizes, trial->shapes, &error)) cli_fail_with(&error);
   for (size_t p = 0; p < count; p++)
     if (trial->kernel->parameters[p].direction != CKGEN_OUT)
-      trial->inputs[p] = allocate_tensor(&trial->kernel->parameters[p], trial->shapes[p].elements);
+      trial->inputs[p] = cli_allocate_tensor(&trial->kernel->parameters[p], trial->shapes[p].elements);
 
   int best = 0;
   double best_rating = -1;
@@ -140,7 +140,7 @@ Trial *begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int 
   return trial;
 }
 
-void end_trial(const Trial *trial) {
+void cli_end_trial(const Trial *trial) {
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     free(trial->inputs[p]);
     free(trial->wanted[p]);
@@ -172,10 +172,10 @@ static void measure_spreads(Trial *trial) {
       if (!is_output(trial, p)) continue;
       const CkgenParameter *parameter = &trial->kernel->parameters[p];
       const CkgenParameter doubles = {.name = parameter->name, .dtype = CKGEN_F64};
-      if (!trial->spreads[p]) trial->spreads[p] = allocate_tensor(&doubles, trial->shapes[p].elements);
+      if (!trial->spreads[p]) trial->spreads[p] = cli_allocate_tensor(&doubles, trial->shapes[p].elements);
       for (int64_t at = 0; at < trial->shapes[p].elements; at++) {
-        const double moved = load_value(parameter->dtype, trial->scratch[p], at);
-        const double wanted = load_value(parameter->dtype, trial->wanted[p], at);
+        const double moved = cli_load_value(parameter->dtype, trial->scratch[p], at);
+        const double wanted = cli_load_value(parameter->dtype, trial->wanted[p], at);
         trial->spreads[p][at] = fmax(trial->spreads[p][at], fabs(moved - wanted));
       }
     }
@@ -183,7 +183,7 @@ static void measure_spreads(Trial *trial) {
   trial->spreads_known = true;
 }
 
-double sensitivity(Trial *trial, int parameter, int64_t at) {
+double cli_sensitivity(Trial *trial, int parameter, int64_t at) {
   if (!trial->spreads_known) measure_spreads(trial);
   return trial->spreads[parameter][at];
 }

@@ -15,23 +15,23 @@ typedef struct {
   Random random;
   void **inputs;  // NULL for an `out`
   void **wanted;  // the arguments after the interpreter has run
-  void **call;    // see fresh_arguments
+  void **call;    // see cli_fresh_arguments
   void **scratch; // for the calls that measure `spreads`
   double **spreads;
   bool spreads_known;
 } Trial;
 
 // `seed` picks the inputs.
-Trial *begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed);
-void end_trial(const Trial *trial);
+Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed);
+void cli_end_trial(const Trial *trial);
 
 // Arguments for a call: copies of the inputs, and outputs full of rubbish. They last until the next use of this.
-void *const *fresh_arguments(const Trial *trial);
+void *const *cli_fresh_arguments(const Trial *trial);
 
 // How far the interpreter's own result for an element moves when the inputs move by a few rounding errors.
-double sensitivity(Trial *trial, int parameter, int64_t at);
+double cli_sensitivity(Trial *trial, int parameter, int64_t at);
 
 // An element of any type, as a double.
-double load_value(CkgenDtype dtype, const void *array, int64_t at);
+double cli_load_value(CkgenDtype dtype, const void *array, int64_t at);
 
 #endif

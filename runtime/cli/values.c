@@ -15,7 +15,7 @@
 
 enum { DOUBLE_DIGITS = 53 };
 
-bool is_number(const char *text) {
+bool cli_is_number(const char *text) {
   char *end = NULL;
   strtod(text, &end);
   return end != text && !*end && !isspace((unsigned char)*text);
@@ -34,11 +34,11 @@ static IntegerResult parse_integer(const char *text, bool *negative, uint64_t *m
   return *end ? INTEGER_MALFORMED : errno == ERANGE ? INTEGER_TOO_LARGE : INTEGER_READ;
 }
 
-int64_t parse_size(const char *name, const char *text) {
+int64_t cli_parse_size(const char *name, const char *text) {
   bool negative = false;
   uint64_t magnitude = 0;
   if (parse_integer(text, &negative, &magnitude) != INTEGER_READ || (negative && magnitude) || magnitude > INT64_MAX)
-    fail("size '%s' must be an integer from 0 to %" PRId64 ", not '%s'", name, INT64_MAX, text);
+    cli_fail("size '%s' must be an integer from 0 to %" PRId64 ", not '%s'", name, INT64_MAX, text);
   return (int64_t)magnitude;
 }
 
@@ -59,7 +59,7 @@ static double convert_rounding_to_odd(uint64_t magnitude) {
   return (double)magnitude * scale;
 }
 
-bool store_whole_number(CkgenDtype dtype, void *array, int64_t at, bool negative, uint64_t magnitude) {
+bool cli_store_whole_number(CkgenDtype dtype, void *array, int64_t at, bool negative, uint64_t magnitude) {
   const CkgenDtypeInfo *type = ckgen_dtype(dtype);
   if (type->real) {
     const double value = dtype == CKGEN_F64 ? (double)magnitude : convert_rounding_to_odd(magnitude);
@@ -71,12 +71,12 @@ bool store_whole_number(CkgenDtype dtype, void *array, int64_t at, bool negative
   return true;
 }
 
-const char *describe_integer_type(CkgenDtype dtype) {
+const char *cli_describe_integer_type(CkgenDtype dtype) {
   const CkgenDtypeInfo *type = ckgen_dtype(dtype);
-  return format("%s (%" PRId64 " to %" PRId64 ")", type->name, type->lowest, type->highest);
+  return cli_format("%s (%" PRId64 " to %" PRId64 ")", type->name, type->lowest, type->highest);
 }
 
-void parse_scalar(const CkgenParameter *parameter, const char *text, void *scalar) {
+void cli_parse_scalar(const CkgenParameter *parameter, const char *text, void *scalar) {
   const CkgenDtype dtype = parameter->dtype;
   if (ckgen_dtype(dtype)->real) {
     ckgen_store_real(dtype, scalar, 0, dtype == CKGEN_F64 ? strtod(text, NULL) : parse_rounding_to_odd(text));
@@ -86,27 +86,27 @@ void parse_scalar(const CkgenParameter *parameter, const char *text, void *scala
   uint64_t magnitude = 0;
   const IntegerResult result = parse_integer(text, &negative, &magnitude);
   if (result == INTEGER_MALFORMED)
-    fail("'%s' is %s and takes an integer, not %s", parameter->name, ckgen_dtype(dtype)->name, text);
-  if (result == INTEGER_TOO_LARGE || !store_whole_number(dtype, scalar, 0, negative, magnitude))
-    fail("'%s' is %s and cannot hold %s", parameter->name, describe_integer_type(dtype), text);
+    cli_fail("'%s' is %s and takes an integer, not %s", parameter->name, ckgen_dtype(dtype)->name, text);
+  if (result == INTEGER_TOO_LARGE || !cli_store_whole_number(dtype, scalar, 0, negative, magnitude))
+    cli_fail("'%s' is %s and cannot hold %s", parameter->name, cli_describe_integer_type(dtype), text);
 }
 
-size_t tensor_bytes(const CkgenParameter *parameter, int64_t elements) {
+size_t cli_tensor_bytes(const CkgenParameter *parameter, int64_t elements) {
   return (size_t)elements * (size_t)ckgen_dtype(parameter->dtype)->bytes;
 }
 
-void *allocate_tensor(const CkgenParameter *parameter, int64_t elements) {
+void *cli_allocate_tensor(const CkgenParameter *parameter, int64_t elements) {
   const size_t bytes = (size_t)ckgen_dtype(parameter->dtype)->bytes;
   void *data = (uint64_t)elements <= SIZE_MAX / bytes ? calloc(elements ? (size_t)elements : 1, bytes) : NULL;
-  if (!data) fail("out of memory for the %" PRId64 " elements of '%s'", elements, parameter->name);
+  if (!data) cli_fail("out of memory for the %" PRId64 " elements of '%s'", elements, parameter->name);
   return data;
 }
 
-const char *format_subscripts(const int64_t *dimensions, int rank, int64_t at) {
+const char *cli_format_subscripts(const int64_t *dimensions, int rank, int64_t at) {
   int64_t subscripts[CKGEN_MAX_RANK];
   for (int d = rank - 1; d >= 0; d--) {
     subscripts[d] = at % dimensions[d];
     at /= dimensions[d];
   }
-  return rank ? format_list(subscripts, rank) : "";
+  return rank ? cli_format_list(subscripts, rank) : "";
 }
