@@ -5,7 +5,7 @@
 #include "gen/ckgen.h"
 
 #ifdef __GNUC__
-#define PRINTF_LIKE __attribute__((cli_format(printf, 1, 2)))
+#define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
 #else
 #define PRINTF_LIKE
 #endif
