@@ -1,0 +1,102 @@
+"""Fixtures for every test, and the closing line of totals."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAM = Path(os.environ.get("CKGEN") or ROOT / "ckgen").resolve()
+
+# A sanitizer exits with 1 by default, which would pass for a refusal.
+for _sanitizer in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
+    os.environ[_sanitizer] = "exitcode=99:allocator_may_return_null=1:" + os.environ.get(_sanitizer, "")
+
+
+class Ckgen:
+    """Runs the program under test in a test's own folder."""
+
+    def __init__(self, folder):
+        self.path = PROGRAM
+        self.folder = folder
+
+    def __call__(self, *arguments, status=0, env=None, under=(), **settings):
+        """Gives the finished process, having asserted its exit status unless `status` is None.
+
+        `env` adds to the environment, `under` is a command to put in front, and the rest goes to subprocess.run.
+        """
+        defaults = {"cwd": self.folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 600}
+        done = subprocess.run(
+            [str(word) for word in (*under, self.path, *arguments)],
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+            **(defaults | settings),
+        )
+        assert status in (None, done.returncode), f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def write(self, name, text):
+        """Writes a file in the folder, and gives its path."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def assignments(self, values):
+        """NAME=VALUE words for `ckgen run`, with each array saved as NAME.npy."""
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                np.save(self.folder / f"{name}.npy", value)
+                yield f"{name}={name}.npy"
+            else:
+                yield f"{name}={value}"
+
+    def run(self, spec, values, *options, **settings):
+        """Runs a kernel on {name: array, number or path}, and gives {name: array}."""
+        results = self.folder / "results"
+        shutil.rmtree(results, ignore_errors=True)
+        self("run", spec, *options, *self.assignments(values), "-o", results, **settings)
+        return {path.stem: np.load(path) for path in results.glob("*.npy")}
+
+
+@pytest.fixture
+def ckgen(tmp_path):
+    return Ckgen(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def root():
+    """The source tree."""
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """tool(NAME) gives the path of a program, or skips the test."""
+    return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def totals(config):
+    """In CI every test package is installed, so a skip there means that something is broken."""
+    stats = config.pluginmanager.get_plugin("terminalreporter").stats
+    failures = ["failed", "error"] + (["skipped"] if os.environ.get("CI") == "true" else [])
+    return len(stats.get("passed", [])), sum(len(stats.get(kind, [])) for kind in failures)
+
+
+def is_controller(config):
+    return not hasattr(config, "workerinput") and config.pluginmanager.has_plugin("terminalreporter")
+
+
+def pytest_sessionfinish(session):
+    if is_controller(session.config) and totals(session.config)[1] and not session.exitstatus:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_unconfigure(config):
+    if is_controller(config):
+        print("{} passed, {} failed".format(*totals(config)))

@@ -1,0 +1,143 @@
+"""`ckgen check`: it must pass sound code, and catch faulty code that a stand-in for the C compiler swaps in."""
+
+import pytest
+
+TWICE = "type item = f32\nkernel twice[N](in x: item[N], out y: item[N]) { %s y[i] = 2 * x[i] }\n"
+SWAPPING_COMPILER = 'for word; do case $word in */kernel.c) cp swapped.c "$word" ;; esac; done; exec cc "$@"'
+
+# Each would overflow, cancel or give only NaN on carelessly chosen inputs.
+DELICATE = """
+kernel growth[T, S](in a: f32[T, S, S], in start: f32[S], out end: f32[S]) {
+  carry s[i] = start[i]
+  scan t < T { s[i] = sum(j: a[t, i, j] * s[j]) + start[i] }
+  end[i] = s[i]
+}
+kernel logarithms[N](in x: f32[N], out result: f32) { result = sum(i: log(x[i])) }
+kernel far[N](in x: f32[N], out y: f32[N]) { y[i] = sqrt(x[i] - 10) }
+kernel total[N](in x, z: f32[N], out result: f32) { result = sum(i: x[i] * z[i]) }
+kernel product[N](in x: f32[N], out result: f32) { result = prod(i: x[i]) }
+kernel quantise[N, D](in x: f32[N, D], out q: i8[N, D]) {
+  let top[n] = max(d: abs(x[n, d]))
+  q[n, d] = int(round(x[n, d] * 127 / top[n]))
+}
+kernel lookup[N, V](in table: f64[V], in at: i32[N], out y: f64[N]) { y[n] = table[at[n]] ?? 0 }
+"""
+
+
+def check_swapped(ckgen, statement, *options, status, prologue="", c_type="float", first=""):
+    """Checks TWICE with `statement` in place of its generated loop body, and gives what was printed."""
+    ckgen.write("twice.ck", TWICE % prologue)
+    ckgen.write("cc.sh", SWAPPING_COMPILER)
+    ckgen.write(
+        "swapped.c",
+        f"""#include <math.h>
+        #include <stdint.h>
+        #include <stdio.h>
+        int ck_twice(const {c_type} *x, {c_type} *y, int64_t N) {{
+          {first};
+          for (int64_t i = 0; i < N; i++) {{ {statement}; }}
+          return 0;
+        }}""",
+    )
+    return ckgen("check", "twice.ck", "-t", "c", *options, env={"CC": "sh cc.sh"}, status=status)
+
+
+def sizes_tried(ckgen, *options, prologue=""):
+    logging = 'fprintf(stderr, "%d\\n", (int)N)'
+    done = check_swapped(ckgen, "y[i] = 2 * x[i]", *options, status=0, prologue=prologue, first=logging)
+    return [int(line) for line in done.stderr.split()]
+
+
+def test_every_target_is_checked_or_said_to_be_skipped(ckgen):
+    ckgen.write("twice.ck", TWICE % "")
+    lines = ckgen("check", "twice.ck").stdout.splitlines()
+    rows = [line.split() for line in lines if line.startswith("twice")]
+    skipped = [line.split()[0] for line in lines if "skipped" in line]
+    assert [row[1] for row in rows] + skipped == ["c", "avx2", "avx512"]
+    assert {(row[2], *row[4:]) for row in rows} == {("y", "0", "2e-05", "ok")}
+
+
+@pytest.mark.parametrize("kernel", ["growth", "logarithms", "far", "total", "product", "quantise", "lookup"])
+def test_no_false_alarm(ckgen, kernel):
+    ckgen.write("delicate.ck", DELICATE)
+    assert " ok" in ckgen("check", "delicate.ck", "-k", kernel).stdout
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("y[i] = 2.0005f * x[i]", "but the interpreter gives"),
+        ("y[i] = N == 17 && i == 16 ? 0 : 2 * x[i]", "with N=17, y[16] is 0, but"),
+        ("y[i] = i == 64 ? NAN : 2 * x[i]", "y[64] is nan"),
+        ("y[i] = i == 1000 ? INFINITY : 2 * x[i]", "y[1000] is inf"),
+        ("y[i] = 2 * fabsf(x[i])", "but the interpreter gives -"),
+        ("if (i != 8) y[i] = 2 * x[i]", "y[8] is"),
+        (
+            "y[i] = 2 * x[i]; if (N == 33) return -5",
+            "with N=33, kernel 'twice' for target 'c' returned -5, CK_NO_MEMORY",
+        ),
+    ],
+)
+def test_faulty_code_is_caught(ckgen, statement, message):
+    done = check_swapped(ckgen, statement, status=1)
+    assert "FAILED" in done.stdout
+    assert message in done.stdout
+    assert done.stderr.startswith("ckgen: error: 1 of 1 comparisons")
+
+
+def test_only_a_strict_kernel_must_match_in_the_last_bit(ckgen):
+    statement = "y[i] = nextafterf(2 * x[i], 9999)"
+    assert "ok" in check_swapped(ckgen, statement, status=0).stdout
+    assert "exact  FAILED" in check_swapped(ckgen, statement, status=1, prologue="numerics strict").stdout
+
+
+def test_the_tolerance_follows_the_type(ckgen):
+    single = check_swapped(ckgen, "y[i] = 2 * (float)x[i]", "-Ditem=f64", status=1, c_type="double")
+    assert "1e-12  FAILED" in single.stdout
+    off_by_one = check_swapped(ckgen, "y[i] = 2 * x[i] + (i == 99)", "-Ditem=i64", status=1, c_type="int64_t")
+    assert "exact  FAILED" in off_by_one.stdout
+
+
+def test_the_sizes_are_awkward_distinct_and_repeatable(ckgen):
+    sizes = sizes_tried(ckgen, prologue="specialize N = 77, 5000")
+    assert {0, 1, 7, 8, 9, 15, 16, 17, 63, 64, 65, 77, 5000} <= set(sizes)
+    assert len(set(sizes)) == len(sizes)
+    assert sizes_tried(ckgen, prologue="specialize N = 77, 5000") == sizes
+
+
+@pytest.mark.parametrize(("option", "size"), [("N=1000003", 1000003), ("N=0", 0), ("-DN=40", 40)])
+def test_a_given_size_is_kept(ckgen, option, size):
+    assert sizes_tried(ckgen, option) == [size]
+
+
+def test_sizes_are_found_for_a_narrow_require(ckgen):
+    sizes = sizes_tried(ckgen, prologue="require N > 0 && N % 768 == 0")
+    assert len(sizes) > 1
+    assert all(size % 768 == 0 for size in sizes)
+
+
+@pytest.mark.parametrize(
+    ("prologue", "options", "message"),
+    [
+        ("require N == 123456789", [], "found no small sizes that kernel 'twice' accepts"),
+        ("require N % 2 == 0", ["N=3"], "N % 2"),
+        ("", ["COUNT=3"], "has a size 'COUNT'"),
+        ("", ["N=x"], "size 'N' must be an integer"),
+        ("", ["N=3", "-DN=4"], "size 'N' is 4 from -D, but 3"),
+    ],
+)
+def test_sizes_that_cannot_be_used(ckgen, prologue, options, message):
+    ckgen.write("twice.ck", TWICE % prologue)
+    assert message in ckgen("check", "twice.ck", *options, status=1).stderr
+
+
+def test_nan_against_nan_is_no_pass(ckgen):
+    ckgen.write("never.ck", "kernel never[N](in x: f32[N], out y: f32[N]) { y[i] = sqrt(-1 - abs(x[i])) }")
+    assert "every result was NaN" in ckgen("check", "never.ck", "-t", "c", status=1).stdout
+
+
+def test_a_gradient_is_refused_only_when_chosen(ckgen):
+    ckgen.write("twice.ck", TWICE % "" + "kernel backward = grad(twice, x)\n")
+    assert "ok" in ckgen("check", "twice.ck", "-k", "twice", "-t", "c").stdout
+    assert "grad" in ckgen("check", "twice.ck", "-k", "backward", status=1).stderr
+    assert "grad" in ckgen("run", "twice.ck", "-k", "backward", "x=x.npy", "-o", "out", status=1).stderr
