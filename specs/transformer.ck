@@ -3,7 +3,6 @@
 # Turns each of N rows of scores into probabilities. Subtracting the row's greatest keeps `exp` from overflowing;
 # `max` reduces as `sum` does.
 kernel softmax[N, D](in x: f32[N, D], out y: f32[N, D]) {
-  # A reduction's extent may depend on data too. Such a read might be out of range, so it must have a `??`.
   let top[n] = max(d: x[n, d])
   let e[n, d] = exp(x[n, d] - top[n])
   let total[n] = sum(d: e[n, d])
@@ -47,6 +46,7 @@ kernel decode_attention[B, H, G, L, D](
   keys[n, g, pos[n], d] = k[n, g, d]
   values[n, g, pos[n], d] = v[n, g, d]
   let score[n, h, l < L] = sum(d: q[n, h, d] * (keys[n, h // (H // G), l, d] ?? 0)) * rsqrt(D)
+  # A reduction's extent may depend on data too. Such a read might be out of range, so it must have a `??`.
   let top[n, h] = max(l < pos[n] + 1: score[n, h, l] ?? -inf)
   let weight[n, h, l] = exp(score[n, h, l] - top[n, h])
   let total[n, h] = sum(l < pos[n] + 1: weight[n, h, l] ?? 0)
