@@ -1,0 +1,455 @@
+// Checks a kernel's parameters and statements, and gives one stage for each statement that stores.
+#include "gen/checker.h"
+#include "gen/ir/poly.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+typedef struct {
+  Checker checker;
+  Map *real_carries; // the names of carries that some assignment makes real
+  bool retry;        // one was found after it had been taken for an integer
+  const Scan *scan;
+  VECTOR(Site) scan_reads;
+} Body;
+
+static Symbol *declare(Checker *checker, const Token *name) {
+  Arena *arena = checker->arena;
+  const Symbol *earlier = find_symbol(checker, name->text);
+  const Binding *index = find_binding(checker, name->text);
+  if (earlier || index)
+    fail_with_note(arena, name->span, format(arena, "'%s' is already defined", name->text),
+                   earlier ? earlier->name->span : index->name->span, "it was first defined here");
+  Symbol *symbol = NEW(arena, Symbol);
+  *symbol = (Symbol){.name = name, .step_dimension = -1};
+  map_put_name(arena, &checker->symbols, name->text, symbol);
+  PUSH(arena, checker->symbol_list, symbol);
+  return symbol;
+}
+
+static void start_statement(Checker *checker) {
+  checker->sites.count = checker->indices.count = 0;
+  checker->results = (Map){0};
+}
+
+static Operand check_static(Checker *checker, Code code, const char *what) {
+  const int sites = checker->sites.count;
+  const Operand operand = check_code(checker, code);
+  if (checker->sites.count > sites)
+    fail_at(checker->arena, checker->sites.items[sites].span, "%s may use only sizes, and '%s' is not one", what,
+            checker->sites.items[sites].symbol->name->text);
+  if (!is_static(operand.expr))
+    fail_at(checker->arena, operand.span, "%s may use only sizes, not %s", what,
+            operand.expr->free.count ? format(checker->arena, "the index '%s'", operand.expr->free.items[0]->name)
+                                     : "a reduction");
+  return operand;
+}
+
+static void check_extent(Checker *checker, Binding *binding, Code code) {
+  const Operand extent = check_static(checker, code, "an extent outside a reduction");
+  set_extent(checker, binding, extent);
+  add_call_check(checker, overflow_condition(checker->pool, extent.expr), CALL_BAD_SIZE,
+                 format(checker->arena, "the extent %s overflows", expr_text(checker->arena, extent.expr)));
+}
+
+// Sizes and parameters
+// -------------------------------------------------------------------------------------------------
+
+static int64_t fixed_size(const Checker *checker, const char *name) {
+  int64_t fixed = -1;
+  FOR_EACH (CkgenDefine, define, checker->unit->defines) {
+    if (!same_name(define.name, name)) continue;
+    char *end;
+    errno = 0;
+    fixed = strtoll(define.value, &end, 10);
+    if (errno || *end || *define.value < '0' || *define.value > '9')
+      fail(checker->arena, CKGEN_FAULT_OPTION, "'%s' is a size, so it takes an integer of 0 or more, not '%s'", name,
+           define.value);
+  }
+  return fixed;
+}
+
+static void declare_size(Checker *checker, const Token *name) {
+  Arena *arena = checker->arena;
+  Pool *pool = checker->pool;
+  const CkgenSize size = {.name = name->text, .fixed = fixed_size(checker, name->text)};
+  const Expr *value = declare(checker, name)->size = expr_size(pool, checker->kernel->sizes.count, name->text);
+  PUSH(arena, checker->kernel->sizes, size);
+  if (size.fixed >= 0)
+    add_call_check(checker, expr_binary(pool, OP_NOT_EQUAL, value, expr_integer(pool, size.fixed)), CALL_BAD_SIZE,
+                   format(arena, "'%s' is fixed at %lld", size.name, (long long)size.fixed));
+}
+
+static const Expr *check_dimension(Checker *checker, const ParameterSyntax *syntax, int at) {
+  Pool *pool = checker->pool;
+  const Operand written = check_static(checker, syntax->dimensions.items[at], "a dimension");
+  const Expr *count = as_integer(checker, written, "a dimension"), *overflows = overflow_condition(pool, count);
+  const char *which =
+      format(checker->arena, "the dimension %s of '%s'", syntax->dimension_texts.items[at], syntax->name->text);
+  if (count->range.high < 0) fail_at(checker->arena, written.span, "%s is negative", which);
+  add_call_check(checker, overflows, CALL_BAD_SIZE, format(checker->arena, "%s overflows", which));
+  if (!poly_nonnegative(pool, count, (Exprs){0}))
+    add_call_check(checker, expr_binary(pool, OP_LESS, count, expr_integer(pool, 0)), CALL_BAD_SIZE,
+                   format(checker->arena, "%s is negative", which));
+  return poly_canonical(pool, count);
+}
+
+static void declare_parameter(Checker *checker, const ParameterSyntax *syntax) {
+  static const Role roles[] = {[CKGEN_IN] = ROLE_IN, [CKGEN_OUT] = ROLE_OUT, [CKGEN_INOUT] = ROLE_INOUT};
+  Kernel *kernel = checker->kernel;
+  CkgenParameter parameter = {.name = syntax->name->text,
+                              .direction = syntax->direction,
+                              .dtype = resolve_dtype(checker, syntax->dtype),
+                              .rank = syntax->dimensions.count,
+                              .strided = syntax->strided};
+  const CkgenDtypeInfo *info = ckgen_dtype(parameter.dtype);
+  Tensor *tensor = NEW(checker->arena, Tensor);
+  *tensor = (Tensor){.name = parameter.name,
+                     .id = kernel->tensors.count,
+                     .role = roles[syntax->direction],
+                     .dtype = parameter.dtype,
+                     .type = info->real ? kernel->real : TYPE_I64,
+                     .range = {info->lowest, info->highest},
+                     .rank = parameter.rank,
+                     .strided = syntax->strided && parameter.rank > 1};
+  for (int at = 0; at < tensor->rank; at++) {
+    const Expr *count = tensor->dimensions[at] = check_dimension(checker, syntax, at);
+    parameter.dimensions[at] = syntax->dimension_texts.items[at];
+    parameter.bare_sizes[at] = op_of(count) == OP_SIZE ? (int)integer_of(count) : -1;
+  }
+  declare(checker, syntax->name)->tensor = tensor;
+  PUSH(checker->arena, kernel->tensors, tensor);
+  PUSH(checker->arena, kernel->parameters, parameter);
+}
+
+static void specialize(Checker *checker, const Statement *statement) {
+  Arena *arena = checker->arena;
+  const Token *name = statement->name;
+  const Symbol *symbol = find_symbol(checker, name->text);
+  if (!symbol) fail_unknown_name(checker, name, "");
+  if (!symbol->size) fail_at(arena, name->span, "only a size can be specialized, and '%s' is not one", name->text);
+  CkgenSize *size = &checker->kernel->sizes.items[integer_of(symbol->size)];
+  int64_t *values = size->specialized ? (int64_t *)size->specialized : NEW_ARRAY(arena, int64_t, MAX_VARIANTS + 1);
+  size->specialized = values;
+  FOR_EACH (const Token *, token, statement->values) {
+    const int64_t value = integer_value(arena, token);
+    if (value < 0) fail_at(arena, token->span, "a size is 0 or more");
+    int at = 0;
+    while (at < size->specialized_count && values[at] != value) at++;
+    if (at == size->specialized_count) values[size->specialized_count++] = value;
+    int64_t variants = 1;
+    FOR_EACH (CkgenSize, other, checker->kernel->sizes) variants *= greater(other.specialized_count, 1);
+    if (variants > MAX_VARIANTS)
+      fail_at(arena, token->span, "this asks for more than %d specialized variants, which is the limit", MAX_VARIANTS);
+  }
+}
+
+// Statements that store
+// ------------------------------------------------------------------------------------------------
+
+static const Expr *guard_read(void *data, const Expr *old, const Expr *const *operands) {
+  const Checker *checker = data;
+  const Expr *guard = op_of(old) == OP_READ ? map_get(&checker->results, old) : NULL;
+  return guard ? expr_read(checker->pool, old->head.tensor, guard, operands + 1) : NULL;
+}
+
+// With all extents known, checks the statement's reads and gives each its guard.
+static void finish_stage(Body *body, Stage *stage, const Statement *statement) {
+  Checker *checker = &body->checker;
+  checker->results = (Map){0};
+  Rewriter rewriter = {.pool = checker->pool, .rule = guard_read, .data = checker};
+  FOR_EACH (Site, site, checker->sites) {
+    if (body->scan) PUSH(checker->arena, body->scan_reads, site);
+    if (site.guarded || map_get(&checker->results, site.read)) continue;
+    // Inner reads come first, so those within this guard already have theirs.
+    map_put(checker->arena, &checker->results, site.read, rewrite(&rewriter, check_bounds(checker, &site)));
+  }
+  FOR_EACH (Index *, index, checker->indices) index->extent = rewrite(&rewriter, index->extent);
+  rewrite_stage(&rewriter, stage);
+  PUSH(checker->arena, stage->texts, statement->text);
+  PUSH(checker->arena, checker->kernel->stages, stage);
+}
+
+static bool is_step(const Body *body, const Token *name) {
+  return body->scan && name && same_name(name->text, body->scan->index->name);
+}
+
+static Binding *bind_subscript(Body *body, const Subscript *subscript) {
+  Checker *checker = &body->checker;
+  if (is_step(body, subscript->name) && subscript->code.count)
+    fail_at(checker->arena, subscript->span, "'%s' is the scan's index, and has its extent already",
+            subscript->name->text);
+  if (is_step(body, subscript->name)) return find_binding(checker, subscript->name->text);
+  Binding *binding = open_binding(checker, subscript->name);
+  if (subscript->code.count) check_extent(checker, binding, subscript->code);
+  return binding;
+}
+
+// The distinct bare indices of a statement that stores to all of a tensor.
+static Indices bind_shape(Body *body, const Statement *statement, Binding **bindings) {
+  Arena *arena = body->checker.arena;
+  Indices shape = {0};
+  FOR_EACH (Subscript, subscript, statement->subscripts) {
+    if (subscript_at == CKGEN_MAX_RANK)
+      fail_at(arena, subscript.span, "'%s' has a rank above %d, which is the limit", statement->name->text,
+              CKGEN_MAX_RANK);
+    const Binding *earlier = subscript.name ? find_binding(&body->checker, subscript.name->text) : NULL;
+    if (!subscript.name || (earlier && has_index(shape, earlier->index)))
+      fail_at(arena, subscript.span,
+              "'%s' is assigned in full, at distinct bare indices; only an 'inout' takes other subscripts",
+              statement->name->text);
+    bindings[subscript_at] = bind_subscript(body, &subscript);
+    PUSH(arena, shape, bindings[subscript_at]->index);
+  }
+  return shape;
+}
+
+static void close_statement_scope(Body *body) {
+  Checker *checker = &body->checker;
+  while (checker->scope && !(body->scan && checker->scope->index == body->scan->index)) close_binding(checker);
+}
+
+static int step_dimension(const Stage *stage) {
+  for (int at = 0; stage->scan && at < stage->target->rank; at++)
+    if (bare_index(stage->subscripts[at]) == stage->scan->index) return at;
+  return -1;
+}
+
+static void check_definition(Body *body, const Statement *statement) {
+  Checker *checker = &body->checker;
+  const bool carries = statement->kind == STATEMENT_CARRY;
+  if (carries && body->scan)
+    fail_at(checker->arena, statement->name->span, "carry '%s' must be defined before the scan, which then assigns it",
+            statement->name->text);
+  Binding *bindings[CKGEN_MAX_RANK];
+  const Indices shape = bind_shape(body, statement, bindings);
+  const Expr *value = check_code(checker, statement->code).expr;
+  value = map_get(body->real_carries, statement->name) ? as_real(checker, value) : as_number(checker, value);
+  close_statement_scope(body);
+
+  Symbol *symbol = declare(checker, statement->name);
+  Tensor *tensor =
+      add_temporary(checker->kernel, symbol->name->text, carries ? ROLE_CARRY : ROLE_LET, type_of(value), shape);
+  Stage *stage = new_stage(checker->pool, tensor, shape, body->scan, value);
+  symbol->tensor = tensor;
+  symbol->scan = body->scan;
+  symbol->step_dimension = step_dimension(stage);
+  finish_stage(body, stage, statement);
+}
+
+static Stage *store_in_full(Body *body, const Statement *statement, const Tensor *tensor) {
+  Checker *checker = &body->checker;
+  Binding *bindings[CKGEN_MAX_RANK];
+  const Indices shape = bind_shape(body, statement, bindings);
+  FOR_EACH (Subscript, subscript, statement->subscripts) {
+    Binding *binding = bindings[subscript_at];
+    const Expr *count = tensor->dimensions[subscript_at];
+    note_dimension(checker, binding, (Evidence){tensor, subscript_at, subscript.span}, true);
+    if (tensor->role == ROLE_CARRY && is_step(body, subscript.name))
+      fail_at(checker->arena, subscript.span, "each step assigns all of carry '%s', so '%s' cannot be its subscript",
+              tensor->name, subscript.name->text);
+    if (!binding->inferred && !poly_equal(checker->pool, binding->index->extent, count))
+      fail_at(checker->arena, subscript.span, "'%s' is assigned in full, but '%s' runs to %s and the dimension is %s",
+              tensor->name, subscript.name->text, expr_text(checker->arena, binding->index->extent),
+              expr_text(checker->arena, count));
+  }
+  return new_stage(checker->pool, tensor, shape, body->scan, NULL);
+}
+
+static void bind_if_new(Checker *checker, const Token *name, Indices *axes) {
+  if (find_symbol(checker, name->text) || find_binding(checker, name->text) || builtin_constant(checker, name->text))
+    return;
+  if (axes->count == CKGEN_MAX_RANK)
+    fail_at(checker->arena, name->span, "this statement has a rank above %d, which is the limit", CKGEN_MAX_RANK);
+  PUSH(checker->arena, *axes, open_binding(checker, name)->index);
+}
+
+// The new names in an inout's subscripts are the statement's indices, in the order in which they appear.
+static Indices bind_new_names(Checker *checker, const Statement *statement) {
+  Indices axes = {0};
+  FOR_EACH (Subscript, subscript, statement->subscripts) {
+    if (subscript.name) {
+      bind_if_new(checker, subscript.name, &axes);
+      continue;
+    }
+    Strings reduced = {0};
+    FOR_EACH (Node, node, subscript.code) {
+      if (node.kind == NODE_BIND) PUSH(checker->arena, reduced, node.token->text);
+      if (node.kind == NODE_REDUCE) reduced.count -= node.count;
+      bool free = node.kind == NODE_NAME;
+      FOR_EACH (const char *, name, reduced) free &= !same_name(name, node.token->text);
+      if (free) bind_if_new(checker, node.token, &axes);
+    }
+  }
+  return axes;
+}
+
+static Stage *store_at_subscripts(Body *body, const Statement *statement, const Tensor *tensor) {
+  Checker *checker = &body->checker;
+  Stage *stage = new_stage(checker->pool, tensor, (Indices){0}, body->scan, NULL);
+  stage->axes = bind_new_names(checker, statement);
+  FOR_EACH (Subscript, subscript, statement->subscripts) {
+    if (!subscript.name || !subscript.code.count) continue;
+    Binding *binding = find_binding(checker, subscript.name->text);
+    if (!binding || !binding->inferred)
+      fail_at(checker->arena, subscript.span, "'%s' is not a new index, so this comparison needs parentheses",
+              subscript.name->text);
+    check_extent(checker, binding, subscript.code);
+  }
+  FOR_EACH (Subscript, subscript, statement->subscripts) {
+    Node name = {.kind = NODE_NAME, .token = subscript.name, .span = subscript.span};
+    const Operand operand = check_code(checker, subscript.name ? (Code){&name, 1, 1} : subscript.code);
+    stage->subscripts[subscript_at] = as_integer(checker, operand, "a subscript");
+    if (operand.bare) note_dimension(checker, operand.bare, (Evidence){tensor, subscript_at, operand.span}, true);
+  }
+  stage->guard = expr_inside(checker->pool, tensor, stage->subscripts);
+  return stage;
+}
+
+static Symbol *assignable(const Body *body, const Statement *statement) {
+  Arena *arena = body->checker.arena;
+  const Token *name = statement->name;
+  Symbol *symbol = find_symbol(&body->checker, name->text);
+  if (!symbol && find_binding(&body->checker, name->text))
+    fail_at(arena, name->span, "'%s' is an index, and cannot be assigned", name->text);
+  if (!symbol) fail_unknown_name(&body->checker, name, "; a temporary is defined with 'let'");
+  const Role role = symbol->tensor ? symbol->tensor->role : ROLE_IN;
+  const char *fault = NULL;
+  if (symbol->size)
+    fault = "is a size, and cannot be assigned";
+  else if (role == ROLE_IN)
+    fault = "is an input, and cannot be assigned; declare it 'inout' to change it";
+  else if (role == ROLE_LET)
+    fault = "is a 'let', which is defined once; a value that a scan updates is a 'carry'";
+  else if (role == ROLE_CARRY && !body->scan)
+    fault = "is a carry, which only a statement inside a scan may assign";
+  else if (role != ROLE_INOUT && statement->kind == STATEMENT_ADD)
+    fault = "is not an 'inout', so it takes '=' and not '+='";
+  if (fault)
+    fail_with_note(arena, name->span, format(arena, "'%s' %s", name->text, fault), symbol->name->span,
+                   "it is declared here");
+  if (symbol->assigned && role != ROLE_CARRY)
+    fail_with_note(arena, name->span,
+                   format(arena, "'%s' is assigned twice; one statement assigns each output", name->text),
+                   symbol->assigned->span, "it was first assigned here");
+  check_rank(&body->checker, name, symbol->tensor, statement->subscripts.count);
+  return symbol;
+}
+
+static void check_assignment(Body *body, const Statement *statement) {
+  Checker *checker = &body->checker;
+  Symbol *symbol = assignable(body, statement);
+  const Tensor *tensor = symbol->tensor;
+  Stage *stage = (tensor->role == ROLE_INOUT ? store_at_subscripts : store_in_full)(body, statement, tensor);
+  stage->adds = statement->kind == STATEMENT_ADD;
+  symbol->assigned = statement->name;
+  symbol->scan = body->scan;
+  symbol->step_dimension = step_dimension(stage);
+  if (body->scan && tensor->role != ROLE_CARRY && symbol->step_dimension < 0)
+    fail_at(checker->arena, statement->name->span,
+            "'%s' is assigned inside the scan, so '%s' must be one of its subscripts", tensor->name,
+            body->scan->index->name);
+
+  const Operand value = check_code(checker, statement->code);
+  close_statement_scope(body);
+  if (tensor->role == ROLE_CARRY && !is_real(tensor->type) && is_real(type_of(value.expr))) {
+    map_put(checker->arena, body->real_carries, symbol->name, symbol->name);
+    body->retry = true;
+    return;
+  }
+  stage->body =
+      is_real(tensor->type)
+          ? as_real(checker, value.expr)
+          : as_integer(checker, value, format(checker->arena, "a value for the integer tensor '%s'", tensor->name));
+  finish_stage(body, stage, statement);
+}
+
+// Scans and kernels
+// ----------------------------------------------------------------------------------------------------
+
+static void open_scan(Body *body, const Statement *statement) {
+  Binding *binding = open_binding(&body->checker, statement->name);
+  check_extent(&body->checker, binding, statement->code);
+  Scan *scan = NEW(body->checker.arena, Scan);
+  *scan = (Scan){.index = binding->index, .reverse = statement->reverse, .text = statement->text};
+  body->scan = scan;
+  body->scan_reads.count = 0;
+}
+
+static void close_scan(Body *body) {
+  Checker *checker = &body->checker;
+  const Index *step = body->scan->index;
+  FOR_EACH (Site, site, body->scan_reads) {
+    if (site.symbol->scan != body->scan || site.symbol->step_dimension < 0) continue;
+    const Operand *subscript = &site.subscripts[site.symbol->step_dimension];
+    if (bare_index(subscript->expr) != step)
+      fail_at(checker->arena, subscript->span,
+              "this scan assigns '%s', so here it is read at '%s' only; a 'carry' keeps a value from an earlier step",
+              site.symbol->name->text, step->name);
+  }
+  for (int at = checker->symbol_list.count - 1; at >= 0; at--) {
+    Symbol *symbol = checker->symbol_list.items[at];
+    if (symbol->scan != body->scan || symbol->tensor->role != ROLE_LET) break;
+    symbol->expired = symbol->step_dimension < 0;
+  }
+  close_binding(checker);
+  body->scan = NULL;
+}
+
+static void check_requirement(Checker *checker, const Statement *statement) {
+  const Expr *holds = as_condition(checker, check_static(checker, statement->code, "'require'").expr);
+  const CallCheck check = {expr_unary(checker->pool, OP_NOT, holds), CALL_REQUIRE,
+                           format(checker->arena, "'%s' does not hold", statement->text)};
+  if (!is_true(holds)) PUSH(checker->arena, checker->kernel->checks, check);
+}
+
+static void check_body(Body *body) {
+  Checker *checker = &body->checker;
+  Kernel *kernel = checker->kernel;
+  const KernelSyntax *syntax = checker->syntax;
+  FOR_EACH (ParameterSyntax, parameter, syntax->parameters)
+    if (resolve_dtype(checker, parameter.dtype) == CKGEN_F64) kernel->real = TYPE_F64;
+  FOR_EACH (Statement, statement, syntax->statements) kernel->strict |= statement.kind == STATEMENT_STRICT;
+  FOR_EACH (const Token *, name, syntax->sizes) declare_size(checker, name);
+  FOR_EACH (ParameterSyntax, parameter, syntax->parameters) declare_parameter(checker, &parameter);
+  // A requirement is often what keeps a read in range, so it is the better error.
+  FOR_EACH (Statement, statement, syntax->statements)
+    if (statement.kind == STATEMENT_REQUIRE) check_requirement(checker, &statement);
+
+  FOR_EACH (Statement, statement, syntax->statements) {
+    start_statement(checker);
+    switch (statement.kind) {
+    case STATEMENT_SPECIALIZE: specialize(checker, &statement); break;
+    case STATEMENT_LET:
+    case STATEMENT_CARRY: check_definition(body, &statement); break;
+    case STATEMENT_ASSIGN:
+    case STATEMENT_ADD: check_assignment(body, &statement); break;
+    case STATEMENT_SCAN: open_scan(body, &statement); break;
+    case STATEMENT_END_SCAN: close_scan(body); break;
+    case STATEMENT_REQUIRE:
+    case STATEMENT_STRICT: break;
+    }
+  }
+  FOR_EACH (const Symbol *, symbol, checker->symbol_list)
+    if (symbol->tensor && is_output(symbol->tensor) && !symbol->assigned)
+      fail_at(checker->arena, symbol->name->span, "output '%s' is never assigned", symbol->name->text);
+}
+
+Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax) {
+  const char *name = syntax->name->text;
+  bool gradient = false;
+  const Map *types = type_overrides(arena, unit, &syntax, &gradient);
+  if (gradient) return NULL;
+  Map real_carries = {0};
+  for (;;) {
+    Pool *pool = NEW(arena, Pool);
+    Kernel *kernel = NEW(arena, Kernel);
+    pool->arena = arena;
+    *kernel = (Kernel){.name = name, .pool = pool, .real = TYPE_F32};
+    Body body = {.real_carries = &real_carries};
+    body.checker =
+        (Checker){.arena = arena, .pool = pool, .unit = unit, .syntax = syntax, .types = *types, .kernel = kernel};
+    check_body(&body);
+    if (!body.retry) return kernel;
+  }
+}

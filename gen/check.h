@@ -1,0 +1,23 @@
+// From syntax to Tensor IR: resolves names, infers types and extents, and checks shapes and bounds.
+#ifndef CKGEN_CHECK_H
+#define CKGEN_CHECK_H
+
+#include "gen/ir/tensor.h"
+#include "gen/syntax.h"
+
+// A parsed spec, with what it is compiled against.
+typedef struct {
+  const File *file, *prelude;
+  VECTOR(CkgenDefine) defines;
+} Unit;
+
+// Checks what no kernel need use: the types and the functions.
+void check_declarations(Arena *arena, const Unit *unit);
+
+// NULL for a `grad` kernel. The result has a pool of its own, so it does not depend on the file's other kernels.
+Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax);
+
+// A function of the prelude, as an expression of OP_ARGUMENT nodes.
+const Expr *check_routine(Pool *pool, const File *prelude, const char *name, Type real);
+
+#endif

@@ -1,0 +1,104 @@
+// What the parts of the checker share. declarations.c resolves types, functions and derived kernels; check.c checks
+// parameters and statements; check_expr.c and builtins.c check expressions; bounds.c checks the ranges of reads.
+#ifndef CKGEN_CHECKER_H
+#define CKGEN_CHECKER_H
+
+#include "gen/check.h"
+
+// A size, a parameter or a temporary.
+typedef struct {
+  const Token *name;
+  const Expr *size;
+  const Tensor *tensor;
+  const Token *assigned; // where an output is
+  const Scan *scan;      // the scan that writes it
+  int step_dimension;    // where that scan's index is a bare subscript, or -1
+  bool expired;          // a `let` of one step, whose scan has ended
+} Symbol;
+
+// A dimension that an index subscripts bare.
+typedef struct {
+  const Tensor *tensor;
+  int dimension;
+  Span span;
+} Evidence;
+
+// An index in scope.
+typedef struct Binding {
+  const Token *name;
+  Index *index;
+  bool inferred;
+  Evidence firm, weak, rival; // from a plain read or store; from a read with `??`; from one that differs from that
+  int depth;
+  struct Binding *outer;
+} Binding;
+
+typedef struct {
+  const Expr *expr;
+  Span span;
+  Binding *bare; // if it is written as just an index
+} Operand;
+
+// A read as it was written.
+typedef struct {
+  const Expr *read;
+  const Symbol *symbol;
+  Operand subscripts[CKGEN_MAX_RANK];
+  Span span;
+  const Binding *scope;
+  bool guarded;
+} Site;
+
+typedef struct {
+  Arena *arena;
+  Pool *pool;
+  const Unit *unit;
+  const KernelSyntax *syntax;
+  Map types; // those that a derived kernel replaces, to their CkgenDtypeInfo
+  Kernel *kernel;
+  Map symbols;
+  VECTOR(Symbol *) symbol_list;
+  Binding *scope;
+  int operations, calls;
+  Map checks; // the conditions that the call already tests
+
+  // Of the current statement.
+  VECTOR(Site) sites;
+  VECTOR(Index *) indices;
+  Map results; // of calls of functions
+} Checker;
+
+// declarations.c
+const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **syntax, bool *gradient);
+bool find_dtype(const Checker *checker, const char *name, CkgenDtype *dtype);
+CkgenDtype resolve_dtype(const Checker *checker, const Token *name);
+
+// check_expr.c
+Operand check_code(Checker *checker, Code code);
+const Expr *expand_function(Checker *checker, const File *file, const FunctionSyntax *function,
+                            const Operand *arguments);
+Symbol *find_symbol(const Checker *checker, const char *name);
+Binding *find_binding(const Checker *checker, const char *name);
+_Noreturn void fail_unknown_name(const Checker *checker, const Token *name, const char *advice);
+void check_rank(const Checker *checker, const Token *name, const Tensor *tensor, int count);
+Binding *open_binding(Checker *checker, const Token *name);
+void set_extent(Checker *checker, Binding *binding, Operand extent);
+void note_dimension(Checker *checker, Binding *binding, Evidence evidence, bool firm);
+void close_binding(Checker *checker);
+
+// builtins.c
+const Expr *as_number(const Checker *checker, const Expr *expr);
+const Expr *as_real(const Checker *checker, const Expr *expr);
+const Expr *as_condition(const Checker *checker, const Expr *expr);
+const Expr *as_integer(const Checker *checker, Operand operand, const char *what);
+const Expr *apply_operator(const Checker *checker, const Node *node, const Operand *operands);
+const Expr *apply_builtin(Checker *checker, const File *file, const Node *call, const Operand *arguments);
+void check_call(const Checker *checker, const File *file, const Node *call);
+const Expr *builtin_constant(const Checker *checker, const char *name);
+
+// bounds.c
+void add_call_check(Checker *checker, const Expr *fails, CallError error, const char *message);
+const Expr *overflow_condition(Pool *pool, const Expr *expr);
+const Expr *check_bounds(Checker *checker, const Site *site); // gives the read's guard
+
+#endif

@@ -1,0 +1,338 @@
+// The list of passes and of targets, and the entries that run them: generate, explain and dump.
+#include "gen/emit_x86/x86.h"
+#include "gen/spec.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum { PASS_CHECK, PASS_NORMALISE, PASS_NEST, PASS_MAP, PASS_LOWER, PASS_COUNT } Pass;
+
+static const char *const PASS_NAMES[PASS_COUNT] = {"check", "normalise", "nest", "map", "lower"};
+
+typedef enum { GOAL_CODE, GOAL_EXPLANATION, GOAL_DUMP, GOAL_STRATEGIES } Goal;
+
+typedef struct {
+  const CkgenSpec *spec;
+  CkgenOptions options;
+  Goal goal;
+  Pass last_pass;
+  const char *pass_name;
+  Arena *arena, *kernel_arena, *variant_arena;
+  CpuOutput output;
+  Text text;
+  Strings strategies;
+  CkgenFiles files; // allocated last, when nothing else can fail
+} Job;
+
+const char *ckgen_target_name(CkgenTarget target) { return cpu_dialect(target)->machine->name; }
+
+static bool dumps(const Job *job, Pass pass) { return job->goal == GOAL_DUMP && job->last_pass == pass; }
+
+// Variants
+// -------------------------------------------------------------------------------------------------------------
+
+typedef struct {
+  const int64_t *sizes; // -1 for one that is not fixed
+  const char *label;
+  const Kernel *kernel;
+} Variant;
+
+typedef VECTOR(Variant) Variants;
+
+// Each combination of specialized values, then the general kernel. A size that a define fixes is constant in all.
+static Variants list_variants(const Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  int combinations = 0;
+  FOR_EACH (CkgenSize, size, kernel->sizes)
+    if (size.fixed < 0 && size.specialized_count) combinations = (int)greater(combinations, 1) * size.specialized_count;
+  Variants variants = {0};
+  for (int number = 0; number <= combinations; number++) {
+    int64_t *sizes = NEW_ARRAY(arena, int64_t, kernel->sizes.count);
+    Text label = {.arena = arena};
+    int rest = number;
+    FOR_EACH (CkgenSize, size, kernel->sizes) {
+      sizes[size_at] = size.fixed;
+      if (size.fixed < 0 && size.specialized_count && number < combinations) {
+        sizes[size_at] = size.specialized[rest % size.specialized_count];
+        rest /= size.specialized_count;
+      }
+      if (sizes[size_at] >= 0) text_print(&label, ", %s = %lld", size.name, (long long)sizes[size_at]);
+    }
+    PUSH(arena, variants, (Variant){sizes, text_string(&label), substitute_kernel(kernel, NULL, sizes)});
+    verify_kernel(LAST(variants).kernel, true);
+  }
+  return variants;
+}
+
+static Routines expand_routines(const Job *job, const Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  const File *prelude = job->spec->unit.prelude;
+  Routines routines = {0};
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Exprs nodes = stage_nodes(arena, stage);
+    FOR_EACH (const Expr *, node, nodes) {
+      const Op op = op_of(node);
+      if (!is_function(op) || routines.on_lanes[op]) continue;
+      routines.on_lanes[op] =
+          check_routine(kernel->pool, prelude, format(arena, "vector_%s", op_info(op)->name), TYPE_F32);
+      if (op_info(op)->kind == KIND_COMPOSITE)
+        routines.over_library[op] =
+            check_routine(kernel->pool, prelude, format(arena, "library_%s", op_info(op)->name), kernel->real);
+    }
+  }
+  return routines;
+}
+
+static void note_strategies(Job *job, const Schedule *schedule) {
+  FOR_EACH (Choice, choice, schedule->choices)
+    FOR_EACH (Option, option, choice.options) {
+      bool known = false;
+      FOR_EACH (const char *, name, job->strategies) known |= same_name(name, option.name);
+      if (!known) PUSH(job->arena, job->strategies, format(job->arena, "%s", option.name));
+    }
+}
+
+static void compile_variant(Job *job, CpuKernel *writer, const Routines *routines, CkgenTarget target,
+                            Variant variant) {
+  Arena *arena = job->variant_arena;
+  const Machine *machine = cpu_dialect(target)->machine;
+  const Schedules schedules = map_kernel(arena, variant.kernel, machine, job->options.strategy);
+  FOR_EACH (const Schedule *, schedule, schedules) {
+    verify_schedule(arena, schedule);
+    if (job->goal == GOAL_EXPLANATION || job->goal == GOAL_DUMP)
+      text_print(&job->text, "\n  %s for %s%s%s%s:\n", variant.kernel->name, machine->name, variant.label,
+                 schedule->only_if ? ", if " : "", schedule->only_if ? expr_text(arena, schedule->only_if) : "");
+    if (job->goal == GOAL_STRATEGIES) note_strategies(job, schedule);
+    if (job->goal == GOAL_EXPLANATION) explain_schedule(&job->text, schedule);
+    if (dumps(job, PASS_MAP)) dump_schedule(&job->text, schedule);
+    if (job->last_pass == PASS_MAP) continue;
+
+    const Program program = lower(arena, schedule, routines);
+    verify_function(arena, program.function);
+    if (dumps(job, PASS_LOWER)) dump_function(&job->text, program.function);
+    if (job->goal == GOAL_CODE) write_cpu_variant(writer, arena, target, variant.sizes, &program);
+  }
+  arena_clear(arena);
+}
+
+// Kernels
+// --------------------------------------------------------------------------------------------------------------
+
+// The passes that no target or size affects.
+static const Kernel *prepare_kernel(Job *job, int number) {
+  // An open spec is shared, and passes add to a kernel's pool, so each job checks its own copy.
+  Arena *arena = job->kernel_arena;
+  const Kernel *checked = check_kernel(arena, &job->spec->unit, job->spec->unit.file->kernels.items[number]);
+  if (dumps(job, PASS_CHECK)) dump_kernel(&job->text, checked);
+  const Kernel *normal = normalise(checked);
+  verify_kernel(normal, true);
+  if (dumps(job, PASS_NORMALISE)) dump_kernel(&job->text, normal);
+  Kernel *joined = join_axes(normal);
+  find_in_place_pairs(joined);
+  verify_kernel(joined, true);
+  if (dumps(job, PASS_NEST)) {
+    dump_kernel(&job->text, joined);
+    text_add(&job->text, "loops\n");
+    dump_nests(&job->text, build_nests(arena, profile_stages(arena, joined), NULL, 1, FUSE_ALL));
+  }
+  return joined;
+}
+
+static void introduce(Text *out, const Kernel *kernel) {
+  text_print(out, "%skernel %s, computed in %s%s\n", out->length ? "\n" : "", kernel->name, type_name(kernel->real),
+             kernel->strict ? " with strict numerics" : "");
+  FOR_EACH (InPlacePair, pair, kernel->in_place)
+    text_print(out, "  in place: %s may be %s\n", kernel->tensors.items[pair.output]->name,
+               kernel->tensors.items[pair.input]->name);
+}
+
+static void compile_kernel(Job *job, int number) {
+  const Kernel *kernel = prepare_kernel(job, number);
+  if (job->last_pass < PASS_MAP) return;
+  const Routines routines = expand_routines(job, kernel);
+  const Variants variants = list_variants(kernel);
+  CpuKernel writer;
+  if (job->goal == GOAL_EXPLANATION) introduce(&job->text, kernel);
+  if (job->goal == GOAL_CODE) begin_cpu_kernel(&writer, &job->output, kernel);
+  for (int target = CKGEN_TARGET_COUNT - 1; target >= 0; target--)
+    FOR_EACH (Variant, variant, variants)
+      if (job->options.targets & 1U << target) compile_variant(job, &writer, &routines, (CkgenTarget)target, variant);
+  if (job->goal == GOAL_CODE) end_cpu_kernel(&writer);
+}
+
+// Names
+// ----------------------------------------------------------------------------------------------------------------
+
+static const char *file_name(const CkgenSpec *spec) {
+  const char *slash = strrchr(spec->source.path, '/');
+  return slash ? slash + 1 : spec->source.path;
+}
+
+static const char *stem_of(Arena *arena, const CkgenSpec *spec) {
+  const char *name = file_name(spec), *dot = strrchr(name, '.');
+  return dot && dot != name ? copy_bytes(arena, name, (size_t)(dot - name)) : name;
+}
+
+static Integers chosen_kernels(Arena *arena, const CkgenSpec *spec, const CkgenOptions *options) {
+  Integers numbers = {0};
+  if (options->kernel != CKGEN_ALL_KERNELS) PUSH(arena, numbers, options->kernel);
+  for (int number = 0; options->kernel == CKGEN_ALL_KERNELS && number < spec->kernels.count; number++)
+    PUSH(arena, numbers, number);
+  FOR_EACH (int, number, numbers) require_usable(arena, spec, number);
+  return numbers;
+}
+
+static const char *prefix_of(Arena *arena, const CkgenOptions *options) {
+  const char *prefix = options->prefix ? options->prefix : "ck_";
+  if ((*prefix >= '0' && *prefix <= '9') ||
+      prefix[strspn(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")])
+    fail(arena, CKGEN_FAULT_OPTION, "the prefix '%s' cannot start a C name", prefix);
+  return prefix;
+}
+
+// Adds a spec's entries to `owners`, which has the kernel of each entry so far, and returns the kernels' names.
+static Strings claim_entries(Arena *arena, const CkgenSpec *spec, const CkgenOptions *options, Map *owners) {
+  const Integers numbers = chosen_kernels(arena, spec, options);
+  const char *prefix = prefix_of(arena, options);
+  Strings names = {0};
+  FOR_EACH (int, number, numbers) {
+    const Token *name = spec->unit.file->kernels.items[number]->name;
+    PUSH(arena, names, name->text);
+    for (int entry = 0; entry < ENTRY_COUNT; entry++) {
+      const char *symbol = format(arena, "%s%s%s", prefix, name->text, ENTRY_SUFFIXES[entry]);
+      const Token *owner = map_get_name(owners, symbol);
+      if (owner)
+        fail_with_note(arena, name->span,
+                       format(arena, "kernels '%s' and '%s' would both define %s", name->text, owner->text, symbol),
+                       owner->span, "the other kernel is here");
+      if (!starts_with(symbol, "ck_") && (is_reserved_name(symbol) || same_name(symbol, "main")))
+        fail_at(arena, name->span, "C or the generated code has another use for the name %s; choose another prefix",
+                symbol);
+      map_put_name(arena, owners, symbol, name);
+    }
+  }
+  return names;
+}
+
+typedef struct {
+  const CkgenSpec *const *specs;
+  const CkgenOptions *options;
+  int count;
+} Together;
+
+static void check_together(Arena *arena, void *data) {
+  const Together *together = data;
+  Map stems = {0}, owners = {0};
+  for (int at = 0; at < together->count; at++) {
+    const CkgenSpec *spec = together->specs[at];
+    const char *stem = stem_of(arena, spec), *earlier = map_get_name(&stems, stem);
+    if (earlier) fail(arena, CKGEN_FAULT_OTHER, "%s and %s would both write %s.c", earlier, spec->source.path, stem);
+    map_put_name(arena, &stems, stem, spec->source.path);
+    claim_entries(arena, spec, &together->options[at], &owners);
+  }
+}
+
+bool ckgen_check_together(const CkgenSpec *const *specs, const CkgenOptions *options, int count, CkgenError *error) {
+  return protect(check_together, &(Together){specs, options, count}, NULL, error);
+}
+
+// Entries
+// --------------------------------------------------------------------------------------------------------------
+
+// Copies the results out of the arena. `parts` has each file's name and then its text.
+static void hand_over(Job *job, const char *const *parts, int count) {
+  CkgenFiles files = {calloc((size_t)count, sizeof(CkgenFile)), 0};
+  bool copied = files.files;
+  for (; copied && files.count < count; files.count++, parts += 2) {
+    files.files[files.count] = (CkgenFile){strdup(parts[0]), strdup(parts[1]), strlen(parts[1])};
+    copied = files.files[files.count].name && files.files[files.count].text;
+  }
+  if (!copied) {
+    ckgen_free_files(&files);
+    fail(job->arena, CKGEN_FAULT_OTHER, "out of memory");
+  }
+  job->files = files;
+}
+
+static Pass find_pass(Arena *arena, const char *name) {
+  for (Pass pass = 0; pass < PASS_COUNT; pass++)
+    if (same_name(name, PASS_NAMES[pass])) return pass;
+  fail(arena, CKGEN_FAULT_OPTION, "there is no pass '%s'; the passes are %s", name,
+       join(arena, (Strings){(const char **)PASS_NAMES, PASS_COUNT, 0}, ", "));
+}
+
+static void require_strategy(const Job *job) {
+  const char *wanted = job->options.strategy;
+  FOR_EACH (const char *, name, job->strategies)
+    if (!wanted || same_name(name, wanted)) return;
+  fail(job->arena, CKGEN_FAULT_OTHER, "there is no strategy '%s' here; there are %s", wanted,
+       join(job->arena, job->strategies, ", "));
+}
+
+static void run_job(Arena *arena, void *data) {
+  Job *job = data;
+  job->arena = job->text.arena = arena;
+  job->kernel_arena = arena_scratch(arena);
+  job->variant_arena = arena_scratch(arena);
+  if (!job->options.targets) job->options.targets = (1U << CKGEN_TARGET_COUNT) - 1;
+  if (job->options.targets >> CKGEN_TARGET_COUNT) fail(arena, CKGEN_FAULT_OPTION, "there is no such target");
+  if (job->goal == GOAL_DUMP) job->last_pass = find_pass(arena, job->pass_name);
+  if (job->goal == GOAL_CODE)
+    job->output = start_cpu_output(arena, prefix_of(arena, &job->options),
+                                   claim_entries(arena, job->spec, &job->options, &(Map){0}));
+
+  const Integers numbers = chosen_kernels(arena, job->spec, &job->options);
+  FOR_EACH (int, number, numbers) {
+    compile_kernel(job, number);
+    arena_clear(job->kernel_arena);
+  }
+
+  const char *name = file_name(job->spec), *stem = stem_of(arena, job->spec);
+  if (job->goal == GOAL_STRATEGIES)
+    require_strategy(job);
+  else if (job->goal == GOAL_CODE)
+    hand_over(job,
+              (const char *[]){format(arena, "%s.h", stem), cpu_header(&job->output, name, stem),
+                               format(arena, "%s.c", stem), cpu_source(&job->output, name)},
+              2);
+  else
+    hand_over(job, (const char *[]){"", text_string(&job->text)}, 1);
+}
+
+void ckgen_free_files(CkgenFiles *files) {
+  for (int at = 0; at < files->count; at++) {
+    free(files->files[at].name);
+    free(files->files[at].text);
+  }
+  free(files->files);
+  *files = (CkgenFiles){0};
+}
+
+bool ckgen_generate(const CkgenSpec *spec, const CkgenOptions *options, CkgenFiles *files, CkgenError *error) {
+  Job job = {.spec = spec, .options = *options, .goal = GOAL_CODE, .last_pass = PASS_LOWER};
+  const bool done = protect(run_job, &job, NULL, error);
+  *files = job.files;
+  return done;
+}
+
+bool ckgen_has_strategy(const CkgenSpec *spec, const CkgenOptions *options, CkgenError *error) {
+  return protect(run_job, &(Job){.spec = spec, .options = *options, .goal = GOAL_STRATEGIES, .last_pass = PASS_MAP},
+                 NULL, error);
+}
+
+static bool run_for_text(Job job, char **text, CkgenError *error) {
+  if (!protect(run_job, &job, NULL, error)) return false;
+  *text = job.files.files[0].text;
+  job.files.files[0].text = NULL;
+  ckgen_free_files(&job.files);
+  return true;
+}
+
+bool ckgen_explain(const CkgenSpec *spec, const CkgenOptions *options, char **text, CkgenError *error) {
+  return run_for_text((Job){.spec = spec, .options = *options, .goal = GOAL_EXPLANATION, .last_pass = PASS_MAP}, text,
+                      error);
+}
+
+bool ckgen_dump(const CkgenSpec *spec, const CkgenOptions *options, const char *pass, char **text, CkgenError *error) {
+  return run_for_text((Job){.spec = spec, .options = *options, .goal = GOAL_DUMP, .pass_name = pass}, text, error);
+}

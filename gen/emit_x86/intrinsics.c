@@ -1,0 +1,253 @@
+// The intrinsics for each operation on lanes. What has no row here, and no routine in support.inc, is done by print.c
+// on each half of a pair or lane by lane, so a row is only ever a matter of speed.
+#include "gen/emit_x86/lanes.h"
+
+#include <math.h>
+#include <string.h>
+
+// The register shapes that a row serves.
+enum {
+  Y32 = 1,
+  Y64 = 2,
+  Z32 = 4,
+  Z64 = 8,
+  Y = Y32 | Y64,
+  Z = Z32 | Z64,
+  W32 = Y32 | Z32,
+  W64 = Y64 | Z64,
+  ALL = Y | Z,
+};
+
+// The class of the first operand, or of the result if that is a choice or has no lanes to go by.
+enum { REAL = 1, INTEGER = 2, MASK = 4, NUMBER = REAL | INTEGER };
+
+// `@p` is the intrinsics' prefix and `@i` their suffix for a whole register; `@s` is the suffix for the row's class,
+// and `@n` the number of lanes.
+typedef struct {
+  Op op;
+  int shapes, classes;
+  const char *pattern;
+} Row;
+
+#define COMPARISON(op, predicate, name)                                                                                \
+  {op, Z, REAL, "_mm512_cmp_@s_mask($0, $1, " predicate ")"},                                                          \
+      {op, Y, REAL, "return _mm256_cast@s_si256(_mm256_cmp_@s($0, $1, " predicate "));"}, {                            \
+    op, Z, INTEGER, "_mm512_cmp" name "_@s_mask($0, $1)"                                                               \
+  }
+
+static const Row OPERATIONS[] = {
+    {OP_BROADCAST, ALL, REAL, "@p_set1_@s($0)"},
+    {OP_BROADCAST, W32, INTEGER, "@p_set1_epi32((int32_t)#0)"},
+    {OP_BROADCAST, Z64, INTEGER, "_mm512_set1_epi64($0)"},
+    {OP_BROADCAST, Y64, INTEGER, "_mm256_set1_epi64x($0)"},
+    {OP_BROADCAST, Z, MASK, "return (__mmask@n)($0 ? -1 : 0);"},
+    {OP_BROADCAST, Y, MASK, "return _mm256_set1_epi32($0 ? -1 : 0);"},
+    {OP_LANE, Z32, INTEGER, "return _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);"},
+    {OP_LANE, Z64, INTEGER, "return _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);"},
+    {OP_LANE, Y32, INTEGER, "return _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);"},
+    {OP_LANE, Y64, INTEGER, "return _mm256_setr_epi64x(0, 1, 2, 3);"},
+
+    {OP_NEGATE, ALL, INTEGER, "@p_sub_@s(@p_setzero_@i(), $0)"},
+    {OP_ADD, ALL, NUMBER, "@p_add_@s($0, $1)"},
+    {OP_SUBTRACT, ALL, NUMBER, "@p_sub_@s($0, $1)"},
+    {OP_MULTIPLY, ALL, REAL, "@p_mul_@s($0, $1)"},
+    {OP_MULTIPLY, W32 | Z64, INTEGER, "@p_mullo_@s($0, $1)"},
+    {OP_DIVIDE, ALL, REAL, "@p_div_@s($0, $1)"},
+    {OP_FMA, ALL, REAL, "@p_fmadd_@s($0, $1, $2)"},
+    {OP_SQRT, ALL, REAL, "@p_sqrt_@s($0)"},
+    {OP_RSQRT, ALL, REAL, "return @p_div_@s(@p_set1_@s(1), @p_sqrt_@s($0));"},
+    {OP_BIT_AND, ALL, INTEGER, "@p_and_@i($0, $1)"},
+    {OP_BIT_OR, ALL, INTEGER, "@p_or_@i($0, $1)"},
+    {OP_SHIFT_LEFT, ALL, INTEGER, "@p_sllv_@s($0, $1)"},
+    {OP_SHIFT_RIGHT, W32 | Z64, INTEGER, "@p_srav_@s($0, $1)"},
+    {OP_SHIFT_RIGHT_UNSIGNED, ALL, INTEGER, "@p_srlv_@s($0, $1)"},
+
+    // The instructions give their second operand if either is a NaN.
+    {OP_LESSER, ALL, REAL, "@p_min_@s($0, $1)"},
+    {OP_LARGER, ALL, REAL, "@p_max_@s($0, $1)"},
+    {OP_MIN, Z, REAL, "return _mm512_mask_min_@s($0, _mm512_cmp_@s_mask($0, $0, _CMP_ORD_Q), $0, $1);"},
+    {OP_MAX, Z, REAL, "return _mm512_mask_max_@s($0, _mm512_cmp_@s_mask($0, $0, _CMP_ORD_Q), $0, $1);"},
+    {OP_MIN, Y, REAL, "return _mm256_blendv_@s(_mm256_min_@s($0, $1), $0, _mm256_cmp_@s($0, $0, _CMP_UNORD_Q));"},
+    {OP_MAX, Y, REAL, "return _mm256_blendv_@s(_mm256_max_@s($0, $1), $0, _mm256_cmp_@s($0, $0, _CMP_UNORD_Q));"},
+    {OP_MIN, W32 | Z64, INTEGER, "@p_min_@s($0, $1)"},
+    {OP_MAX, W32 | Z64, INTEGER, "@p_max_@s($0, $1)"},
+    {OP_MIN, Y64, INTEGER, "return _mm256_blendv_epi8($0, $1, _mm256_cmpgt_epi64($0, $1));"},
+    {OP_MAX, Y64, INTEGER, "return _mm256_blendv_epi8($1, $0, _mm256_cmpgt_epi64($0, $1));"},
+    {OP_ABS, Z, NUMBER, "_mm512_abs_@s($0)"},
+    {OP_ABS, Y32, INTEGER, "_mm256_abs_epi32($0)"},
+    {OP_ABS, Y, REAL, "return _mm256_andnot_@s(_mm256_set1_@s(-0.0f), $0);"},
+    {OP_FLOOR, Z, REAL, "return _mm512_roundscale_@s($0, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);"},
+    {OP_ROUND, Z, REAL, "return _mm512_roundscale_@s($0, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);"},
+    {OP_FLOOR, Y, REAL, "return _mm256_round_@s($0, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);"},
+    {OP_ROUND, Y, REAL, "return _mm256_round_@s($0, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);"},
+    {OP_SCALE, Z, REAL, "_mm512_scalef_@s($0, $1)"},
+    {OP_LDEXP, Z32, REAL, "return _mm512_scalef_ps($0, _mm512_cvtepi32_ps($1));"},
+    {OP_LDEXP, Z64, REAL, "return _mm512_scalef_pd($0, _mm512_cvtepi64_pd($1));"},
+
+    {OP_ROUND_F16, W32, REAL, "return @p_cvtph_ps(@p_cvtps_ph($0, _MM_FROUND_TO_NEAREST_INT));"},
+    {OP_ROUND_F32, W64, REAL, "return @p_cvtps_pd(@p_cvtpd_ps($0));"},
+    {OP_CONVERT, W32, INTEGER, "@p_cvtepi32_ps($0)"},
+    {OP_CONVERT, Z64, INTEGER, "_mm512_cvtepi64_pd($0)"},
+    {OP_F32_BITS, W32, REAL, "@p_castps_@i($0)"},
+    {OP_F32_FROM_BITS, W32, INTEGER, "@p_cast@i_ps($0)"},
+    {OP_F16_BITS, W32, REAL, "return @p_cvtepu16_epi32(@p_cvtps_ph($0, _MM_FROUND_TO_NEAREST_INT));"},
+    {OP_F16_FROM_BITS, Z32, INTEGER, "return _mm512_cvtph_ps(_mm512_cvtepi32_epi16($0));"},
+    {OP_F16_FROM_BITS, Y32, INTEGER,
+     "return _mm256_cvtph_ps(ckg_pack_8f(_mm256_and_si256($0, _mm256_set1_epi32(0xFFFF))));"},
+
+    COMPARISON(OP_LESS, "_CMP_LT_OQ", "lt"),
+    COMPARISON(OP_LESS_EQUAL, "_CMP_LE_OQ", "le"),
+    COMPARISON(OP_GREATER, "_CMP_GT_OQ", "gt"),
+    COMPARISON(OP_GREATER_EQUAL, "_CMP_GE_OQ", "ge"),
+    COMPARISON(OP_EQUAL, "_CMP_EQ_OQ", "eq"),
+    COMPARISON(OP_NOT_EQUAL, "_CMP_NEQ_UQ", "neq"),
+    {OP_LESS, Y, INTEGER, "_mm256_cmpgt_@s($1, $0)"},
+    {OP_GREATER, Y, INTEGER, "_mm256_cmpgt_@s($0, $1)"},
+    {OP_EQUAL, Y, INTEGER, "_mm256_cmpeq_@s($0, $1)"},
+    {OP_LESS_EQUAL, Y, INTEGER, "ckg_not_avx2(_mm256_cmpgt_@s($0, $1))"},
+    {OP_GREATER_EQUAL, Y, INTEGER, "ckg_not_avx2(_mm256_cmpgt_@s($1, $0))"},
+    {OP_NOT_EQUAL, Y, INTEGER, "ckg_not_avx2(_mm256_cmpeq_@s($0, $1))"},
+    {OP_AND, Z, MASK, "_kand_mask@n($0, $1)"},
+    {OP_OR, Z, MASK, "_kor_mask@n($0, $1)"},
+    {OP_NOT, Z, MASK, "_knot_mask@n($0)"},
+    {OP_AND, Y, MASK, "_mm256_and_si256($0, $1)"},
+    {OP_OR, Y, MASK, "_mm256_or_si256($0, $1)"},
+    {OP_NOT, Y, MASK, "ckg_not_avx2($0)"},
+    {OP_ANY, Z, MASK, "return $0 != 0;"},
+    {OP_ANY, Y, MASK, "return !_mm256_testz_si256($0, $0);"},
+    {OP_SELECT, Z, NUMBER, "_mm512_mask_blend_@s($0, $2, $1)"},
+    {OP_SELECT, Y, REAL, "return _mm256_blendv_@s($2, $1, _mm256_castsi256_@s($0));"},
+    {OP_SELECT, Y, INTEGER, "_mm256_blendv_epi8($2, $1, $0)"},
+    {OP_LANES_BELOW, Z, INTEGER, "return (__mmask@n)((1u << ckg_lanes_below($0, $1, @n)) - 1);"},
+    {OP_LANES_BELOW, Y32, INTEGER,
+     "return _mm256_cmpgt_epi32(_mm256_set1_epi32(ckg_lanes_below($0, $1, 8)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, "
+     "7));"},
+    {OP_LANES_BELOW, Y64, INTEGER,
+     "return _mm256_cmpgt_epi64(_mm256_set1_epi64x(ckg_lanes_below($0, $1, 4)), _mm256_setr_epi64x(0, 1, 2, 3));"},
+
+    {OP_LANE_MIN, Z, REAL, "return _mm512_cmp_@s_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm512_reduce_min_@s($0);"},
+    {OP_LANE_MAX, Z, REAL, "return _mm512_cmp_@s_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm512_reduce_max_@s($0);"},
+};
+
+// Shifts by one constant.
+static const Row SHIFTS[] = {
+    {OP_SHIFT_LEFT, ALL, INTEGER, "@p_slli_@s($0, $1)"},
+    {OP_SHIFT_RIGHT, W32 | Z64, INTEGER, "@p_srai_@s($0, $1)"},
+    {OP_SHIFT_RIGHT_UNSIGNED, ALL, INTEGER, "@p_srli_@s($0, $1)"},
+};
+
+// Accesses to adjacent elements. An integer that is stored already fits its type.
+typedef struct {
+  Op op;
+  int shapes;
+  CkgenDtype dtype;
+  const char *whole, *masked;
+} AccessRow;
+
+static const AccessRow ACCESSES[] = {
+    {OP_LOAD, Z32, CKGEN_F32, "_mm512_loadu_ps($a)", "_mm512_maskz_loadu_ps($2, $a)"},
+    {OP_LOAD, Z64, CKGEN_F64, "_mm512_loadu_pd($a)", "_mm512_maskz_loadu_pd($2, $a)"},
+    {OP_LOAD, Y32, CKGEN_F32, "_mm256_loadu_ps($a)", "_mm256_maskload_ps($a, $2)"},
+    {OP_LOAD, Y64, CKGEN_F64, "_mm256_loadu_pd($a)", "_mm256_maskload_pd($a, $2)"},
+    {OP_LOAD, Z64, CKGEN_F32, "return _mm512_cvtps_pd(_mm256_loadu_ps($a));",
+     "return _mm512_cvtps_pd(_mm256_maskz_loadu_ps($2, $a));"},
+    {OP_LOAD, Y64, CKGEN_F32, "return _mm256_cvtps_pd(_mm_loadu_ps($a));", NULL},
+    {OP_LOAD, Z32, CKGEN_F16, "return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)$a));",
+     "return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16($2, $a));"},
+    {OP_LOAD, Y32, CKGEN_F16, "return _mm256_cvtph_ps(_mm_loadu_si128((const void *)$a));", NULL},
+    {OP_LOAD, Z32, CKGEN_BF16, "return ckg_from_bf16_16f(_mm256_loadu_si256((const void *)$a));",
+     "return ckg_from_bf16_16f(_mm256_maskz_loadu_epi16($2, $a));"},
+    {OP_LOAD, Y32, CKGEN_BF16, "return ckg_from_bf16_8f(_mm_loadu_si128((const void *)$a));", NULL},
+    {OP_LOAD, Z32, CKGEN_I8, "return _mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)$a));",
+     "return _mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8($2, $a));"},
+    {OP_LOAD, Z32, CKGEN_U8, "return _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)$a));",
+     "return _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8($2, $a));"},
+    {OP_LOAD, Y32, CKGEN_I8, "return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)$a));", NULL},
+    {OP_LOAD, Y32, CKGEN_U8, "return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)$a));", NULL},
+    {OP_LOAD, Z32, CKGEN_I32, "_mm512_loadu_si512($a)", "_mm512_maskz_loadu_epi32($2, $a)"},
+    {OP_LOAD, Z64, CKGEN_I64, "_mm512_loadu_si512($a)", "_mm512_maskz_loadu_epi64($2, $a)"},
+    {OP_LOAD, Y32, CKGEN_I32, "return _mm256_loadu_si256((const void *)$a);", "_mm256_maskload_epi32($a, $2)"},
+    {OP_LOAD, Y64, CKGEN_I64, "return _mm256_loadu_si256((const void *)$a);",
+     "return _mm256_maskload_epi64((const void *)$a, $2);"},
+
+    {OP_STORE, Z32, CKGEN_F32, "_mm512_storeu_ps($a, $4)", "_mm512_mask_storeu_ps($a, $2, $4)"},
+    {OP_STORE, Z64, CKGEN_F64, "_mm512_storeu_pd($a, $4)", "_mm512_mask_storeu_pd($a, $2, $4)"},
+    {OP_STORE, Y32, CKGEN_F32, "_mm256_storeu_ps($a, $4)", "_mm256_maskstore_ps($a, $2, $4)"},
+    {OP_STORE, Y64, CKGEN_F64, "_mm256_storeu_pd($a, $4)", "_mm256_maskstore_pd($a, $2, $4)"},
+    {OP_STORE, Z64, CKGEN_F32, "_mm256_storeu_ps($a, _mm512_cvtpd_ps($4));",
+     "_mm256_mask_storeu_ps($a, $2, _mm512_cvtpd_ps($4));"},
+    {OP_STORE, Y64, CKGEN_F32, "_mm_storeu_ps($a, _mm256_cvtpd_ps($4));", NULL},
+    {OP_STORE, Z32, CKGEN_F16, "_mm256_storeu_si256((void *)$a, _mm512_cvtps_ph($4, _MM_FROUND_TO_NEAREST_INT));",
+     "_mm256_mask_storeu_epi16($a, $2, _mm512_cvtps_ph($4, _MM_FROUND_TO_NEAREST_INT));"},
+    {OP_STORE, Y32, CKGEN_F16, "_mm_storeu_si128((void *)$a, _mm256_cvtps_ph($4, _MM_FROUND_TO_NEAREST_INT));", NULL},
+    {OP_STORE, Z32, CKGEN_BF16, "_mm256_storeu_si256((void *)$a, _mm512_cvtepi32_epi16(ckg_to_bf16_16f($4)));",
+     "_mm512_mask_cvtepi32_storeu_epi16($a, $2, ckg_to_bf16_16f($4));"},
+    {OP_STORE, Y32, CKGEN_BF16, "_mm_storeu_si128((void *)$a, ckg_pack_8f(ckg_to_bf16_8f($4)));", NULL},
+    {OP_STORE, Z32, CKGEN_I8, "_mm_storeu_si128((void *)$a, _mm512_cvtepi32_epi8($4));",
+     "_mm512_mask_cvtepi32_storeu_epi8($a, $2, $4)"},
+    {OP_STORE, Z32, CKGEN_U8, "_mm_storeu_si128((void *)$a, _mm512_cvtepi32_epi8($4));",
+     "_mm512_mask_cvtepi32_storeu_epi8($a, $2, $4)"},
+    {OP_STORE, Y32, CKGEN_I8, "_mm_storel_epi64((void *)$a, ckg_pack_bytes_8f($4));", NULL},
+    {OP_STORE, Y32, CKGEN_U8, "_mm_storel_epi64((void *)$a, ckg_pack_bytes_8f($4));", NULL},
+    {OP_STORE, Z32, CKGEN_I32, "_mm512_storeu_si512($a, $4)", "_mm512_mask_storeu_epi32($a, $2, $4)"},
+    {OP_STORE, Z64, CKGEN_I64, "_mm512_storeu_si512($a, $4)", "_mm512_mask_storeu_epi64($a, $2, $4)"},
+    {OP_STORE, Y32, CKGEN_I32, "_mm256_storeu_si256((void *)$a, $4);", "_mm256_maskstore_epi32($a, $2, $4)"},
+    {OP_STORE, Y64, CKGEN_I64, "_mm256_storeu_si256((void *)$a, $4);", "_mm256_maskstore_epi64((void *)$a, $2, $4);"},
+
+    {OP_GATHER, Z32, CKGEN_F32, "_mm512_i32gather_ps($3, $a, 4)",
+     "_mm512_mask_i32gather_ps(_mm512_setzero_ps(), $2, $3, $a, 4)"},
+    {OP_GATHER, Y32, CKGEN_F32, "_mm256_i32gather_ps($a, $3, 4)",
+     "return _mm256_mask_i32gather_ps(_mm256_setzero_ps(), $a, $3, _mm256_castsi256_ps($2), 4);"},
+};
+
+static int shape_of(const Speller *speller) {
+  return is_avx512(speller) ? (speller->real == TYPE_F32 ? Z32 : Z64) : speller->real == TYPE_F32 ? Y32 : Y64;
+}
+
+static const char *expand(const Speller *speller, const char *pattern, Type type) {
+  const bool wide = speller->real == TYPE_F64, z = is_avx512(speller);
+  Text out = {.arena = speller->arena};
+  for (const char *mark; (mark = strchr(pattern, '@')); pattern = mark + 2) {
+    text_append(&out, pattern, (size_t)(mark - pattern));
+    if (mark[1] == 'p') text_add(&out, z ? "_mm512" : "_mm256");
+    if (mark[1] == 'i') text_add(&out, z ? "si512" : "si256");
+    if (mark[1] == 's') text_add(&out, is_real(type) ? (wide ? "pd" : "ps") : wide ? "epi64" : "epi32");
+    if (mark[1] == 'n') text_print(&out, "%d", lane_count(speller));
+  }
+  text_add(&out, pattern);
+  return out.bytes;
+}
+
+static const char *find_row(const Speller *speller, const Row *rows, int count, Op op, Type type) {
+  const int class = is_real(type) ? REAL : type == TYPE_BOOL ? MASK : INTEGER;
+  for (const Row *row = rows; row < rows + count; row++)
+    if (row->op == op && row->shapes & shape_of(speller) && row->classes & class)
+      return expand(speller, row->pattern, type);
+  return NULL;
+}
+
+static const char *find_constant(const Speller *speller, const Instruction *constant) {
+  const Type type = constant->type;
+  const bool zero =
+      is_real(type) ? constant->number.real == 0 && !signbit(constant->number.real) : !constant->number.integer;
+  if (zero && type != TYPE_BOOL) return expand(speller, is_real(type) ? "@p_setzero_@s()" : "@p_setzero_@i()", type);
+  if (type == TYPE_I32) return expand(speller, "@p_set1_epi32($0)", type);
+  return find_row(speller, OPERATIONS, COUNT_OF(OPERATIONS), OP_BROADCAST, type);
+}
+
+const char *find_intrinsics(const Speller *speller, const Instruction *instruction) {
+  const Op op = instruction->op;
+  if (op == OP_CONSTANT) return find_constant(speller, instruction);
+  if (is_load(op) || is_store(op)) {
+    for (const AccessRow *row = ACCESSES; row < ACCESSES + COUNT_OF(ACCESSES); row++)
+      if (row->op == op && row->shapes & shape_of(speller) && row->dtype == instruction->dtype)
+        return instruction->operands[ACCESS_MASK] ? row->masked : row->whole;
+    return NULL;
+  }
+  const Type type =
+      op == OP_SELECT || op == OP_BROADCAST || op == OP_LANE ? instruction->type : instruction->operands[0]->type;
+  const bool by_constant =
+      op_info(op)->kind == KIND_ARITHMETIC && instruction->operands[1] && !instruction->operands[1]->varying;
+  return by_constant ? find_row(speller, SHIFTS, COUNT_OF(SHIFTS), op, type)
+                     : find_row(speller, OPERATIONS, COUNT_OF(OPERATIONS), op, type);
+}

@@ -1,0 +1,262 @@
+// Spells an operation on lanes. In order of preference, that is an intrinsic, a routine of support.inc, the same
+// operation on each half of a pair of registers, or the uniform operation on each lane. So every operation has a
+// spelling for every type.
+#include "gen/emit_x86/lanes.h"
+
+#include <string.h>
+
+const char *x86_lane_suffix(const Speller *speller) {
+  return format(speller->arena, "%d%c", lane_count(speller), speller->real == TYPE_F32 ? 'f' : 'd');
+}
+
+const char *x86_lane_type(const Speller *speller, Type type) {
+  const bool z = is_avx512(speller);
+  if (is_paired(speller, type)) return format(speller->arena, "ckg_%s_%s", type_name(type), x86_lane_suffix(speller));
+  if (type == TYPE_BOOL && z) return speller->real == TYPE_F32 ? "__mmask16" : "__mmask8";
+  if (type == TYPE_F32) return z ? "__m512" : "__m256";
+  return type == TYPE_F64 ? (z ? "__m512d" : "__m256d") : z ? "__m512i" : "__m256i";
+}
+
+static bool is_access(const Instruction *instruction) { return is_load(instruction->op) || is_store(instruction->op); }
+
+// A support routine for one instruction. An access takes its address as one parameter.
+typedef struct {
+  const Speller *speller;
+  Arena *arena;
+  const Instruction *instruction;
+  const char *name;
+  Phrase parameters[MAX_INPUTS];
+  Lines lines;
+} Routine;
+
+// The name tells apart all instructions whose routines differ.
+static const char *routine_name(const Speller *speller, const Instruction *instruction) {
+  const Op op = instruction->op;
+  const Instruction *first = instruction->operands[0], *second = instruction->operands[1];
+  Text name = {.arena = speller->arena};
+  text_print(&name, "ckg_%s%s", instruction->library == LIBRARY_C ? "libm_" : "", op_info(op)->name);
+  if (is_access(instruction)) {
+    const Instruction *spread = instruction->operands[ACCESS_SPREAD];
+    text_print(&name, "%s_%s", instruction->operands[ACCESS_MASK] ? "_masked" : "",
+               ckgen_dtype(instruction->dtype)->name);
+    if (spread && spread->varying) text_print(&name, "_by_%s", type_name(spread->type));
+  } else if (op == OP_CONVERT) {
+    text_print(&name, "_%s_to_%s", type_name(first->type), type_name(instruction->type));
+  } else {
+    const Type type = op == OP_SELECT || !first || !first->varying ? instruction->type : first->type;
+    if (type != speller->real && (type != TYPE_BOOL || op == OP_BROADCAST)) text_print(&name, "_%s", type_name(type));
+    if (op_info(op)->kind == KIND_ARITHMETIC && second && !second->varying) text_add(&name, "_by_one_count");
+  }
+  text_print(&name, "_%s", x86_lane_suffix(speller));
+  return name.bytes;
+}
+
+static void begin_routine(Routine *routine, const char *linkage) {
+  static const char *const plain[] = {"a", "b", "c"}, *const access[] = {"address", "0", "live", "spread", "value"};
+  const Speller *speller = routine->speller;
+  const Instruction *instruction = routine->instruction;
+  Strings declarations = {0};
+  for (int at = 0; at < MAX_INPUTS; at++) {
+    const Instruction *operand = instruction->operands[at];
+    if (!operand) continue;
+    const char *name = (is_access(instruction) ? access : plain)[at];
+    routine->parameters[at] = atom(name);
+    if (operand->type == TYPE_POINTER)
+      PUSH(routine->arena, declarations,
+           format(routine->arena, "%s%s *%s", is_load(instruction->op) ? "const " : "",
+                  ckgen_dtype(instruction->dtype)->c_type, name));
+    else if (!is_access(instruction) || at != ACCESS_OFFSET)
+      PUSH(routine->arena, declarations,
+           format(routine->arena, "%s %s", c_type(speller, operand->type, operand->varying), name));
+  }
+  const char *result = is_store(instruction->op) ? "void" : c_type(speller, instruction->type, instruction->varying);
+  write_line(&routine->lines, "%s%s %s %s(%s) {", speller->dialect->attribute, linkage, result, routine->name,
+             declarations.count ? join(routine->arena, declarations, ", ") : "void");
+  routine->lines.depth++;
+}
+
+// Pairs
+// ----------------------------------------------------------------------------------------------------------------
+
+static bool has_pair(const Speller *speller, const Instruction *instruction) {
+  bool paired = instruction->varying && is_paired(speller, instruction->type);
+  for (int at = 0; at < MAX_INPUTS; at++) {
+    const Instruction *operand = instruction->operands[at];
+    paired |= operand && operand->varying && is_paired(speller, operand->type);
+  }
+  return paired;
+}
+
+// Whether every value with lanes is a pair or a mask, and no lane depends on another or on its own number.
+static bool splits_in_halves(const Speller *speller, const Instruction *instruction) {
+  bool splits = has_pair(speller, instruction) && instruction->varying && instruction->op != OP_LANE &&
+                (instruction->type == TYPE_BOOL || is_paired(speller, instruction->type));
+  for (int at = 0; at < MAX_INPUTS; at++) {
+    const Instruction *operand = instruction->operands[at];
+    splits &= !operand || !operand->varying || operand->type == TYPE_BOOL || is_paired(speller, operand->type);
+  }
+  return splits && !(is_access(instruction) && instruction->operands[ACCESS_SPREAD]);
+}
+
+static void write_halves(Routine *routine) {
+  Arena *arena = routine->arena;
+  const char *suffix = x86_lane_suffix(routine->speller), *halves[2];
+  Speller wide = *routine->speller;
+  wide.real = TYPE_F64;
+  Instruction half = *routine->instruction;
+  for (int high = 0; high < 2; high++) {
+    const char *side = high ? "high" : "low";
+    Phrase operands[MAX_INPUTS] = {{0}};
+    for (int at = 0; at < MAX_INPUTS; at++) {
+      operands[at] = routine->parameters[at];
+      if (!half.operands[at] || !half.operands[at]->varying) continue;
+      const char *name = operands[at].text;
+      operands[at].text = half.operands[at]->type == TYPE_BOOL ? format(arena, "ckg_%s_%s(%s)", side, suffix, name)
+                                                               : format(arena, "%s.%s", name, side);
+    }
+    half.number.integer = high ? lane_count(&wide) : 0;
+    halves[high] = x86_spell_lanes(&wide, &half, operands).text;
+  }
+  if (is_store(half.op))
+    write_line(&routine->lines, "%s; %s;", halves[0], halves[1]);
+  else if (half.type == TYPE_BOOL)
+    write_line(&routine->lines, "return ckg_join_%s(%s, %s);", suffix, halves[0], halves[1]);
+  else
+    write_line(&routine->lines, "return (%s){%s, %s};", x86_lane_type(routine->speller, half.type), halves[0],
+               halves[1]);
+}
+
+// Lane by lane
+// ---------------------------------------------------------------------------------------------------------
+
+static const char *union_of_lanes(const Routine *routine, Type type) {
+  const Speller *speller = routine->speller;
+  return format(routine->arena, "union { %s all; %s each[%d]; }", c_type(speller, type, true),
+                c_type(speller, type, false), lane_count(speller));
+}
+
+// Gives each operand's value in the lane called `lane`.
+static void unpack_operands(Routine *routine, Phrase *operands) {
+  for (int at = 0; at < MAX_INPUTS; at++) {
+    const Instruction *operand = routine->instruction->operands[at];
+    const char *name = routine->parameters[at].text;
+    operands[at] = routine->parameters[at];
+    if (!operand || !operand->varying) continue;
+    if (operand->type == TYPE_BOOL) {
+      const char *bits = is_avx512(routine->speller)
+                             ? name
+                             : format(routine->arena, "ckg_mask_bits_%s(%s)", x86_lane_suffix(routine->speller), name);
+      write_line(&routine->lines, "const int %s_bits = %s;", name, bits);
+      operands[at] = (Phrase){format(routine->arena, "%s_bits >> lane & 1", name), PRECEDENCE_BITS, true};
+    } else {
+      write_line(&routine->lines, "const %s %s_lanes = {%s};", union_of_lanes(routine, operand->type), name, name);
+      operands[at] =
+          (Phrase){format(routine->arena, "%s_lanes.each[lane]", name), PRECEDENCE_ATOM, operand->type == TYPE_I32};
+    }
+  }
+}
+
+static void write_lane_loop(Routine *routine, int first, const char *statement) {
+  if (!routine->instruction->library) write_line(&routine->lines, "#pragma GCC unroll 16");
+  write_line(&routine->lines, "for (int lane = %d; lane < %d; lane++) %s;", first, lane_count(routine->speller),
+             statement);
+}
+
+static void write_lane_by_lane(Routine *routine) {
+  static const Op joins[OP_COUNT] = {
+      [OP_LANE_SUM] = OP_ADD, [OP_LANE_PRODUCT] = OP_MULTIPLY, [OP_LANE_MIN] = OP_MIN, [OP_LANE_MAX] = OP_MAX};
+  const Speller *speller = routine->speller;
+  Instruction one = *routine->instruction;
+  Phrase operands[MAX_INPUTS] = {{0}};
+  unpack_operands(routine, operands);
+  one.number.integer = 0;
+  // Idle lanes hold anything, so their integers must wrap.
+  one.wraps = is_integer(one.type) && (joins[one.op] || one.op == OP_MULTIPLY);
+  if (joins[one.op]) {
+    one.op = joins[one.op];
+    write_line(&routine->lines, "%s result = a_lanes.each[0];", c_type(speller, one.type, false));
+    write_lane_loop(routine, 1,
+                    format(routine->arena, "result = %s",
+                           spell_uniform(speller, &one, (Phrase[]){atom("result"), operands[0]}).text));
+    write_line(&routine->lines, "return result;");
+    return;
+  }
+  if (is_access(&one)) {
+    const Instruction *spread = one.operands[ACCESS_SPREAD];
+    operands[ACCESS_OFFSET] = !spread           ? atom("lane")
+                              : spread->varying ? operands[ACCESS_SPREAD]
+                                                : atom("lane * spread");
+  }
+  const Phrase value = one.op == OP_LANE ? atom("lane") : spell_uniform(speller, &one, operands);
+  if (is_store(one.op)) {
+    write_lane_loop(routine, 0, value.text);
+    return;
+  }
+  write_line(&routine->lines, "%s result;", union_of_lanes(routine, one.type));
+  const char *pattern = one.type == TYPE_I32 ? "result.each[lane] = (int32_t)#0" : "result.each[lane] = $0";
+  write_lane_loop(routine, 0, fill_pattern(routine->arena, pattern, PRECEDENCE_ATOM, &value, 0).text);
+  write_line(&routine->lines, "return result.all;");
+}
+
+// Spelling
+// -------------------------------------------------------------------------------------------------------------
+
+static void define_routine(const Speller *speller, const Instruction *instruction, const char *name, const char *body) {
+  Routine routine = {.speller = speller,
+                     .arena = speller->arena,
+                     .instruction = instruction,
+                     .name = name,
+                     .lines.text.arena = speller->arena};
+  // Loops over lanes are long enough to be worth a call.
+  const bool loops = !body && !splits_in_halves(speller, instruction);
+  begin_routine(&routine, loops ? "static inline" : "CKG_INLINE");
+  if (body)
+    write_line(&routine.lines, "%s", fill_pattern(speller->arena, body, PRECEDENCE_ATOM, routine.parameters, 0).text);
+  else if (loops)
+    write_lane_by_lane(&routine);
+  else
+    write_halves(&routine);
+  text_add(&routine.lines.text, "}");
+  add_support(speller->support, routine.lines.text.bytes, SECTION_TARGET);
+}
+
+// sleef.h hides its vector entries unless the whole file is built for their instructions, so they are declared here.
+static const char *declare_sleef(const Speller *speller, const Instruction *instruction) {
+  Arena *arena = speller->arena;
+  const char *type = x86_lane_type(speller, instruction->type),
+             *second = instruction->operands[1] ? format(arena, ", %s", type) : "";
+  const char *name =
+      format(arena, "Sleef_finz_%s%c%d_u10%s", op_info(instruction->op)->name, speller->real == TYPE_F32 ? 'f' : 'd',
+             lane_count(speller), is_avx512(speller) ? "avx512f" : "avx2");
+  if (!has_support(speller->support, name))
+    add_support(speller->support,
+                format(arena, "%s%s %s(%s%s);", speller->dialect->attribute, type, name, type, second), SECTION_TARGET);
+  return name;
+}
+
+static const char *call_pattern(Arena *arena, const char *name, const Instruction *instruction) {
+  Strings arguments = {0};
+  if (is_access(instruction)) PUSH(arena, arguments, "$a");
+  for (int at = is_access(instruction) ? ACCESS_MASK : 0; at < MAX_INPUTS; at++)
+    if (instruction->operands[at]) PUSH(arena, arguments, format(arena, "$%d", at));
+  return format(arena, "%s(%s)", name, join(arena, arguments, ", "));
+}
+
+Phrase x86_spell_lanes(const Speller *speller, const Instruction *instruction, const Phrase *operands) {
+  Arena *arena = speller->arena;
+  // The C compiler folds the operator into a multiply-add, which it cannot do with an intrinsic.
+  if (instruction->op == OP_NEGATE && instruction->type == speller->real)
+    return spell_uniform(speller, instruction, operands);
+  const char *pattern = has_pair(speller, instruction) ? NULL : find_intrinsics(speller, instruction);
+  if (!pattern || ends_with(pattern, ";")) {
+    Instruction scalar = {.type = instruction->type}, general = *instruction;
+    if (instruction->op == OP_CONSTANT)
+      general = (Instruction){.op = OP_BROADCAST, .type = scalar.type, .varying = true, .operands = {&scalar}};
+    const char *name =
+        general.library == LIBRARY_SLEEF ? declare_sleef(speller, &general) : routine_name(speller, &general);
+    if (!has_support(speller->support, name)) define_routine(speller, &general, name, pattern);
+    pattern = call_pattern(arena, name, &general);
+  }
+  return fill_pattern(arena, pattern, PRECEDENCE_ATOM, operands,
+                      is_access(instruction) ? instruction->number.integer : 0);
+}

@@ -1,0 +1,167 @@
+// Estimates the cycles of a tree of loops. An iteration takes the largest of its issue slots, its loads, its stores and
+// the latency that it passes to the next, and then the time of its inner loops. The figures only rank schedules.
+#include "gen/ir/schedule.h"
+
+#include <math.h>
+
+enum {
+  MAX_DEPTH = MAX_AXES + 2,
+  SPARE_REGISTERS = 3,      // for the values between operations
+  LANE_REDUCTION_STEPS = 5, // dependent operations in a sum across lanes
+  STRETCH_BYTES = 256,      // adjacent bytes from which a walk across rows costs little more than one along them
+};
+
+// One iteration of a rolled loop, without its inner rolled loops.
+typedef struct {
+  double slots, loads, stores, latency, inner;
+  double carried; // registers that it updates
+  double held;    // registers that it only reads
+} Tally;
+
+typedef struct {
+  const Assumptions *assumptions;
+  const Machine *machine;
+  const Homes *homes;
+  Tally tallies[MAX_DEPTH + 1]; // by the loop's depth, plus one
+  double instructions, versions;
+} Estimator;
+
+// Where a value that depends on some axes is computed, and how many times side by side.
+typedef struct {
+  const Nest *loop; // NULL outside all loops
+  double copies;
+  int lanes;
+  AxisSet lane_axis;
+} Placement;
+
+static Placement place(const Nest *leaf, AxisSet axes) {
+  Placement placement = {.copies = 1, .lanes = 1};
+  for (const Nest *loop = leaf->parent; loop; loop = loop->parent) {
+    const AxisSet bit = axes & axis_bit(leaf->profile->stage, loop->index);
+    if (!bit) continue;
+    placement.copies *= loop->copies;
+    if (!placement.loop && !loop->unrolled) placement.loop = loop;
+    if (loop->lanes == 1) continue;
+    placement.lanes = loop->lanes;
+    placement.lane_axis = bit;
+  }
+  return placement;
+}
+
+static Tally *tally_of(Estimator *estimator, const Nest *loop) {
+  return &estimator->tallies[loop ? loop->depth + 1 : 0];
+}
+
+static void count_work(Estimator *estimator, const Nest *leaf, Work work, const Nest *innermost) {
+  const Placement at = place(leaf, work.axes);
+  const double call = (double)estimator->machine->library_call * estimator->machine->issue_width;
+  const double functions = at.lanes > 1 ? work.function_slots : work.functions * call;
+  tally_of(estimator, at.loop)->slots += at.copies * (work.slots + functions + work.library_calls * call * at.lanes);
+  if (at.loop != innermost && work.axes) tally_of(estimator, innermost)->held += at.copies;
+  estimator->instructions += estimator->versions * at.copies * (work.slots + work.function_slots + work.library_calls);
+}
+
+static bool lanes_are_adjacent(const Home *home, const Access *access, const Nest *leaf, Placement at) {
+  if (home->kind == HOME_PARAMETER || home->innermost == home->tensor->rank - 1)
+    return access->contiguous & at.lane_axis;
+  return axis_bit(leaf->profile->stage, bare_index(access->subscripts[home->innermost])) == at.lane_axis;
+}
+
+// What an access costs beyond the first level of cache, as a multiple of one that hits it.
+static double distance(const Home *home, const Access *access, const Nest *leaf, Placement at) {
+  if (home->kind != HOME_PARAMETER && home->kind != HOME_WORKSPACE) return 1;
+  const double base = home->kind == HOME_WORKSPACE ? 4 : 1;
+  const Placement along = place(leaf, access->contiguous);
+  if (!along.loop || along.loop == at.loop) return base;
+  const double stretch = along.copies * along.lanes * ckgen_dtype(home->tensor->dtype)->bytes;
+  return base + fmin(STRETCH_BYTES / stretch, 4);
+}
+
+static void count_access(Estimator *estimator, const Nest *leaf, const Access *access, const Nest *innermost) {
+  const Home *home = map_get(&estimator->homes->by_tensor, access->tensor);
+  const Placement at = place(leaf, access->axes);
+  Tally *tally = tally_of(estimator, at.loop), *inside = tally_of(estimator, innermost);
+  if (home->kind == HOME_REGISTERS) {
+    if (!innermost || home->scope->depth >= innermost->depth) return;
+    if (access->writes) inside->carried += at.copies;
+    if (home->tensor->role == ROLE_LET) inside->held += at.copies;
+    return;
+  }
+  const bool scattered = at.lanes > 1 && !lanes_are_adjacent(home, access, leaf, at);
+  const double count = at.copies * (scattered ? at.lanes : 1);
+  *(access->writes ? &tally->stores : &tally->loads) += count * distance(home, access, leaf, at);
+  if (scattered) tally->slots += count;
+  if (at.loop != innermost) inside->held += at.copies;
+  estimator->instructions += estimator->versions * count;
+}
+
+static void count_reduction(Estimator *estimator, const Nest *leaf) {
+  const Machine *machine = estimator->machine;
+  const Stage *stage = leaf->profile->stage;
+  const AxisSet kept = (1U << (stage->axes.count - stage->reduced)) - 1, reduced = (SCAN_AXIS - 1) & ~kept;
+  const Placement results = place(leaf, kept | SCAN_AXIS), terms = place(leaf, reduced), all = place(leaf, ~0U);
+  const int accumulators = accumulator_count(machine, leaf);
+  const bool fused = stage->reduction == REDUCE_SUM && op_of(stage->body) == OP_MULTIPLY && machine->fuses;
+  const int slots = fused ? 0 : stage->reduction == REDUCE_ARGMAX ? 5 : op_info(reduction_op(stage->reduction))->cost;
+  tally_of(estimator, all.loop)->slots += all.copies * slots;
+  if (terms.loop) {
+    Tally *tally = tally_of(estimator, terms.loop);
+    tally->latency = fmax(tally->latency, machine->latency * terms.copies / accumulators);
+    tally->carried += results.copies * accumulators;
+  }
+  const int finish = accumulators - 1 + (terms.lanes > 1 ? op_info(OP_LANE_SUM)->cost : 0);
+  Tally *outside = tally_of(estimator, results.loop);
+  outside->slots += results.copies * finish;
+  if (terms.lanes > 1 && results.loop && results.loop->scan)
+    outside->latency += LANE_REDUCTION_STEPS * machine->latency;
+  estimator->instructions += estimator->versions * (all.copies * slots + results.copies * finish);
+}
+
+static void count_stage(Estimator *estimator, const Nest *leaf) {
+  const Profile *profile = leaf->profile;
+  const Nest *innermost = place(leaf, ~0U).loop;
+  FOR_EACH (Work, work, profile->work) count_work(estimator, leaf, work, innermost);
+  FOR_EACH (Access, access, profile->accesses)
+    if (!access.aliased) count_access(estimator, leaf, &access, innermost);
+  if (profile->stage->reduction) count_reduction(estimator, leaf);
+  if (profile->stage->scan && profile->stage->target->role == ROLE_CARRY)
+    tally_of(estimator, enclosing_loop(leaf, profile->stage->scan->index))->latency += 2 * estimator->machine->latency;
+}
+
+static double cycles_of(const Machine *machine, Tally tally) {
+  const double room = machine->registers - SPARE_REGISTERS, spilled = fmax(tally.carried - room, 0);
+  const double reloaded = fmax(tally.carried + tally.held - room, 0);
+  const double slots = tally.slots / machine->issue_width, loads = (tally.loads + reloaded) / machine->load_width;
+  const double stores = tally.stores + 2 * spilled, busiest = fmax(slots, fmax(loads, stores));
+  // The units never overlap perfectly, so the idler ones still count a little.
+  return fmax(busiest + (slots + loads + stores - busiest) / 8 + tally.inner, tally.latency) + 1;
+}
+
+static double iterations(const Estimator *estimator, const Nest *loop) {
+  const Expr *extent = loop->index->extent;
+  if (is_constant(extent)) return (double)divide_up(greater(integer_of(extent), 1), loop->lanes) / loop->copies;
+  return loop->scan ? (double)estimator->assumptions->scan_steps : (double)TYPICAL_EXTENT / (double)step_of(loop);
+}
+
+static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
+  if (nest->kind == NEST_STAGE) {
+    count_stage(estimator, nest);
+    return;
+  }
+  Tally *tally = nest->unrolled ? outer : tally_of(estimator, nest);
+  if (!nest->unrolled) *tally = (Tally){0};
+  const double versions = estimator->versions;
+  const Expr *extent = nest->index->extent;
+  const bool divides = is_constant(extent) ? integer_of(extent) % step_of(nest) == 0 : step_of(nest) == 1;
+  if (!nest->unrolled && !divides && !is_always_masked(estimator->machine, nest))
+    estimator->versions *= 1 + 1.0 / nest->copies;
+  FOR_EACH (const Nest *, child, nest->children) count_nest(estimator, child, tally);
+  estimator->versions = versions;
+  if (!nest->unrolled) outer->inner += iterations(estimator, nest) * cycles_of(estimator->machine, *tally);
+}
+
+Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root) {
+  Estimator estimator = {.assumptions = assumptions, .machine = assumptions->machine, .homes = homes, .versions = 1};
+  count_nest(&estimator, root, estimator.tallies);
+  return (Cost){cycles_of(estimator.machine, estimator.tallies[0]), estimator.instructions};
+}

@@ -1,0 +1,119 @@
+// Describes a schedule to the spec's author, in the spec's names.
+#include "gen/ir/schedule.h"
+
+static bool is_task_loop(const Schedule *schedule, const Nest *loop) {
+  FOR_EACH (Phase, phase, schedule->phases)
+    FOR_EACH (const Nest *, task_loop, phase.task_loops)
+      if (task_loop == loop) return true;
+  return false;
+}
+
+// Such as "tasks, 16 lanes x 4 registers". Empty for a plain loop.
+static const char *describe_split(Arena *arena, const Nest *loop, bool tasks) {
+  Strings parts = {0};
+  if (tasks) PUSH(arena, parts, "tasks");
+  if (loop->lanes > 1 && loop->copies > 1)
+    PUSH(arena, parts, format(arena, "%d lanes x %d registers", loop->lanes, loop->copies));
+  else if (loop->lanes > 1)
+    PUSH(arena, parts, format(arena, "%d lanes", loop->lanes));
+  else if (loop->copies > 1)
+    PUSH(arena, parts, loop->unrolled ? "unrolled" : format(arena, "%d at a time", loop->copies));
+  return join(arena, parts, ", ");
+}
+
+static void summarise_nests(Arena *arena, Nests nests, Nests task_loops, Map *seen, Strings *parts) {
+  enum { MOST_PARTS = 16 };
+  FOR_EACH (const Nest *, nest, nests) {
+    if (nest->kind == NEST_STAGE) continue;
+    const char *split = describe_split(arena, nest, nest->depth < task_loops.count);
+    const char *part = format(arena, "%s: %s.", nest->index->name, split);
+    if (*split && !map_get_name(seen, part) && parts->count < MOST_PARTS) PUSH(arena, *parts, part);
+    map_put_name(arena, seen, part, part);
+    summarise_nests(arena, nest->children, task_loops, seen, parts);
+  }
+}
+
+const char *summarise_schedule(Arena *arena, const Schedule *schedule) {
+  Map seen = {0};
+  Strings parts = {0};
+  FOR_EACH (Phase, phase, schedule->phases) summarise_nests(arena, phase.roots, phase.task_loops, &seen, &parts);
+  return join(arena, parts, "  ");
+}
+
+// Why a loop has no lanes or is no source of tasks, where a stage forces that.
+static const char *describe_constraint(const Schedule *schedule, const Nest *loop) {
+  for (int at = loop->first; at <= loop->last; at++) {
+    const Profile *profile = schedule->leaves.items[at]->profile;
+    const int axis = find_index(profile->stage->axes, loop->index);
+    if (profile->ordered & 1U << axis)
+      return is_reduced(profile->stage, axis) ? "strict terms are taken in order"
+                                              : "its stores may meet, so they go in order";
+    if (profile->pinned & 1U << axis) return "an extent depends on it";
+  }
+  return NULL;
+}
+
+static void explain_nests(Text *out, const Schedule *schedule, Nests nests) {
+  FOR_EACH (const Nest *, nest, nests) {
+    text_print(out, "%*s", 2 * nest->depth + 6, "");
+    if (nest->kind == NEST_STAGE) {
+      const Stage *stage = nest->profile->stage;
+      const int accumulators = stage->reduction ? accumulator_count(schedule->machine, nest) : 1;
+      text_print(out, "%s%s%s", stage->target->name, stage->reduction ? ": " : "", reduction_name(stage->reduction));
+      text_add(out, accumulators > 1 ? format(out->arena, " in %d accumulators\n", accumulators) : "\n");
+    } else if (nest->scan) {
+      text_print(out, "%s\n", nest->scan->text);
+    } else {
+      const char *split = describe_split(out->arena, nest, is_task_loop(schedule, nest)),
+                 *why = describe_constraint(schedule, nest);
+      text_print(out, "for %s < %s%s%s", nest->index->name, expr_text(out->arena, nest->index->extent),
+                 *split ? ": " : "", split);
+      text_add(out, why ? format(out->arena, " (%s)\n", why) : "\n");
+    }
+    explain_nests(out, schedule, nest->children);
+  }
+}
+
+static const char *describe_home(Arena *arena, const Home *home) {
+  const char *loop = home->scope ? home->scope->index->name : "";
+  switch (home->kind) {
+  case HOME_REGISTERS: return format(arena, "in registers, fused into the loop over %s", loop);
+  case HOME_STACK:
+    return format(arena, "in %lld bytes of stack, within the loop over %s",
+                  (long long)home->elements * ckgen_dtype(home->tensor->dtype)->bytes, loop);
+  case HOME_SHARE: return format(arena, "in each share's workspace, within the loop over %s", loop);
+  default: return "in the workspace, since no loop holds all its uses";
+  }
+}
+
+static void explain_choice(Text *out, Choice choice) {
+  Strings names = {0};
+  Map seen = {0};
+  double chosen = 1;
+  FOR_EACH (const Profile *, profile, choice.stages) {
+    const Tensor *target = profile->stage->target;
+    if (!map_get(&seen, target)) PUSH(out->arena, names, target->name);
+    map_put(out->arena, &seen, target, target);
+  }
+  FOR_EACH (Option, option, choice.options)
+    if (option.chosen) chosen = option.cycles;
+  text_print(out, "    strategies for %s, by estimated time:\n", join(out->arena, names, ", "));
+  FOR_EACH (Option, option, choice.options) {
+    const long long hundredths = (long long)(100 * option.cycles / chosen + 0.5);
+    text_print(out, "      %-24s %4lld.%02lld%s\n", option.name, hundredths / 100, hundredths % 100,
+               !option.chosen    ? ""
+               : choice.declined ? "  chosen, as the given strategy does not apply"
+                                 : "  chosen");
+  }
+}
+
+void explain_schedule(Text *out, const Schedule *schedule) {
+  FOR_EACH (Phase, phase, schedule->phases) {
+    text_print(out, "    phase %d%s:\n", phase_at, phase.task_loops.count ? "" : ", as one task");
+    explain_nests(out, schedule, phase.roots);
+  }
+  FOR_EACH (const Home *, home, schedule->homes.list)
+    if (home->kind != HOME_PARAMETER)
+      text_print(out, "    %s is %s\n", home->tensor->name, describe_home(out->arena, home));
+  FOR_EACH (Choice, choice, schedule->choices) explain_choice(out, choice);
+}

@@ -1,0 +1,267 @@
+// Makes, simplifies and walks the expressions of Tensor IR.
+#include "gen/ir/expr.h"
+
+#include <math.h>
+#include <string.h>
+
+// No loop that ends has more steps than this, which keeps sums of indices clear of overflow.
+static const int64_t GREATEST_INDEX = INT64_C(1) << 56;
+
+int find_index(Indices indices, const Index *index) {
+  FOR_EACH (const Index *, held, indices)
+    if (held == index) return held_at;
+  return -1;
+}
+
+bool is_integer_constant(const Expr *expr, int64_t value) {
+  return is_constant(expr) && !is_real(type_of(expr)) && integer_of(expr) == value;
+}
+
+// The union of two sorted sets, less `bound`. It is `a` or `b` itself where that will do.
+static Indices unite(Arena *arena, Indices a, Indices b, const Index *bound) {
+  if (!bound && (!b.count || a.items == b.items)) return a;
+  if (!bound && !a.count) return b;
+  Indices both = {0};
+  for (int i = 0, j = 0; i < a.count || j < b.count;) {
+    const Index *next = j == b.count || (i < a.count && a.items[i]->id < b.items[j]->id) ? a.items[i] : b.items[j];
+    i += i < a.count && a.items[i] == next;
+    j += j < b.count && b.items[j] == next;
+    if (next != bound) PUSH(arena, both, next);
+  }
+  return both;
+}
+
+static Range range_of_index(const Index *index) {
+  const int64_t count = index->extent ? lesser(index->extent->range.high, GREATEST_INDEX) : GREATEST_INDEX;
+  return (Range){0, greater(count, 1) - 1};
+}
+
+static Range range_of_node(Head head, const Expr *const *operands, int count, bool *wraps) {
+  switch (head.op) {
+  case OP_CONSTANT: return (Range){head.number.integer, head.number.integer};
+  case OP_SIZE: return (Range){0, INT64_MAX};
+  case OP_INDEX: return range_of_index(head.index);
+  case OP_ARGUMENT: return (Range){0, 1};
+  case OP_READ: return (Range){lesser(head.tensor->range.low, 0), greater(head.tensor->range.high, 0)};
+  case OP_REDUCE: return head.reduction == REDUCE_ARGMAX ? (Range){-1, range_of_index(head.index).high} : ANY_INTEGER;
+  default: break;
+  }
+  if (head.type == TYPE_BOOL && is_real(type_of(operands[0]))) return (Range){0, 1};
+  Range ranges[MAX_OPERANDS] = {{0, 0}};
+  for (int at = 0; at < count; at++) ranges[at] = operands[at]->range;
+  return range_of_op(head.op, ranges, wraps);
+}
+
+static const Expr *intern(Pool *pool, Head head, const Expr *const *operands, int count) {
+  int64_t key[3 + MAX_OPERANDS] = {
+      head.op | head.type << 8 | head.reduction << 16 | head.continues << 20 | head.library << 24,
+      head.number.integer,
+      head.tensor ? (intptr_t)head.tensor : (intptr_t)head.index,
+  };
+  for (int at = 0; at < count; at++) key[3 + at] = operands[at]->id;
+  void **place = map_place(pool->arena, &pool->nodes, key, (size_t)(3 + count) * sizeof key[0]);
+  if (*place) return *place;
+
+  Expr *expr = *place = NEW(pool->arena, Expr);
+  *expr = (Expr){.head = head, .id = pool->node_count++, .count = count, .range = ANY_INTEGER};
+  expr->operands = NEW_ARRAY(pool->arena, const Expr *, count);
+  expr->reads = head.op == OP_READ || head.op == OP_REDUCE;
+  expr->calls = is_function(head.op) || head.op == OP_REDUCE;
+  for (int at = 0; at < count; at++) {
+    expr->operands[at] = operands[at];
+    expr->free = unite(pool->arena, expr->free, operands[at]->free, head.index);
+    expr->reads |= operands[at]->reads;
+    expr->calls |= operands[at]->calls;
+  }
+  if (head.op == OP_INDEX) PUSH(pool->arena, expr->free, head.index);
+  if (!is_real(head.type)) expr->range = range_of_node(head, operands, count, &expr->wraps);
+  return expr;
+}
+
+static const Expr *constant(Pool *pool, Type type, Number number) {
+  return intern(pool, (Head){.op = OP_CONSTANT, .type = type, .number = number}, NULL, 0);
+}
+
+static const Expr *fold_constants(Pool *pool, Head head, const Expr *const *operands, int count) {
+  const OpKind kind = op_info(head.op)->kind;
+  if (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON && kind != KIND_CONVERSION) return NULL;
+  Number numbers[MAX_OPERANDS];
+  for (int at = 0; at < count; at++) {
+    if (!is_constant(operands[at])) return NULL;
+    numbers[at] = operands[at]->head.number;
+  }
+  const Number result = apply_op(head.op, head.type, type_of(operands[0]), numbers);
+  // C has no literal for the sign and payload of a NaN.
+  return is_real(head.type) && isnan(result.real) ? NULL : constant(pool, head.type, result);
+}
+
+static const Expr *simplify_integers(Pool *pool, Op op, const Expr *a, const Expr *b) {
+  switch (op) {
+  case OP_ADD:
+  case OP_BIT_OR: return is_integer_constant(a, 0) ? b : is_integer_constant(b, 0) ? a : NULL;
+  case OP_SUBTRACT: return is_integer_constant(b, 0) ? a : a == b ? expr_integer(pool, 0) : NULL;
+  case OP_SHIFT_LEFT:
+  case OP_SHIFT_RIGHT: return is_integer_constant(b, 0) ? a : NULL;
+  case OP_COUNT_PRODUCT:
+  case OP_MULTIPLY: return is_integer_constant(a, 1) ? b : is_integer_constant(b, 1) ? a : NULL;
+  case OP_FLOOR_DIVIDE: return is_integer_constant(b, 1) ? a : NULL;
+  case OP_MIN: return a == b || a->range.high <= b->range.low ? a : b->range.high <= a->range.low ? b : NULL;
+  case OP_MAX: return a == b || a->range.low >= b->range.high ? a : b->range.low >= a->range.high ? b : NULL;
+  case OP_AND: return a == b || is_true(b) ? a : is_true(a) ? b : NULL;
+  case OP_OR: return a == b || is_integer_constant(b, 0) ? a : is_integer_constant(a, 0) ? b : NULL;
+  case OP_LESS:
+    if (bare_index(a) && bare_index(a)->extent == b) return expr_truth(pool, true);
+    return a == b ? expr_truth(pool, false) : NULL;
+  case OP_GREATER:
+  case OP_NOT_EQUAL: return a == b ? expr_truth(pool, false) : NULL;
+  case OP_LESS_EQUAL:
+  case OP_GREATER_EQUAL:
+  case OP_EQUAL: return a == b ? expr_truth(pool, true) : NULL;
+  default: return NULL;
+  }
+}
+
+static const Expr *simplify(Pool *pool, Head head, const Expr *const *operands, int count) {
+  const Expr *a = operands[0], *folded = fold_constants(pool, head, operands, count);
+  if (folded) return folded;
+  switch (head.op) {
+  case OP_SELECT:
+    if (is_constant(a) || operands[1] == operands[2]) return operands[is_true(a) ? 1 : 2];
+    return NULL;
+  case OP_READ: return is_integer_constant(a, 0) ? constant(pool, head.type, (Number){0}) : NULL;
+  case OP_REDUCE: return NULL;
+  case OP_CONVERT: return type_of(a) == head.type ? a : NULL;
+  case OP_NEGATE:
+  case OP_NOT: return op_of(a) == head.op ? a->operands[0] : NULL;
+  case OP_MIN:
+  case OP_MAX:
+    // With the constant first, one instruction passes a NaN through.
+    if (is_real(head.type) && is_constant(operands[1]) && !is_constant(a))
+      return expr_binary(pool, head.op, operands[1], a);
+    break;
+  default: break;
+  }
+  return count == 2 && !is_real(type_of(a)) ? simplify_integers(pool, head.op, a, operands[1]) : NULL;
+}
+
+const Expr *expr_make(Pool *pool, Head head, const Expr *const *operands, int count) {
+  if (!count) return intern(pool, head, NULL, 0);
+  const Expr *simpler = simplify(pool, head, operands, count);
+  if (simpler) return simpler;
+  const Expr *expr = intern(pool, head, operands, count);
+  const bool known = !is_real(head.type) && expr->range.low == expr->range.high;
+  return known ? constant(pool, head.type, (Number){.integer = expr->range.low}) : expr;
+}
+
+const Expr *expr_integer(Pool *pool, int64_t value) { return constant(pool, TYPE_I64, (Number){.integer = value}); }
+
+const Expr *expr_truth(Pool *pool, bool value) { return constant(pool, TYPE_BOOL, (Number){.integer = value}); }
+
+const Expr *expr_real(Pool *pool, Type type, double value) {
+  return constant(pool, type, (Number){.real = type == TYPE_F32 ? (float)value : value});
+}
+
+const Expr *expr_size(Pool *pool, int place, const char *name) {
+  Expr *size = (Expr *)intern(pool, (Head){.op = OP_SIZE, .type = TYPE_I64, .number.integer = place}, NULL, 0);
+  size->hint = name;
+  return size;
+}
+
+const Expr *expr_index(Pool *pool, const Index *index) {
+  return intern(pool, (Head){.op = OP_INDEX, .type = TYPE_I64, .index = index}, NULL, 0);
+}
+
+const Expr *expr_unary(Pool *pool, Op op, const Expr *a) {
+  return expr_make(pool, (Head){.op = op, .type = type_of(a)}, &a, 1);
+}
+
+const Expr *expr_binary(Pool *pool, Op op, const Expr *a, const Expr *b) {
+  const Type type = op_info(op)->kind == KIND_COMPARISON ? TYPE_BOOL : type_of(a);
+  return expr_make(pool, (Head){.op = op, .type = type}, (const Expr *[]){a, b}, 2);
+}
+
+const Expr *expr_select(Pool *pool, const Expr *condition, const Expr *then, const Expr *otherwise) {
+  const Expr *operands[] = {condition, then, otherwise};
+  return expr_make(pool, (Head){.op = OP_SELECT, .type = type_of(then)}, operands, 3);
+}
+
+const Expr *expr_convert(Pool *pool, Op op, Type type, const Expr *a) {
+  return expr_make(pool, (Head){.op = op, .type = type}, &a, 1);
+}
+
+const Expr *expr_clamp(Pool *pool, const Expr *integer, int64_t low, int64_t high) {
+  return expr_binary(pool, OP_MIN, expr_binary(pool, OP_MAX, integer, expr_integer(pool, low)),
+                     expr_integer(pool, high));
+}
+
+const Expr *expr_read(Pool *pool, const Tensor *tensor, const Expr *guard, const Expr *const *subscripts) {
+  const Expr *operands[MAX_OPERANDS] = {guard};
+  for (int at = 0; at < tensor->rank; at++) operands[1 + at] = subscripts[at];
+  return expr_make(pool, (Head){.op = OP_READ, .type = tensor->type, .tensor = tensor}, operands, 1 + tensor->rank);
+}
+
+const Expr *expr_inside(Pool *pool, const Tensor *tensor, const Expr *const *subscripts) {
+  const Expr *inside = expr_truth(pool, true);
+  for (int at = 0; at < tensor->rank; at++) {
+    const Expr *above = expr_binary(pool, OP_GREATER_EQUAL, subscripts[at], expr_integer(pool, 0));
+    const Expr *below = expr_binary(pool, OP_LESS, subscripts[at], tensor->dimensions[at]);
+    inside = expr_binary(pool, OP_AND, expr_binary(pool, OP_AND, inside, above), below);
+  }
+  return inside;
+}
+
+void expr_suggest_name(const Expr *expr, const char *name, bool weak) {
+  if (!expr->count || !name || (expr->hint && (weak || !expr->weak_hint))) return;
+  // The name is no part of the node's meaning, so setting it late breaks no sharing.
+  ((Expr *)expr)->hint = name;
+  ((Expr *)expr)->weak_hint = weak;
+}
+
+Index *new_index(Pool *pool, const char *name, const Expr *extent) {
+  Index *index = NEW(pool->arena, Index);
+  *index = (Index){.name = name, .extent = extent, .id = pool->index_count++};
+  return index;
+}
+
+// Appends the nodes under `root` that `seen` lacks, operands first, and marks each as seen by mapping it to itself.
+static void collect(Arena *arena, const Expr *root, Map *seen, Exprs *order) {
+  typedef struct {
+    const Expr *expr;
+    int next;
+  } Visit;
+  VECTOR(Visit) stack = {0};
+  if (!map_get(seen, root)) PUSH(arena, stack, (Visit){root, 0});
+  while (stack.count) {
+    Visit *top = &LAST(stack);
+    if (top->next < top->expr->count) {
+      const Expr *operand = top->expr->operands[top->next++];
+      if (!map_get(seen, operand)) PUSH(arena, stack, (Visit){operand, 0});
+      continue;
+    }
+    map_put(arena, seen, top->expr, top->expr);
+    PUSH(arena, *order, top->expr);
+    stack.count--;
+  }
+}
+
+Exprs postorder(Arena *arena, const Expr *const *roots, int count) {
+  Map seen = {0};
+  Exprs order = {0};
+  for (int at = 0; at < count; at++) collect(arena, roots[at], &seen, &order);
+  return order;
+}
+
+const Expr *rewrite(Rewriter *rewriter, const Expr *root) {
+  Pool *pool = rewriter->pool;
+  Exprs order = {0};
+  collect(pool->arena, root, &rewriter->done, &order);
+  FOR_EACH (const Expr *, old, order) {
+    const Expr *operands[MAX_OPERANDS];
+    for (int at = 0; at < old->count; at++) operands[at] = map_get(&rewriter->done, old->operands[at]);
+    const Expr *made = rewriter->rule(rewriter->data, old, operands);
+    if (!made) made = expr_make(pool, old->head, operands, old->count);
+    expr_suggest_name(made, old->hint, old->weak_hint);
+    map_put(pool->arena, &rewriter->done, old, made);
+  }
+  return map_get(&rewriter->done, root);
+}

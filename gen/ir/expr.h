@@ -1,0 +1,129 @@
+// The expressions of Tensor IR. Nodes are immutable and shared, so equal expressions are one pointer.
+//
+// Every node may be evaluated wherever its free indices have values: no operation traps, and a read that is not always
+// in range has a guard. An expression can be 100,000 nodes deep, so nothing recurses on operands; see `postorder`.
+#ifndef CKGEN_IR_EXPR_H
+#define CKGEN_IR_EXPR_H
+
+#include "gen/ir/ops.h"
+
+typedef struct Expr Expr;
+typedef VECTOR(const Expr *) Exprs;
+
+typedef struct {
+  const char *name;
+  const Expr *extent; // NULL only while the checker has yet to infer it; a negative one is empty
+  int id;             // in a checked kernel, an index bound further in has a greater id
+} Index;
+
+typedef VECTOR(const Index *) Indices;
+
+typedef enum { ROLE_IN, ROLE_OUT, ROLE_INOUT, ROLE_LET, ROLE_CARRY } Role;
+
+// One buffer. A statement reads what the statements before it left there.
+typedef struct {
+  const char *name;
+  int id; // its place in the kernel's tensors
+  Role role;
+  CkgenDtype dtype;
+  Type type;   // of a loaded element
+  Range range; // of an integer element
+  int rank;
+  const Expr *dimensions[CKGEN_MAX_RANK];
+  bool strided;
+} Tensor;
+
+static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }
+static inline bool is_output(const Tensor *tensor) { return tensor->role == ROLE_OUT || tensor->role == ROLE_INOUT; }
+static inline bool is_by_value(const Tensor *tensor) { return tensor->role == ROLE_IN && tensor->rank == 0; }
+
+enum { MAX_OPERANDS = 1 + CKGEN_MAX_RANK };
+
+// What makes a node distinct, beside its operands.
+typedef struct {
+  Op op;
+  Type type;
+  Number number;        // a constant; the place of a size or an argument
+  const Index *index;   // OP_INDEX, or the binder of OP_REDUCE
+  const Tensor *tensor; // OP_READ
+  Reduction reduction;  // OP_REDUCE
+  bool continues;       // OP_REDUCE: its term is the same reduction's next binder, and shares its accumulator
+  Library library;      // elementary functions
+} Head;
+
+struct Expr {
+  Head head;
+  int id;
+  int count;
+  const Expr **operands;
+  Indices free;     // by rising id
+  Range range;      // of an integer or a truth value
+  bool wraps;       // the exact result may not fit 64 bits
+  bool reads;       // it holds a read or a reduction, so it is more than a function of sizes and indices
+  bool calls;       // it holds an elementary or composite function, or a reduction
+  const char *hint; // a name for it in generated code
+  bool weak_hint;
+};
+
+// Owns the nodes of one kernel.
+typedef struct {
+  Arena *arena;
+  Map nodes;
+  int node_count, index_count;
+} Pool;
+
+// Makes a node, simplified. Real arithmetic is never reordered.
+const Expr *expr_make(Pool *pool, Head head, const Expr *const *operands, int count);
+
+const Expr *expr_integer(Pool *pool, int64_t value);
+const Expr *expr_real(Pool *pool, Type type, double value);
+const Expr *expr_truth(Pool *pool, bool value);
+const Expr *expr_size(Pool *pool, int place, const char *name);
+const Expr *expr_index(Pool *pool, const Index *index);
+const Expr *expr_unary(Pool *pool, Op op, const Expr *a);
+const Expr *expr_binary(Pool *pool, Op op, const Expr *a, const Expr *b);
+const Expr *expr_select(Pool *pool, const Expr *condition, const Expr *then, const Expr *otherwise);
+const Expr *expr_convert(Pool *pool, Op op, Type type, const Expr *a);
+const Expr *expr_clamp(Pool *pool, const Expr *integer, int64_t low, int64_t high);
+const Expr *expr_read(Pool *pool, const Tensor *tensor, const Expr *guard, const Expr *const *subscripts);
+
+// Whether the subscripts are within the tensor.
+const Expr *expr_inside(Pool *pool, const Tensor *tensor, const Expr *const *subscripts);
+
+// Names a node for generated code, unless it has a name. A weak name gives way to a later one.
+void expr_suggest_name(const Expr *expr, const char *name, bool weak);
+
+Index *new_index(Pool *pool, const char *name, const Expr *extent);
+
+static inline Op op_of(const Expr *expr) { return expr->head.op; }
+static inline Type type_of(const Expr *expr) { return expr->head.type; }
+static inline bool is_constant(const Expr *expr) { return op_of(expr) == OP_CONSTANT; }
+static inline int64_t integer_of(const Expr *constant) { return constant->head.number.integer; }
+static inline bool is_static(const Expr *expr) { return !expr->reads && !expr->free.count; } // of sizes alone
+static inline const Index *bare_index(const Expr *expr) { return op_of(expr) == OP_INDEX ? expr->head.index : NULL; }
+static inline const Expr *read_guard(const Expr *read) { return read->operands[0]; }
+static inline const Expr *const *read_subscripts(const Expr *read) { return read->operands + 1; }
+bool is_integer_constant(const Expr *expr, int64_t value);
+static inline bool is_true(const Expr *expr) { return is_integer_constant(expr, 1); }
+
+int find_index(Indices indices, const Index *index); // or -1
+static inline bool has_index(Indices indices, const Index *index) { return find_index(indices, index) >= 0; }
+
+// Each node under the roots once, operands first.
+Exprs postorder(Arena *arena, const Expr *const *roots, int count);
+
+// Rebuilds expressions from the leaves up. `rule` gets each old node and its new operands, and gives the new node, or
+// NULL for the same operation on those operands. Results are remembered from one call to the next.
+typedef struct {
+  Pool *pool;
+  const Expr *(*rule)(void *data, const Expr *old, const Expr *const *operands);
+  void *data;
+  Map done;
+} Rewriter;
+
+const Expr *rewrite(Rewriter *rewriter, const Expr *root);
+
+// In the spec's notation, with `...` for what is too deep to show.
+const char *expr_text(Arena *arena, const Expr *expr);
+
+#endif

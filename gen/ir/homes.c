@@ -1,0 +1,113 @@
+// Gives each temporary the smallest home that its schedule allows. A dimension whose loop is around all its uses keeps
+// only the part that the current iteration covers. If unrolled loops cover the rest, the value stays in registers.
+#include "gen/ir/schedule.h"
+
+int *count_uses(Arena *arena, const Kernel *kernel, Profiles stages) {
+  int *counts = NEW_ARRAY(arena, int, kernel->tensors.count);
+  FOR_EACH (const Profile *, profile, stages)
+    FOR_EACH (Access, access, profile->accesses) counts[access.tensor->id] += !access.aliased;
+  return counts;
+}
+
+static bool always_subscripts(const Home *home, int dimension, const Index *index) {
+  FOR_EACH (Use, use, home->uses)
+    if (bare_index(use.access->subscripts[dimension]) != index) return false;
+  return true;
+}
+
+static void find_scope(Home *home) {
+  const Tensor *tensor = home->tensor;
+  const Nest *scope = home->uses.items[0].leaf->parent;
+  while (scope && !encloses(scope, LAST(home->uses).leaf)) scope = scope->parent;
+  home->scope = scope;
+  for (; scope; scope = scope->parent)
+    for (int at = 0; at < tensor->rank; at++)
+      if (always_subscripts(home, at, scope->index)) {
+        home->tiles[at] = scope;
+        break;
+      }
+}
+
+// The last use with lanes decides, as values are read more often than written.
+static void find_innermost(Home *home) {
+  home->innermost = home->tensor->rank - 1;
+  FOR_EACH (Use, use, home->uses)
+    for (int at = 0; at < home->tensor->rank && !is_parameter(home->tensor); at++) {
+      const Index *index = bare_index(use.access->subscripts[at]);
+      const Nest *loop = index ? enclosing_loop(use.leaf, index) : NULL;
+      if (loop && loop->lanes > 1) home->innermost = at;
+    }
+}
+
+Homes find_homes(Arena *arena, Nests leaves, const int *use_counts) {
+  Homes homes = {0};
+  FOR_EACH (const Nest *, leaf, leaves)
+    for (int at = 0; at < leaf->profile->accesses.count; at++) {
+      const Access *access = &leaf->profile->accesses.items[at];
+      if (access->aliased) continue;
+      Home *home = map_get(&homes.by_tensor, access->tensor);
+      if (!home) {
+        home = NEW(arena, Home);
+        home->tensor = access->tensor;
+        map_put(arena, &homes.by_tensor, access->tensor, home);
+        PUSH(arena, homes.list, home);
+      }
+      PUSH(arena, home->uses, (Use){leaf, access});
+    }
+  FOR_EACH (Home *, home, homes.list) {
+    if (!is_parameter(home->tensor) && home->uses.count == use_counts[home->tensor->id]) find_scope(home);
+    find_innermost(home);
+  }
+  return homes;
+}
+
+// Whether every use names its elements by the same copies and lanes.
+static bool fits_registers(const Home *home) {
+  const Tensor *tensor = home->tensor;
+  for (int at = 0; at < tensor->rank; at++) {
+    int lanes = 0;
+    for (int use_at = 0; use_at < home->uses.count && !home->tiles[at]; use_at++) {
+      const Use use = home->uses.items[use_at];
+      const Index *index = bare_index(use.access->subscripts[at]);
+      const Nest *loop = index ? enclosing_loop(use.leaf, index) : NULL;
+      if (!loop || !loop->unrolled || index->extent != tensor->dimensions[at] || (lanes && lanes != loop->lanes))
+        return false;
+      for (int other = 0; other < tensor->rank; other++)
+        if (other != at && use.access->subscripts[other] == use.access->subscripts[at]) return false;
+      lanes = loop->lanes;
+    }
+  }
+  // A store that may be skipped needs memory to mask.
+  FOR_EACH (Use, use, home->uses)
+    if (use.access->writes && !is_true(use.leaf->profile->stage->guard)) return false;
+  return true;
+}
+
+static int64_t count_elements(const Home *home) {
+  int64_t elements = 1;
+  for (int at = 0; at < home->tensor->rank; at++) {
+    const Expr *dimension = home->tensor->dimensions[at];
+    if (!home->tiles[at] && !is_constant(dimension)) return -1;
+    const int64_t count = home->tiles[at] ? step_of(home->tiles[at]) : greater(integer_of(dimension), 0);
+    if (__builtin_mul_overflow(elements, count, &elements)) return -1;
+  }
+  return elements;
+}
+
+void place_homes(const Machine *machine, const Homes *homes) {
+  int64_t stack_left = machine->stack_bytes;
+  FOR_EACH (Home *, home, homes->list) {
+    const int bytes = ckgen_dtype(home->tensor->dtype)->bytes;
+    home->elements = count_elements(home);
+    if (!home->scope) {
+      home->kind = is_parameter(home->tensor) ? HOME_PARAMETER : HOME_WORKSPACE;
+    } else if (fits_registers(home)) {
+      home->kind = HOME_REGISTERS;
+    } else if (home->elements >= 0 && home->elements <= stack_left / bytes) {
+      home->kind = HOME_STACK;
+      stack_left -= home->elements * bytes;
+    } else {
+      home->kind = HOME_SHARE;
+    }
+  }
+}

@@ -1,0 +1,258 @@
+// Builds Loop IR. Folding, sharing and moving invariants out of loops all happen as an instruction is made.
+#include "gen/ir/loop.h"
+
+static Block *new_block(Builder *builder, Instruction *owner) {
+  Block *block = NEW(builder->arena, Block), *parent = builder->block;
+  *block = (Block){.parent = parent, .owner = owner, .depth = parent ? parent->depth + 1 : 0};
+  return builder->block = block;
+}
+
+Builder start_function(Arena *arena, const char *name, Type real, int lanes) {
+  Builder builder = {.arena = arena, .function = NEW(arena, Function)};
+  *builder.function = (Function){.name = name, .real = real, .lanes = lanes, .body = new_block(&builder, NULL)};
+  return builder;
+}
+
+static Instruction *create(Builder *builder, Instruction model, Block *block) {
+  Instruction *instruction = NEW(builder->arena, Instruction);
+  *instruction = model;
+  instruction->id = builder->function->instruction_count++;
+  instruction->block = block;
+  return instruction;
+}
+
+Instruction *append(Builder *builder, Instruction model) {
+  Instruction *instruction = create(builder, model, builder->block), *target = model.operands[0];
+  PUSH(builder->arena, builder->block->instructions, instruction);
+  if (model.op == OP_SET || is_store(model.op)) PUSH(builder->arena, target->writers, instruction);
+  return instruction;
+}
+
+void append_comment(Builder *builder, const char *text) {
+  append(builder, (Instruction){.op = OP_COMMENT, .name = text});
+}
+
+Instruction *build_parameter(Builder *builder, const char *name, Type type, CkgenDtype dtype) {
+  const Instruction model = {.op = OP_PARAMETER, .type = type, .dtype = dtype, .name = name};
+  Instruction *parameter = create(builder, model, builder->function->body);
+  PUSH(builder->arena, builder->function->parameters, parameter);
+  return parameter;
+}
+
+// The outermost block for a value. Nothing leaves a branch, which may be there to save its cost.
+static Block *outermost_block(const Builder *builder, const Instruction *model, const Block *floor) {
+  int depth = floor ? floor->depth : 0;
+  for (int at = 0; at < MAX_INPUTS; at++)
+    if (model->operands[at]) depth = (int)greater(depth, model->operands[at]->block->depth);
+  Block *block = builder->block;
+  while (block->depth > depth && block->owner->op == OP_LOOP) block = block->parent;
+  return block;
+}
+
+static Instruction *share(Builder *builder, Instruction model, Block *floor, int version, Instruction *known) {
+  int64_t key[4 + MAX_INPUTS] = {model.op | model.type << 8 | model.varying << 12 | model.wraps << 13 |
+                                     model.library << 14 | model.dtype << 16,
+                                 model.number.integer, version, floor ? (intptr_t)floor : (intptr_t)model.callee};
+  for (int at = 0; at < MAX_INPUTS; at++) key[4 + at] = (intptr_t)model.operands[at];
+  const bool commutes = model.op == OP_ADD || model.op == OP_MULTIPLY || model.op == OP_FMA;
+  if (commutes && key[4] > key[5]) {
+    key[4] = (intptr_t)model.operands[1];
+    key[5] = (intptr_t)model.operands[0];
+  }
+  void **place = map_place(builder->arena, &builder->made, key, sizeof key);
+  if (known) *place = known;
+  if (*place && !((Instruction *)*place)->block->closed) return *place;
+  if (op_info(model.op)->kind == KIND_LEAF) return *place = create(builder, model, builder->function->body);
+  Instruction *made = *place = create(builder, model, outermost_block(builder, &model, floor));
+  PUSH(builder->arena, made->block->instructions, made);
+  return made;
+}
+
+Instruction *build_load(Builder *builder, Instruction model, Block *floor, int version, Instruction *known) {
+  return share(builder, model, floor, version, known);
+}
+
+Instruction *build_constant(Builder *builder, Type type, Number number) {
+  return share(builder, (Instruction){.op = OP_CONSTANT, .type = type, .number = number}, NULL, 0, NULL);
+}
+
+Instruction *build_integer(Builder *builder, int64_t value) {
+  return build_constant(builder, TYPE_I64, (Number){.integer = value});
+}
+
+bool is_number(const Instruction *value, int64_t number) {
+  return value->op == OP_CONSTANT && !is_real(value->type) && value->number.integer == number;
+}
+
+void suggest_name(Instruction *value, const char *name) {
+  if (!value->name) value->name = name;
+}
+
+Instruction *build_varying(Builder *builder, Type type, Instruction *value) {
+  if (value->varying) return value;
+  Instruction model = {.op = OP_BROADCAST, .type = type, .varying = true, .operands = {value}};
+  if (value->op == OP_CONSTANT) {
+    model = (Instruction){.op = OP_CONSTANT, .type = type, .varying = true, .number = value->number};
+    if (type == TYPE_I32) model.number.integer = (int32_t)(uint32_t)model.number.integer;
+  }
+  return share(builder, model, NULL, 0, NULL);
+}
+
+static Instruction *fold_integers(Builder *builder, const Instruction *model) {
+  Instruction *a = model->operands[0], *b = model->operands[1];
+  const OpKind kind = op_info(model->op)->kind;
+  if (!b || is_real(a->type) || (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON)) return NULL;
+  if (!model->varying && a->op == OP_CONSTANT && b->op == OP_CONSTANT)
+    return build_constant(builder, model->type,
+                          apply_op(model->op, model->type, a->type, (Number[]){a->number, b->number}));
+  switch (model->op) {
+  case OP_ADD: return is_number(a, 0) ? b : is_number(b, 0) ? a : NULL;
+  case OP_SUBTRACT: return is_number(b, 0) ? a : NULL;
+  case OP_COUNT_PRODUCT:
+  case OP_MULTIPLY: return is_number(a, 1) || is_number(b, 0) ? b : is_number(b, 1) || is_number(a, 0) ? a : NULL;
+  case OP_QUOTIENT:
+  case OP_FLOOR_DIVIDE: return is_number(b, 1) ? a : NULL;
+  case OP_AND: return a == b || is_number(b, 1) || is_number(a, 0) ? a : is_number(a, 1) || is_number(b, 0) ? b : NULL;
+  case OP_OR: return a == b || is_number(b, 0) || is_number(a, 1) ? a : is_number(a, 0) || is_number(b, 1) ? b : NULL;
+  default: break;
+  }
+  // C compilers warn of a comparison with itself.
+  if (a == b && model->op >= OP_LESS && model->op <= OP_NOT_EQUAL)
+    return build_constant(builder, TYPE_BOOL, apply_op(model->op, TYPE_BOOL, TYPE_I64, (Number[]){{0}, {0}}));
+  return NULL;
+}
+
+static Instruction *fold(Builder *builder, const Instruction *model) {
+  Instruction *a = model->operands[0], *b = model->operands[1];
+  switch (model->op) {
+  case OP_SELECT:
+    return a->op == OP_CONSTANT ? model->operands[a->number.integer ? 1 : 2] : b == model->operands[2] ? b : NULL;
+  case OP_CONVERT:
+    if (a->type == TYPE_I64 && model->type == TYPE_I32 && a->op == OP_CONVERT && a->operands[0]->type == TYPE_I32)
+      return a->operands[0];
+    return a->type == model->type ? a : NULL;
+  case OP_ANY: return a->op == OP_CONSTANT ? build_constant(builder, TYPE_BOOL, a->number) : NULL;
+  case OP_NOT:
+    if (a->op == OP_CONSTANT) return build_constant(builder, TYPE_BOOL, (Number){.integer = !a->number.integer});
+    return a->op == OP_NOT ? a->operands[0] : NULL;
+  default: return fold_integers(builder, model);
+  }
+}
+
+// A choice may have one condition for all lanes, and a shift one constant count.
+static bool may_stay_uniform(Op op, int at, const Instruction *operand) {
+  const bool shifts = op == OP_SHIFT_LEFT || op == OP_SHIFT_RIGHT || op == OP_SHIFT_RIGHT_UNSIGNED;
+  return (op == OP_SELECT && at == 0) || (shifts && at == 1 && operand->op == OP_CONSTANT) || op == OP_LANES_BELOW;
+}
+
+Instruction *build(Builder *builder, Instruction model) {
+  Type integers = TYPE_I64;
+  for (int at = 0; at < MAX_INPUTS && model.operands[at]; at++) {
+    model.varying |= model.operands[at]->varying;
+    if (model.operands[at]->type == TYPE_I32) integers = TYPE_I32;
+  }
+  if (model.type == TYPE_I32 && op_info(model.op)->kind != KIND_CONVERSION) integers = TYPE_I32;
+  for (int at = 0; at < MAX_INPUTS && model.operands[at] && model.varying; at++) {
+    Instruction *operand = model.operands[at];
+    if (!may_stay_uniform(model.op, at, operand))
+      model.operands[at] = build_varying(builder, is_integer(operand->type) ? integers : operand->type, operand);
+  }
+  if (model.op >= OP_ANY && model.op <= OP_LANE_MAX) model.varying = false;
+  if (model.varying) model.wraps = false; // lanes always wrap
+  Instruction *folded = model.operands[0] ? fold(builder, &model) : NULL;
+  if (folded) return model.varying ? build_varying(builder, model.type, folded) : folded;
+  return share(builder, model, NULL, 0, NULL);
+}
+
+Instruction *build_unary(Builder *builder, Op op, Instruction *a) {
+  return build(builder, (Instruction){.op = op, .type = a->type, .operands = {a}});
+}
+
+Instruction *build_binary(Builder *builder, Op op, Instruction *a, Instruction *b) {
+  const Type type = op_info(op)->kind == KIND_COMPARISON ? TYPE_BOOL : a->type == TYPE_I64 ? b->type : a->type;
+  return build(builder, (Instruction){.op = op, .type = type, .operands = {a, b}});
+}
+
+Instruction *build_select(Builder *builder, Instruction *condition, Instruction *then, Instruction *otherwise) {
+  const Type type = then->type == TYPE_I64 ? otherwise->type : then->type;
+  return build(builder, (Instruction){.op = OP_SELECT, .type = type, .operands = {condition, then, otherwise}});
+}
+
+Instruction *build_convert(Builder *builder, Type type, Instruction *a) {
+  return build(builder, (Instruction){.op = OP_CONVERT, .type = type, .operands = {a}});
+}
+
+Instruction *declare_variable(Builder *builder, const char *name, Instruction *initial) {
+  return append(
+      builder,
+      (Instruction){
+          .op = OP_VARIABLE, .type = initial->type, .varying = initial->varying, .operands = {initial}, .name = name});
+}
+
+Instruction *get_variable(Builder *builder, Instruction *variable) {
+  return append(
+      builder,
+      (Instruction){.op = OP_GET, .type = variable->type, .varying = variable->varying, .operands = {variable}});
+}
+
+void set_variable(Builder *builder, Instruction *variable, Instruction *value) {
+  if (variable->varying) value = build_varying(builder, variable->type, value);
+  append(builder, (Instruction){.op = OP_SET, .operands = {variable, value}});
+}
+
+// A loop or branch joins its block when it closes, after all that was moved out of it.
+Instruction *open_loop(Builder *builder, const char *name, Instruction *begin, Instruction *end, int64_t step) {
+  Instruction *loop =
+      create(builder, (Instruction){.op = OP_LOOP, .operands = {begin, end}, .number.integer = step}, builder->block);
+  loop->body = new_block(builder, loop);
+  loop->counter = create(builder, (Instruction){.op = OP_COUNTER, .type = TYPE_I64, .name = name}, loop->body);
+  return loop;
+}
+
+Instruction *open_if(Builder *builder, Instruction *condition) {
+  Instruction *branch = create(builder, (Instruction){.op = OP_IF, .operands = {condition}}, builder->block);
+  branch->body = new_block(builder, branch);
+  return branch;
+}
+
+void close_block(Builder *builder) {
+  Block *block = builder->block;
+  block->closed = true;
+  builder->block = block->parent;
+  PUSH(builder->arena, builder->block->instructions, block->owner);
+}
+
+static void find_effects(Arena *arena, const Block *block, Instructions *effects) {
+  FOR_EACH (Instruction *, instruction, block->instructions) {
+    const bool stores = is_store(instruction->op) && instruction->operands[ACCESS_POINTER]->op != OP_ARRAY;
+    if (stores || instruction->op == OP_RETURN) PUSH(arena, *effects, instruction);
+    if (instruction->body) find_effects(arena, instruction->body, effects);
+  }
+}
+
+static void sweep(Block *block) {
+  int kept = 0;
+  FOR_EACH (Instruction *, instruction, block->instructions) {
+    if (!instruction->live && instruction->op != OP_COMMENT) continue;
+    block->instructions.items[kept++] = instruction;
+    if (instruction->resumes) instruction->resumes->resumed = true;
+    if (instruction->body) sweep(instruction->body);
+  }
+  block->instructions.count = kept;
+}
+
+void finish_function(Builder *builder) {
+  Arena *arena = builder->arena;
+  Instructions pending = {0};
+  find_effects(arena, builder->function->body, &pending);
+  while (pending.count) {
+    Instruction *instruction = POP(pending);
+    if (!instruction || instruction->live) continue;
+    instruction->live = true;
+    for (int at = 0; at < MAX_INPUTS; at++) PUSH(arena, pending, instruction->operands[at]);
+    FOR_EACH (Instruction *, writer, instruction->writers) PUSH(arena, pending, writer);
+    PUSH(arena, pending, instruction->block->owner);
+    PUSH(arena, pending, instruction->resumes);
+  }
+  sweep(builder->function->body);
+}

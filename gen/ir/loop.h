@@ -1,0 +1,112 @@
+// Loop IR: the program of one share, as structured loops and branches over typed values.
+//
+// A value is uniform, or has one element in each lane. It is defined once, and is visible in the rest of its block.
+// What changes lives in a variable or in memory.
+#ifndef CKGEN_IR_LOOP_H
+#define CKGEN_IR_LOOP_H
+
+#include "gen/ir/ops.h"
+
+typedef struct Instruction Instruction;
+typedef struct Function Function;
+typedef VECTOR(Instruction *) Instructions;
+
+typedef struct Block {
+  struct Block *parent;
+  Instruction *owner; // the loop or branch; NULL for a function's body
+  Instructions instructions;
+  int depth;
+  bool closed;
+} Block;
+
+// The operands of an access.
+enum { ACCESS_POINTER, ACCESS_OFFSET, ACCESS_MASK, ACCESS_SPREAD, ACCESS_VALUE, MAX_INPUTS };
+
+struct Instruction {
+  Op op;
+  Type type;
+  bool varying;
+  Instruction *operands[MAX_INPUTS]; // a missing one is NULL
+  Number number;                     // a constant; a loop's step; an array's length; elements added to an offset
+  CkgenDtype dtype;                  // of the elements behind a pointer, or of a parameter that is passed by value
+  Library library;
+  bool wraps;    // integer arithmetic that may overflow, and must then wrap
+  bool constant; // a pointer that is only read through
+  const Function *callee;
+  const char *name; // a suggestion; the text of a comment
+
+  // Loops and branches.
+  Block *body;
+  Instruction *counter;
+  Instruction *resumes; // the loop whose counter this one goes on from
+  bool resumed;
+  bool whole; // it stops unless a whole step is left
+
+  Block *block;
+  int id;
+  Instructions writers; // of a variable or an array
+  bool live;
+};
+
+struct Function {
+  const char *name;
+  Type real;
+  int lanes;
+  Instructions parameters;
+  Block *body;
+  int instruction_count;
+};
+
+// Appends to a function. An operation without effects is made once, in the outermost open loop that has its operands.
+typedef struct {
+  Arena *arena;
+  Function *function;
+  Block *block;
+  Map made;
+} Builder;
+
+Builder start_function(Arena *arena, const char *name, Type real, int lanes);
+
+// Drops what has no effect on memory or on the result.
+void finish_function(Builder *builder);
+
+Instruction *build_parameter(Builder *builder, const char *name, Type type, CkgenDtype dtype);
+Instruction *build_constant(Builder *builder, Type type, Number number);
+Instruction *build_integer(Builder *builder, int64_t value);
+
+// `model` has the operation, its type and its operands; if any varies, the uniform ones are broadcast.
+Instruction *build(Builder *builder, Instruction model);
+Instruction *build_unary(Builder *builder, Op op, Instruction *a);
+Instruction *build_binary(Builder *builder, Op op, Instruction *a, Instruction *b);
+Instruction *build_select(Builder *builder, Instruction *condition, Instruction *then, Instruction *otherwise);
+Instruction *build_convert(Builder *builder, Type type, Instruction *a);
+
+// `value` in every lane. A uniform integer gives its low bits to TYPE_I32.
+Instruction *build_varying(Builder *builder, Type type, Instruction *value);
+
+// A load, which stays within `floor`. Loads are shared while `version` is the same; `known`, if given, is its value.
+Instruction *build_load(Builder *builder, Instruction model, Block *floor, int version, Instruction *known);
+
+// Appends here and now.
+Instruction *append(Builder *builder, Instruction model);
+void append_comment(Builder *builder, const char *text);
+
+// Once nothing sets a variable any more, it may be used as a value.
+Instruction *declare_variable(Builder *builder, const char *name, Instruction *initial);
+Instruction *get_variable(Builder *builder, Instruction *variable);
+void set_variable(Builder *builder, Instruction *variable, Instruction *value);
+
+// Each of these opens a block, which `close_block` ends. A loop with a negative step counts down to `end`, inclusive.
+Instruction *open_loop(Builder *builder, const char *name, Instruction *begin, Instruction *end, int64_t step);
+Instruction *open_if(Builder *builder, Instruction *condition);
+void close_block(Builder *builder);
+
+static inline bool is_store(Op op) { return op == OP_STORE || op == OP_STORE_STRIDED || op == OP_SCATTER; }
+static inline bool is_load(Op op) { return op == OP_LOAD || op == OP_LOAD_STRIDED || op == OP_GATHER; }
+bool is_number(const Instruction *value, int64_t number);
+void suggest_name(Instruction *value, const char *name);
+
+void verify_function(Arena *arena, const Function *function);
+void dump_function(Text *out, const Function *function);
+
+#endif

@@ -1,0 +1,332 @@
+// Lowers a schedule's phases and loops. A loop becomes a body of whole steps and a masked one for the rest. Which of
+// them an element falls in depends on the sizes alone, since shares begin at whole steps.
+#include "gen/ir/lowering.h"
+
+Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor) {
+  Cursor *placed = NEW(lowering->arena, Cursor);
+  *placed = cursor;
+  placed->block = lowering->builder.block;
+  map_put(lowering->arena, &lowering->cursors, index, placed);
+  return placed;
+}
+
+void first_copy(Lowering *lowering, const Nest *leaf, Indices axes) {
+  lowering->leaf = leaf;
+  lowering->stamp++;
+  FOR_EACH (const Index *, axis, axes) cursor_of(lowering, axis)->copy = 0;
+}
+
+bool next_copy(Lowering *lowering, Indices axes) {
+  lowering->stamp++;
+  for (int at = axes.count - 1; at >= 0; at--) {
+    Cursor *cursor = cursor_of(lowering, axes.items[at]);
+    if (++cursor->copy < cursor->copies) return true;
+    cursor->copy = 0;
+  }
+  return false;
+}
+
+const Cursor *lane_cursor(const Lowering *lowering) {
+  for (const Nest *loop = lowering->leaf; loop; loop = loop->parent)
+    if (loop->lanes > 1) return cursor_of(lowering, loop->index);
+  return NULL;
+}
+
+Instruction *live_lanes(const Lowering *lowering) {
+  const Cursor *cursor = lane_cursor(lowering);
+  return cursor && cursor->copy == cursor->copies - 1 ? cursor->last_mask : NULL;
+}
+
+// Comments
+// -------------------------------------------------------------------------------------------------------------
+
+// The statements of a chain of loops are quoted above it, once for all its bodies.
+static bool is_chain(const Nest *nest) {
+  FOR_EACH (const Nest *, child, nest->children)
+    if (child->kind != NEST_STAGE && (nest->children.count > 1 || !is_chain(child))) return false;
+  return nest->kind != NEST_SCAN;
+}
+
+static void quote_statements(Lowering *lowering, const Nest *nest) {
+  for (int at = nest->first; at <= nest->last; at++)
+    FOR_EACH (const char *, text, lowering->schedule->leaves.items[at]->profile->stage->texts) {
+      if (text != lowering->last_comment) append_comment(&lowering->builder, text);
+      lowering->last_comment = text;
+    }
+}
+
+// Loops
+// ----------------------------------------------------------------------------------------------------------------
+
+// The part of a loop's extent that is to run. `end` is the extent or a multiple of the step.
+typedef struct {
+  Instruction *begin, *end;
+  bool partial;
+} Stretch;
+
+static void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch *tasks);
+
+static void lower_stage(Lowering *lowering, const Nest *leaf) {
+  const Stage *stage = leaf->profile->stage;
+  if (stage->reduction) {
+    accumulate(lowering, leaf);
+    return;
+  }
+  first_copy(lowering, leaf, stage->axes);
+  do lower_store(lowering, lower_expr(lowering, stage->body));
+  while (next_copy(lowering, stage->axes));
+  finish_stores(lowering);
+}
+
+static void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted) {
+  cursor.lanes = loop->lanes;
+  place_cursor(lowering, loop->index, cursor);
+  if (!quoted) lowering->last_comment = NULL;
+  open_homes(lowering, loop);
+  FOR_EACH (const Nest *, child, loop->children) lower_nest(lowering, child, quoted, NULL);
+  map_put(lowering->arena, &lowering->cursors, loop->index, NULL);
+}
+
+static Instruction *lanes_below(Lowering *lowering, Instruction *start, Instruction *bound) {
+  const Instruction model = {
+      .op = OP_LANES_BELOW, .type = TYPE_BOOL, .varying = true, .operands = {start, bound}, .name = "live"};
+  return build(&lowering->builder, model);
+}
+
+// The copies that cover `count` elements from `start`.
+static Cursor cover(Lowering *lowering, const Nest *loop, Instruction *start, int64_t count) {
+  Builder *builder = &lowering->builder;
+  Cursor cursor = {.start = start, .copies = (int)divide_up(count, loop->lanes)};
+  if (count % loop->lanes)
+    cursor.last_mask = lanes_below(lowering, build_integer(builder, 0), build_integer(builder, count % loop->lanes));
+  return cursor;
+}
+
+static Instruction *lower_whole_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool has_rest,
+                                      bool quoted) {
+  Instruction *whole = open_loop(&lowering->builder, loop->index->name, stretch.begin, stretch.end, step_of(loop));
+  whole->whole = has_rest;
+  lower_body(lowering, loop, (Cursor){.start = whole->counter, .copies = loop->copies}, quoted);
+  close_block(&lowering->builder);
+  return whole;
+}
+
+static void lower_constant_steps(Lowering *lowering, const Nest *loop, Stretch stretch, int64_t extent, bool quoted) {
+  Builder *builder = &lowering->builder;
+  const int64_t step = step_of(loop), rest = greater(extent, 0) % step;
+  Instruction *whole = NULL;
+  if (extent >= step && !loop->unrolled)
+    whole = lower_whole_steps(lowering, loop, stretch, rest > 0, quoted);
+  else if (extent >= step)
+    lower_body(lowering, loop, cover(lowering, loop, stretch.begin, step), quoted);
+  if (!rest) return;
+  Instruction *start = build_integer(builder, extent - rest);
+  if (stretch.partial) {
+    open_loop(builder, loop->index->name, whole ? NULL : stretch.begin, stretch.end, step)->resumes = whole;
+    start = builder->block->owner->counter;
+  }
+  lower_body(lowering, loop, cover(lowering, loop, start, rest), quoted);
+  if (stretch.partial) close_block(builder);
+}
+
+static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Builder *builder = &lowering->builder;
+  if (is_constant(loop->index->extent)) {
+    lower_constant_steps(lowering, loop, stretch, integer_of(loop->index->extent), quoted);
+    return;
+  }
+  Instruction *whole = NULL;
+  if (!is_always_masked(lowering->machine, loop))
+    whole = lower_whole_steps(lowering, loop, stretch, step_of(loop) > 1, quoted);
+  if (step_of(loop) == 1) return;
+  Instruction *rest = open_loop(builder, loop->index->name, whole ? NULL : stretch.begin, stretch.end, loop->lanes);
+  rest->resumes = whole;
+  Instruction *mask = loop->lanes > 1 ? lanes_below(lowering, rest->counter, stretch.end) : NULL;
+  lower_body(lowering, loop, (Cursor){.start = rest->counter, .copies = 1, .last_mask = mask}, quoted);
+  close_block(builder);
+}
+
+static Instruction *named(Lowering *lowering, Instruction *value, const char *name, const char *suffix) {
+  suggest_name(value, format(lowering->arena, "%s%s", name, suffix));
+  return value;
+}
+
+static void lower_runs(Lowering *lowering, const Nest *loop, Instruction *extent, int64_t length, bool quoted) {
+  Builder *builder = &lowering->builder;
+  const char *name = loop->index->name;
+  Instruction *begin =
+      open_loop(builder, format(lowering->arena, "%s_run", name), build_integer(builder, 0), extent, length)->counter;
+  Instruction *end =
+      build_binary(builder, OP_MIN, build_binary(builder, OP_ADD, begin, build_integer(builder, length)), extent);
+  open_runs(lowering, loop);
+  lower_steps(lowering, loop, (Stretch){begin, named(lowering, end, name, "_end"), true}, quoted);
+  close_runs(lowering, loop);
+  close_block(builder);
+}
+
+static Instruction *lower_extent(Lowering *lowering, const Nest *loop) {
+  first_copy(lowering, lowering->schedule->leaves.items[loop->first], (Indices){0});
+  return named(lowering, lower_expr(lowering, loop->index->extent).value, loop->index->name, "_count");
+}
+
+static void lower_loop(Lowering *lowering, const Nest *loop, bool quoted) {
+  open_reductions(lowering, loop);
+  Instruction *extent = lower_extent(lowering, loop);
+  const int64_t length = run_length(lowering, loop);
+  if (length)
+    lower_runs(lowering, loop, extent, length, quoted);
+  else
+    lower_steps(lowering, loop, (Stretch){build_integer(&lowering->builder, 0), extent, false}, quoted);
+  close_reductions(lowering, loop);
+}
+
+static void lower_scan(Lowering *lowering, const Nest *nest) {
+  Builder *builder = &lowering->builder;
+  Instruction *begin = build_integer(builder, 0), *end = lower_extent(lowering, nest);
+  if (nest->scan->reverse) {
+    if (nest->index->extent->range.low == INT64_MIN) end = build_binary(builder, OP_MAX, end, begin);
+    Instruction *last = build_binary(builder, OP_SUBTRACT, end, build_integer(builder, 1));
+    end = begin;
+    begin = last;
+  }
+  append_comment(builder, nest->scan->text);
+  Instruction *loop = open_loop(builder, nest->index->name, begin, end, nest->scan->reverse ? -1 : 1);
+  lower_body(lowering, nest, (Cursor){.start = loop->counter, .copies = 1}, false);
+  close_block(builder);
+}
+
+static void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch *tasks) {
+  if (!quoted && is_chain(nest) && (!nest->unrolled || nest->first == nest->last)) {
+    quote_statements(lowering, nest);
+    quoted = true;
+  }
+  if (tasks)
+    lower_steps(lowering, nest, *tasks, quoted);
+  else if (nest->kind == NEST_STAGE)
+    lower_stage(lowering, nest);
+  else if (nest->kind == NEST_SCAN)
+    lower_scan(lowering, nest);
+  else
+    lower_loop(lowering, nest, quoted);
+}
+
+// Phases
+// ---------------------------------------------------------------------------------------------------------------
+
+typedef struct {
+  Instruction *phase, *share, *shares;
+} Call;
+
+static Instruction *count_of(Lowering *lowering, const Nest *loop) {
+  Builder *builder = &lowering->builder;
+  Instruction *extent = lower_extent(lowering, loop);
+  return loop->index->extent->range.low < 0 ? build_binary(builder, OP_MAX, extent, build_integer(builder, 0)) : extent;
+}
+
+// Opens one loop over the rows of tasks from `first` to `last`, and sets the indices of the outer task loops from it.
+static Instruction *open_rows(Lowering *lowering, Nests outer, Instruction *first, Instruction *last,
+                              Instruction *tiles) {
+  Builder *builder = &lowering->builder;
+  Instruction *rounded =
+      build_binary(builder, OP_SUBTRACT, build_binary(builder, OP_ADD, last, tiles), build_integer(builder, 1));
+  const Op divide = tiles->op == OP_CONSTANT && tiles->number.integer ? OP_QUOTIENT : OP_FLOOR_DIVIDE;
+  Instruction *begin = build_binary(builder, divide, first, tiles),
+              *end = build_binary(builder, divide, rounded, tiles);
+  const char *name = outer.count == 1 ? outer.items[0]->index->name : "task_row";
+  Instruction *row = open_loop(builder, name, begin, named(lowering, end, name, "_end"), 1)->counter, *rest = row;
+  for (int at = outer.count - 1; at >= 0; at--) {
+    Instruction *count = count_of(lowering, outer.items[at]);
+    if (is_number(count, 0)) count = build_integer(builder, 1);
+    Instruction *index = at ? build_binary(builder, OP_REMAINDER, rest, count) : rest;
+    place_cursor(lowering, outer.items[at]->index,
+                 (Cursor){named(lowering, index, outer.items[at]->index->name, ""), 1, 1, NULL, 0, NULL});
+    rest = build_binary(builder, OP_QUOTIENT, rest, count);
+  }
+  return row;
+}
+
+// A task is one step of the last task loop. A share's range of tasks may begin and end in the middle of that loop.
+static void lower_tasks(Lowering *lowering, Nests loops, Call call) {
+  Builder *builder = &lowering->builder;
+  const Nest *inner = POP(loops);
+  const char *name = inner->index->name;
+  Instruction *zero = build_integer(builder, 0), *one = build_integer(builder, 1),
+              *step = build_integer(builder, step_of(inner));
+  Instruction *extent = count_of(lowering, inner), *spare = build_binary(builder, OP_SUBTRACT, step, one);
+  Instruction *tiles = build_binary(builder, OP_QUOTIENT, build_binary(builder, OP_ADD, extent, spare), step),
+              *tasks = tiles;
+  named(lowering, tiles, name, "_steps");
+  FOR_EACH (const Nest *, loop, loops) tasks = build_binary(builder, OP_COUNT_PRODUCT, count_of(lowering, loop), tasks);
+  suggest_name(tasks, "tasks");
+  Instruction bound = {.op = OP_SHARE_START, .type = TYPE_I64, .operands = {tasks, call.share, call.shares}};
+  Instruction *first = build(builder, bound);
+  bound.operands[1] = build_binary(builder, OP_ADD, call.share, one);
+  Instruction *last = build(builder, bound);
+
+  if (loops.count) {
+    Instruction *row = open_rows(lowering, loops, named(lowering, first, "first_task", ""),
+                                 named(lowering, last, "end_task", ""), tiles);
+    Instruction *before = named(lowering, build_binary(builder, OP_MULTIPLY, row, tiles), "tasks_before", "");
+    first = build_binary(builder, OP_MAX, build_binary(builder, OP_SUBTRACT, first, before), zero);
+    last = build_binary(builder, OP_SUBTRACT, last, before);
+  }
+  Instruction *begin = build_binary(builder, OP_MULTIPLY, first, step),
+              *end = build_binary(builder, OP_MULTIPLY, last, step);
+  if (loops.count || step_of(inner) > 1) end = build_binary(builder, OP_MIN, end, extent);
+  const Stretch range = {named(lowering, begin, name, "_begin"), named(lowering, end, name, "_end"), true};
+  lower_nest(lowering, inner, false, &range);
+  if (loops.count) close_block(builder);
+  FOR_EACH (const Nest *, loop, loops) map_put(lowering->arena, &lowering->cursors, loop->index, NULL);
+}
+
+static void lower_phase(Lowering *lowering, Phase phase, int number, Call call) {
+  Builder *builder = &lowering->builder;
+  Instruction *runs = build_constant(builder, TYPE_BOOL, (Number){.integer = 1});
+  if (lowering->schedule->phases.count > 1)
+    runs = build_binary(builder, OP_EQUAL, call.phase, build_integer(builder, number));
+  if (!phase.task_loops.count)
+    runs = build_binary(builder, OP_AND, runs, build_binary(builder, OP_EQUAL, call.share, build_integer(builder, 0)));
+  if (!is_number(runs, 1)) open_if(builder, runs);
+  lowering->last_comment = NULL;
+  if (phase.task_loops.count)
+    lower_tasks(lowering, phase.task_loops, call);
+  else
+    FOR_EACH (const Nest *, root, phase.roots) lower_nest(lowering, root, false, NULL);
+  if (!is_number(runs, 1)) close_block(builder);
+}
+
+Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) {
+  const Kernel *kernel = schedule->kernel;
+  Lowering lowering = {.arena = arena,
+                       .kernel = kernel,
+                       .machine = schedule->machine,
+                       .schedule = schedule,
+                       .routines = routines,
+                       .exact = kernel->strict};
+  Builder *builder = &lowering.builder;
+  *builder = start_function(arena, kernel->name, kernel->real, machine_lanes(schedule->machine, kernel->real));
+  declare_parameters(&lowering);
+  Instruction *workspace = build_parameter(builder, "workspace", TYPE_POINTER, CKGEN_U8);
+  Call call;
+  call.phase = build_parameter(builder, "phase", TYPE_I64, CKGEN_I64);
+  call.share = build_parameter(builder, "share", TYPE_I64, CKGEN_I64);
+  call.shares = build_parameter(builder, "shares", TYPE_I64, CKGEN_I64);
+
+  Program program = {.schedule = schedule, .function = builder->function};
+  lay_out_workspace(&lowering, workspace, call.share, &program);
+  FOR_EACH (Phase, phase, schedule->phases) lower_phase(&lowering, phase, phase_at, call);
+  finish_function(builder);
+  return program;
+}
+
+const Function *lower_sizes(Arena *arena, const Kernel *kernel, Exprs values) {
+  Lowering lowering = {
+      .builder = start_function(arena, kernel->name, kernel->real, 1), .arena = arena, .kernel = kernel, .exact = true};
+  lowering.sizes = NEW_ARRAY(arena, Instruction *, kernel->sizes.count);
+  FOR_EACH (CkgenSize, size, kernel->sizes)
+    lowering.sizes[size_at] = build_parameter(&lowering.builder, size.name, TYPE_I64, CKGEN_I64);
+  FOR_EACH (const Expr *, value, values)
+    append(&lowering.builder, (Instruction){.op = OP_RETURN, .operands = {lower_expr(&lowering, value).value}});
+  finish_function(&lowering.builder);
+  return lowering.builder.function;
+}

@@ -1,0 +1,31 @@
+// The one lowering, from a schedule to Loop IR, for every target.
+#ifndef CKGEN_IR_LOWER_H
+#define CKGEN_IR_LOWER_H
+
+#include "gen/ir/loop.h"
+#include "gen/ir/schedule.h"
+
+// The prelude's definitions of functions, by operation, as expressions of their arguments.
+typedef struct {
+  const Expr *on_lanes[OP_COUNT];     // approximations in f32
+  const Expr *over_library[OP_COUNT]; // of the composite functions, in the working type
+} Routines;
+
+// One way to run a kernel. The function takes the kernel's parameters, sizes and strides, then the workspace, the
+// phase, the share and the number of shares. The counts are expressions of the sizes, and -1 if they overflow.
+typedef struct {
+  const Schedule *schedule;
+  const Function *function;
+  const Expr *common_bytes; // of workspace, which come first
+  const Expr *share_bytes;  // of workspace for each share
+} Program;
+
+Program lower(Arena *arena, const Schedule *schedule, const Routines *routines);
+
+// A function of the kernel's sizes that returns each of `values` in turn, for the code around a program.
+const Function *lower_sizes(Arena *arena, const Kernel *kernel, Exprs values);
+
+// The name of the parameter that holds a stride.
+const char *stride_name(Arena *arena, const Tensor *tensor, int dimension);
+
+#endif

@@ -1,0 +1,228 @@
+// Lowers expressions for the current copy of each index. This is where products are fused into sums, where built-in
+// functions meet the prelude or a library, and where a costly choice becomes a branch.
+#include "gen/ir/lowering.h"
+
+// Each level of branching may evaluate shared nodes twice.
+enum { MAX_BRANCH_DEPTH = 4 };
+
+typedef struct {
+  Lowered lowered;
+  int stamp;
+  const Block *block;
+} Memo;
+
+static const Lowered *recall(const Lowering *lowering, const Expr *expr) {
+  const Memo *memo = map_get(&lowering->values, expr);
+  return memo && memo->stamp == lowering->stamp && !memo->block->closed ? &memo->lowered : NULL;
+}
+
+static void remember(Lowering *lowering, const Expr *expr, Lowered lowered) {
+  Memo *memo = map_get(&lowering->values, expr);
+  if (!memo) map_put(lowering->arena, &lowering->values, expr, memo = NEW(lowering->arena, Memo));
+  *memo = (Memo){lowered, lowering->stamp, lowering->builder.block};
+  suggest_name(lowered.value, expr->hint);
+  if (lowered.low) suggest_name(lowered.low, expr->hint);
+}
+
+// Real arithmetic
+// ------------------------------------------------------------------------------------------------------
+
+// Arithmetic on sizes and indices may give a subscript, on which the call's checks rely. It stays as written.
+static bool may_rearrange(const Lowering *lowering, const Expr *expr) { return !lowering->exact && expr->reads; }
+
+// The product that `term` is, if fusing it into a sum with `other` adds no work.
+static Instruction *fusable(Lowering *lowering, const Expr *term, const Instruction *other) {
+  if (op_of(term) != OP_MULTIPLY || !may_rearrange(lowering, term) || !lowering->machine->fuses) return NULL;
+  Instruction *product = lower_expr(lowering, term).value;
+  const bool hoisted = product->block->depth < other->block->depth || product->varying < other->varying;
+  return product->op == OP_MULTIPLY && product->type == other->type && !hoisted ? product : NULL;
+}
+
+static Instruction *fuse(Builder *builder, const Instruction *product, bool negated, Instruction *addend) {
+  Instruction *factor = negated ? build_unary(builder, OP_NEGATE, product->operands[0]) : product->operands[0];
+  return build(builder,
+               (Instruction){.op = OP_FMA, .type = product->type, .operands = {factor, product->operands[1], addend}});
+}
+
+Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term) {
+  const Instruction *product = is_real(sum->type) ? fusable(lowering, term, sum) : NULL;
+  if (product) return fuse(&lowering->builder, product, false, sum);
+  Instruction *value = build_convert(&lowering->builder, sum->type, lower_expr(lowering, term).value);
+  return build(&lowering->builder,
+               (Instruction){.op = OP_ADD, .type = sum->type, .operands = {sum, value}, .wraps = !is_real(sum->type)});
+}
+
+static Instruction *lower_sum(Lowering *lowering, const Expr *expr, Instruction *a, Instruction *b) {
+  Builder *builder = &lowering->builder;
+  const bool subtracts = op_of(expr) == OP_SUBTRACT;
+  const Instruction *product = fusable(lowering, expr->operands[1], a);
+  if (product) return fuse(builder, product, subtracts, a);
+  product = fusable(lowering, expr->operands[0], b);
+  if (product) return fuse(builder, product, false, subtracts ? build_unary(builder, OP_NEGATE, b) : b);
+  return build_binary(builder, op_of(expr), a, b);
+}
+
+static Instruction *lower_quotient(Lowering *lowering, const Expr *expr, Instruction *a, Instruction *b) {
+  Builder *builder = &lowering->builder;
+  if (!a->varying || b->varying || !may_rearrange(lowering, expr->operands[1]))
+    return build_binary(builder, OP_DIVIDE, a, b);
+  Instruction *inverse = build_binary(builder, OP_DIVIDE, build_constant(builder, b->type, (Number){.real = 1}), b);
+  suggest_name(inverse, format(lowering->arena, "%s_inverse", b->name ? b->name : "divisor"));
+  return build_binary(builder, OP_MULTIPLY, a, inverse);
+}
+
+// Functions
+// ------------------------------------------------------------------------------------------------------------
+
+static const Function *routine(Lowering *caller, Op op, bool on_lanes) {
+  const Function *function = caller->builder.function;
+  if (caller->called[op][on_lanes]) return caller->called[op][on_lanes];
+  Lowering lowering = {.arena = caller->arena, .exact = true};
+  lowering.builder = start_function(caller->arena, op_info(op)->name, function->real, on_lanes ? function->lanes : 1);
+  lowering.arguments = NEW_ARRAY(caller->arena, Instruction *, op_info(op)->operands);
+  for (int at = 0; at < op_info(op)->operands; at++) {
+    lowering.arguments[at] = build_parameter(&lowering.builder, at ? "y" : "x", function->real,
+                                             function->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+    lowering.arguments[at]->varying = on_lanes;
+  }
+  const Expr *body =
+      on_lanes && function->real == TYPE_F32 ? caller->routines->on_lanes[op] : caller->routines->over_library[op];
+  append(&lowering.builder, (Instruction){.op = OP_RETURN, .operands = {lower_expr(&lowering, body).value}});
+  finish_function(&lowering.builder);
+  return caller->called[op][on_lanes] = lowering.builder.function;
+}
+
+static Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model) {
+  const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
+  const bool approximated = expr->head.library == LIBRARY_ANY && varying && model.type == TYPE_F32;
+  if (approximated || op_info(model.op)->kind == KIND_COMPOSITE) {
+    model.callee = routine(lowering, model.op, varying);
+    model.op = OP_CALL;
+  } else {
+    model.library = expr->head.library == LIBRARY_SLEEF ? LIBRARY_SLEEF : LIBRARY_C;
+  }
+  return build(&lowering->builder, model);
+}
+
+static Instruction *lower_real_op(Lowering *lowering, const Expr *expr, const Lowered *operands) {
+  Instruction model = {.op = op_of(expr), .type = type_of(expr)};
+  for (int at = 0; at < expr->count; at++) model.operands[at] = operands[at].value;
+  Instruction *a = operands[0].value, *b = operands[expr->count - 1].value;
+  switch (model.op) {
+  case OP_ADD:
+  case OP_SUBTRACT: return lower_sum(lowering, expr, a, b);
+  case OP_DIVIDE: return lower_quotient(lowering, expr, a, b);
+  case OP_MIN:
+  case OP_MAX:
+    if (a->op == OP_CONSTANT) model.op = model.op == OP_MIN ? OP_LESSER : OP_LARGER;
+    break;
+  case OP_ROUND_F32:
+    if (model.type == TYPE_F32) return a;
+    break;
+  case OP_CONVERT: model.operands[0] = narrowest(operands[0], expr->operands[0]->range); break;
+  case OP_LDEXP:
+    model.operands[1] = narrowest(operands[1], expr->operands[1]->range);
+    if (a->varying && has_narrow_lanes(lowering))
+      model.operands[1] = build_varying(&lowering->builder, TYPE_I32, model.operands[1]);
+    break;
+  case OP_F16_FROM_BITS:
+  case OP_F32_FROM_BITS: model.operands[0] = low_bits(operands[0]); break;
+  default: break;
+  }
+  return is_function(model.op) ? lower_function(lowering, expr, model) : build(&lowering->builder, model);
+}
+
+// Choices
+// --------------------------------------------------------------------------------------------------------------
+
+static bool is_costly_arm(const Lowering *lowering, const Expr *arm, const Instruction *condition) {
+  const bool by_library = lowering->exact || !condition->varying || lowering->builder.function->real == TYPE_F64;
+  return arm->calls && by_library && !recall(lowering, arm) && lowering->branch_depth < MAX_BRANCH_DEPTH;
+}
+
+bool may_vary(const Lowering *lowering, const Expr *expr) {
+  if (!lowering->leaf) return lowering->builder.function->lanes > 1;
+  const Cursor *lanes = lane_cursor(lowering);
+  FOR_EACH (const Index *, index, expr->free)
+    if (lanes && cursor_of(lowering, index) == lanes) return true;
+  return false;
+}
+
+static void lower_arm(Lowering *lowering, Instruction *result, Instruction *condition, const Expr *arm, bool blends) {
+  Builder *builder = &lowering->builder;
+  open_if(builder, condition->varying ? build_unary(builder, OP_ANY, condition) : condition);
+  Instruction *value = lower_expr(lowering, arm).value;
+  if (blends && condition->varying) value = build_select(builder, condition, value, get_variable(builder, result));
+  set_variable(builder, result, value);
+  close_block(builder);
+}
+
+// Runs a costly arm only if some lane takes it.
+static Lowered lower_branches(Lowering *lowering, const Expr *expr, Instruction *condition) {
+  Builder *builder = &lowering->builder;
+  const Expr *then = expr->operands[1], *otherwise = expr->operands[2];
+  const bool then_waits = is_costly_arm(lowering, then, condition),
+             otherwise_waits = is_costly_arm(lowering, otherwise, condition);
+  lowering->branch_depth++;
+  Instruction *initial = then_waits && otherwise_waits ? build_constant(builder, type_of(expr), (Number){0})
+                                                       : lower_expr(lowering, then_waits ? otherwise : then).value;
+  if (may_vary(lowering, expr)) initial = build_varying(builder, initial->type, initial);
+  Instruction *result = declare_variable(builder, expr->hint ? expr->hint : "chosen", initial);
+  if (then_waits) lower_arm(lowering, result, condition, then, !otherwise_waits);
+  if (otherwise_waits) lower_arm(lowering, result, build_unary(builder, OP_NOT, condition), otherwise, true);
+  lowering->branch_depth--;
+  return lowered_from(lowering, result);
+}
+
+// Walking
+// --------------------------------------------------------------------------------------------------------------
+
+static bool branches(const Lowering *lowering, const Expr *expr) {
+  const Lowered *condition = op_of(expr) == OP_SELECT ? recall(lowering, expr->operands[0]) : NULL;
+  return condition && condition->value->op != OP_CONSTANT &&
+         (is_costly_arm(lowering, expr->operands[1], condition->value) ||
+          is_costly_arm(lowering, expr->operands[2], condition->value));
+}
+
+static Lowered lower_node(Lowering *lowering, const Expr *expr) {
+  Builder *builder = &lowering->builder;
+  switch (op_of(expr)) {
+  case OP_CONSTANT: return (Lowered){.value = build_constant(builder, type_of(expr), expr->head.number)};
+  case OP_SIZE: return (Lowered){.value = lowering->sizes[integer_of(expr)]};
+  case OP_ARGUMENT: return (Lowered){.value = lowering->arguments[integer_of(expr)]};
+  case OP_INDEX: return lower_index(lowering, cursor_of(lowering, expr->head.index));
+  case OP_READ: return lower_read(lowering, expr);
+  case OP_REDUCE: return lower_inner_reduction(lowering, expr);
+  default: break;
+  }
+  if (branches(lowering, expr)) return lower_branches(lowering, expr, recall(lowering, expr->operands[0])->value);
+  Lowered operands[MAX_INPUTS] = {{0}};
+  for (int at = 0; at < expr->count; at++) operands[at] = *recall(lowering, expr->operands[at]);
+  if (type_of(expr) == TYPE_I64) return lower_integer_op(lowering, expr, operands);
+  if (type_of(expr->operands[0]) == TYPE_I64 && type_of(expr) == TYPE_BOOL)
+    return (Lowered){.value = lower_integer_comparison(lowering, expr, operands)};
+  return (Lowered){.value = lower_real_op(lowering, expr, operands)};
+}
+
+// The first operand that must be lowered before `expr`, or NULL.
+static const Expr *missing_operand(const Lowering *lowering, const Expr *expr) {
+  if (op_of(expr) == OP_REDUCE || branches(lowering, expr)) return NULL;
+  for (int at = 0; at < expr->count; at++)
+    if (!recall(lowering, expr->operands[at])) return expr->operands[at];
+  return NULL;
+}
+
+Lowered lower_expr(Lowering *lowering, const Expr *expr) {
+  const int base = lowering->pending.count;
+  if (!recall(lowering, expr)) PUSH(lowering->arena, lowering->pending, expr);
+  while (lowering->pending.count > base) {
+    const Expr *top = LAST(lowering->pending), *operand = missing_operand(lowering, top);
+    if (operand) {
+      PUSH(lowering->arena, lowering->pending, operand);
+    } else {
+      lowering->pending.count--;
+      remember(lowering, top, lower_node(lowering, top));
+    }
+  }
+  return *recall(lowering, expr);
+}

@@ -1,0 +1,305 @@
+// Lowers the homes of tensors, and the reads and stores that go to them.
+#include "gen/ir/address.h"
+
+typedef struct {
+  const Home *home;
+  Instruction *pointer; // or the value itself, if it is passed by value
+  Instruction *strides[CKGEN_MAX_RANK];
+  VECTOR(const Nest *) writers;
+  Lowered *registers;     // by copy; variables, for a carry
+  int version;            // counts the stages that have stored to it
+  Instructions forwarded; // the current stage's stores, whose values a later load can reuse
+} Storage;
+
+typedef VECTOR(Storage *) Residents;
+
+static Storage *storage_of(Lowering *lowering, const Tensor *tensor) {
+  Storage *storage = map_get(&lowering->storage, tensor);
+  if (storage) return storage;
+  storage = NEW(lowering->arena, Storage);
+  storage->home = map_get(&lowering->schedule->homes.by_tensor, tensor);
+  if (storage->home)
+    FOR_EACH (Use, use, storage->home->uses)
+      if (use.access->writes) PUSH(lowering->arena, storage->writers, use.leaf);
+  map_put(lowering->arena, &lowering->storage, tensor, storage);
+  return storage;
+}
+
+const char *stride_name(Arena *arena, const Tensor *tensor, int dimension) {
+  return tensor->rank == 2 ? format(arena, "%s_stride", tensor->name)
+                           : format(arena, "%s_stride%d", tensor->name, dimension);
+}
+
+void declare_parameters(Lowering *lowering) {
+  Builder *builder = &lowering->builder;
+  const Kernel *kernel = lowering->kernel;
+  const Tensors parameters = {kernel->tensors.items, kernel->parameters.count, 0};
+  FOR_EACH (const Tensor *, tensor, parameters) {
+    Instruction *parameter =
+        build_parameter(builder, tensor->name, is_by_value(tensor) ? tensor->type : TYPE_POINTER, tensor->dtype);
+    parameter->constant = tensor->role == ROLE_IN;
+    storage_of(lowering, tensor)->pointer = parameter;
+  }
+  lowering->sizes = NEW_ARRAY(lowering->arena, Instruction *, kernel->sizes.count);
+  FOR_EACH (CkgenSize, size, kernel->sizes)
+    lowering->sizes[size_at] = build_parameter(builder, size.name, TYPE_I64, CKGEN_I64);
+  FOR_EACH (const Tensor *, tensor, parameters)
+    for (int at = 0; tensor->strided && at < tensor->rank - 1; at++)
+      storage_of(lowering, tensor)->strides[at] =
+          build_parameter(builder, stride_name(lowering->arena, tensor, at), TYPE_I64, CKGEN_I64);
+}
+
+// Homes
+// ----------------------------------------------------------------------------------------------------------------
+
+static const Expr *kept_count(Pool *pool, const Home *home, int dimension) {
+  if (home->tiles[dimension]) return expr_integer(pool, step_of(home->tiles[dimension]));
+  const Expr *count = home->tensor->dimensions[dimension];
+  return is_parameter(home->tensor) ? count : expr_binary(pool, OP_MAX, count, expr_integer(pool, 0));
+}
+
+// Gives each home of one kind its place after `start`, and returns the bytes that they take.
+static const Expr *carve_homes(Lowering *lowering, HomeKind kind, Instruction *start) {
+  Pool *pool = lowering->kernel->pool;
+  const Expr *used = expr_integer(pool, 0);
+  FOR_EACH (const Home *, home, lowering->schedule->homes.list) {
+    if (home->kind != kind) continue;
+    const Tensor *tensor = home->tensor;
+    Instruction *skipped = lower_expr(lowering, used).value;
+    suggest_name(skipped, format(lowering->arena, "%s_start", tensor->name));
+    if (start)
+      storage_of(lowering, tensor)->pointer = build(&lowering->builder, (Instruction){.op = OP_CARVE,
+                                                                                      .type = TYPE_POINTER,
+                                                                                      .operands = {start, skipped},
+                                                                                      .dtype = tensor->dtype,
+                                                                                      .name = tensor->name});
+    const Expr *bytes = expr_integer(pool, ckgen_dtype(tensor->dtype)->bytes);
+    for (int at = 0; at < tensor->rank; at++)
+      bytes = expr_binary(pool, OP_COUNT_PRODUCT, bytes, kept_count(pool, home, at));
+    used = expr_binary(pool, OP_COUNT_SUM, used, bytes);
+  }
+  return used;
+}
+
+void lay_out_workspace(Lowering *lowering, Instruction *workspace, Instruction *share, Program *program) {
+  Builder *builder = &lowering->builder;
+  program->common_bytes = carve_homes(lowering, HOME_WORKSPACE, workspace);
+  program->share_bytes = carve_homes(lowering, HOME_SHARE, NULL);
+  Instruction *common = lower_expr(lowering, program->common_bytes).value;
+  Instruction *earlier = build_binary(builder, OP_MULTIPLY, share, lower_expr(lowering, program->share_bytes).value);
+  const Instruction own = {.op = OP_CARVE,
+                           .type = TYPE_POINTER,
+                           .operands = {workspace, build_binary(builder, OP_ADD, common, earlier)},
+                           .dtype = CKGEN_U8,
+                           .name = "own_workspace"};
+  carve_homes(lowering, HOME_SHARE, build(builder, own));
+
+  FOR_EACH (const Home *, home, lowering->schedule->homes.list) {
+    if (home->kind != HOME_REGISTERS && home->kind != HOME_STACK) continue;
+    Residents *residents = map_get(&lowering->residents, home->scope);
+    if (!residents)
+      map_put(lowering->arena, &lowering->residents, home->scope, residents = NEW(lowering->arena, Residents));
+    PUSH(lowering->arena, *residents, storage_of(lowering, home->tensor));
+  }
+}
+
+// The loop that spreads one dimension of a value in registers over copies.
+static const Nest *register_loop(const Home *home, int dimension) {
+  const Use first = home->uses.items[0];
+  return enclosing_loop(first.leaf, bare_index(first.access->subscripts[dimension]));
+}
+
+void open_homes(Lowering *lowering, const Nest *scope) {
+  const Residents *residents = map_get(&lowering->residents, scope);
+  if (!residents) return;
+  FOR_EACH (Storage *, storage, *residents) {
+    const Home *home = storage->home;
+    if (home->kind == HOME_STACK) {
+      const Instruction array = {.op = OP_ARRAY,
+                                 .type = TYPE_POINTER,
+                                 .number.integer = greater(home->elements, 1),
+                                 .dtype = home->tensor->dtype,
+                                 .name = home->tensor->name};
+      storage->pointer = append(&lowering->builder, array);
+      continue;
+    }
+    size_t count = 1;
+    for (int at = 0; at < home->tensor->rank; at++) count *= (size_t)register_loop(home, at)->copies;
+    storage->registers = NEW_ARRAY(lowering->arena, Lowered, count);
+  }
+}
+
+static Lowered *register_at(const Lowering *lowering, const Storage *storage, const Expr *const *subscripts) {
+  int at = 0;
+  for (int dimension = 0; dimension < storage->home->tensor->rank; dimension++)
+    at = at * register_loop(storage->home, dimension)->copies +
+         cursor_of(lowering, bare_index(subscripts[dimension]))->copy;
+  return &storage->registers[at];
+}
+
+// Accesses
+// -------------------------------------------------------------------------------------------------------------
+
+// When an access may be made.
+typedef struct {
+  Instruction *guard, *mask; // for all lanes, and for each; NULL if it always holds
+  Block *floor;              // the loop that it may not leave
+} Permit;
+
+static void raise_floor(Permit *permit, Block *block) {
+  if (!permit->floor || permit->floor->depth < block->depth) permit->floor = block;
+}
+
+// The open loop whose body proves `condition`, which says that an extent is positive.
+static const Cursor *proving_loop(const Lowering *lowering, const Expr *condition) {
+  if (op_of(condition) != OP_GREATER || !is_integer_constant(condition->operands[1], 0)) return NULL;
+  for (const Nest *loop = lowering->leaf->parent; loop; loop = loop->parent)
+    if (loop->index->extent == condition->operands[0] && cursor_of(lowering, loop->index))
+      return cursor_of(lowering, loop->index);
+  return NULL;
+}
+
+static Permit permit_for(Lowering *lowering, const Storage *storage, const Expr *guard) {
+  Permit permit = {0};
+  Exprs terms = {0};
+  if (!is_true(guard)) PUSH(lowering->arena, terms, guard);
+  while (terms.count) {
+    const Expr *term = POP(terms);
+    if (op_of(term) == OP_AND) {
+      PUSH(lowering->arena, terms, term->operands[1]);
+      PUSH(lowering->arena, terms, term->operands[0]);
+    } else if (proving_loop(lowering, term)) {
+      raise_floor(&permit, proving_loop(lowering, term)->block);
+    } else {
+      Instruction *holds = lower_expr(lowering, term).value, **all = holds->varying ? &permit.mask : &permit.guard;
+      *all = *all ? build_binary(&lowering->builder, OP_AND, *all, holds) : holds;
+      suggest_name(*all, "inside");
+    }
+  }
+  for (const Nest *loop = lowering->leaf->parent; loop; loop = loop->parent)
+    FOR_EACH (const Nest *, writer, storage->writers)
+      if (encloses(loop, writer) && cursor_of(lowering, loop->index))
+        raise_floor(&permit, cursor_of(lowering, loop->index)->block);
+  return permit;
+}
+
+static Offset subscript_offset(Lowering *lowering, const Home *home, int dimension, const Expr *subscript,
+                               Permit permit) {
+  if (home->tiles[dimension]) {
+    const Cursor *cursor = cursor_of(lowering, bare_index(subscript));
+    return (Offset){.constant = (int64_t)cursor->copy * cursor->lanes,
+                    .step = cursor->lanes > 1 ? build_integer(&lowering->builder, 1) : NULL};
+  }
+  if (!permit.guard && !permit.mask) return offset_of(lowering, subscript);
+  return guarded_offset(lowering, subscript, permit.guard, permit.mask, dimension == home->innermost);
+}
+
+// A temporary is row-major too, but with its `innermost` dimension moved last.
+static Offset element_offset(Lowering *lowering, const Storage *storage, const Expr *const *subscripts, Permit permit) {
+  const Home *home = storage->home;
+  const int rank = home->tensor->rank;
+  Offset offset = {0};
+  for (int place = 0; place < rank; place++) {
+    const int dimension = place == rank - 1 ? home->innermost : place + (place >= home->innermost);
+    Offset part = subscript_offset(lowering, home, dimension, subscripts[dimension], permit);
+    if (storage->strides[dimension])
+      part = scale_offset(lowering, part, storage->strides[dimension]);
+    else if (place && !home->tensor->strided)
+      offset = scale_offset(lowering, offset,
+                            lower_expr(lowering, kept_count(lowering->kernel->pool, home, dimension)).value);
+    offset = add_offsets(lowering, offset, part);
+  }
+  return offset;
+}
+
+static Instruction *both(Builder *builder, Instruction *a, Instruction *b) {
+  return a && b ? build_binary(builder, OP_AND, a, b) : a ? a : b;
+}
+
+static Instruction describe_access(Lowering *lowering, const Storage *storage, const Expr *const *subscripts,
+                                   Permit permit, bool stores) {
+  Builder *builder = &lowering->builder;
+  const Home *home = storage->home;
+  const Tensor *tensor = home->tensor;
+  Instruction access = {
+      .type = tensor->type, .operands = {storage->pointer}, .dtype = tensor->dtype, .name = tensor->name};
+  address_access(lowering, element_offset(lowering, storage, subscripts, permit), stores, &access);
+  if (!access.varying) {
+    access.operands[ACCESS_MASK] =
+        both(builder, permit.guard, permit.mask ? build_unary(builder, OP_ANY, permit.mask) : NULL);
+    return access;
+  }
+  // A tile has room for its idle lanes.
+  const bool padded =
+      home->tiles[home->innermost] && home->tiles[home->innermost]->lanes > 1 && !access.operands[ACCESS_SPREAD];
+  Instruction *mask = both(builder, both(builder, padded ? NULL : live_lanes(lowering), permit.mask), permit.guard);
+  access.operands[ACCESS_MASK] = mask ? build_varying(builder, TYPE_BOOL, mask) : NULL;
+  if (access.type == TYPE_I64 && tensor->dtype != CKGEN_I64 && has_narrow_lanes(lowering)) access.type = TYPE_I32;
+  return access;
+}
+
+Lowered lower_read(Lowering *lowering, const Expr *read) {
+  Builder *builder = &lowering->builder;
+  const Tensor *tensor = read->head.tensor;
+  const Storage *storage = storage_of(lowering, tensor);
+  if (is_by_value(tensor)) return (Lowered){.value = storage->pointer};
+  if (storage->home->kind == HOME_REGISTERS) {
+    const Lowered held = *register_at(lowering, storage, read_subscripts(read));
+    return tensor->role == ROLE_CARRY ? lowered_from(lowering, get_variable(builder, held.value)) : held;
+  }
+  const Permit permit = permit_for(lowering, storage, read_guard(read));
+  const Instruction load = describe_access(lowering, storage, read_subscripts(read), permit, false);
+  return lowered_from(lowering, build_load(builder, load, permit.floor, storage->version, NULL));
+}
+
+static void store_in_register(Lowering *lowering, const Storage *storage, const Stage *stage, Lowered value) {
+  Builder *builder = &lowering->builder;
+  const Tensor *tensor = stage->target;
+  Lowered *held = register_at(lowering, storage, stage->subscripts);
+  if (tensor->role != ROLE_CARRY) {
+    *held = value;
+    suggest_name(value.value, tensor->name);
+  } else if (held->value) {
+    set_variable(builder, held->value, value.value);
+  } else {
+    bool varying = false;
+    for (int at = 0; at < tensor->rank; at++) varying |= register_loop(storage->home, at)->lanes > 1;
+    held->value = declare_variable(builder, tensor->name,
+                                   varying ? build_varying(builder, tensor->type, value.value) : value.value);
+  }
+}
+
+// Stores the current copy of the current stage.
+void lower_store(Lowering *lowering, Lowered value) {
+  Builder *builder = &lowering->builder;
+  const Stage *stage = lowering->leaf->profile->stage;
+  Storage *storage = storage_of(lowering, stage->target);
+  if (storage->home->kind == HOME_REGISTERS) {
+    store_in_register(lowering, storage, stage, value);
+    return;
+  }
+  const Permit permit = permit_for(lowering, storage, stage->guard);
+  Instruction store = describe_access(lowering, storage, stage->subscripts, permit, true);
+  Instruction *stored = store.type == TYPE_I32 ? low_bits(value) : value.value;
+  suggest_name(stored, stage->target->name);
+  store.operands[ACCESS_VALUE] = store.varying ? build_varying(builder, store.type, stored) : stored;
+  Instruction *made = append(builder, store);
+  if (!is_parameter(stage->target) && is_true(stage->guard) && store.op == OP_STORE &&
+      !lowering->leaf->profile->ordered)
+    PUSH(lowering->arena, storage->forwarded, made);
+}
+
+// Ends a stage. Earlier loads of its target are stale, and what it stored need not be loaded again.
+void finish_stores(Lowering *lowering) {
+  const Stage *stage = lowering->leaf->profile->stage;
+  Storage *storage = storage_of(lowering, stage->target);
+  storage->version++;
+  FOR_EACH (const Instruction *, store, storage->forwarded) {
+    Instruction load = *store;
+    load.op = OP_LOAD;
+    load.operands[ACCESS_VALUE] = NULL;
+    build_load(&lowering->builder, load, permit_for(lowering, storage, stage->guard).floor, storage->version,
+               store->operands[ACCESS_VALUE]);
+  }
+  storage->forwarded.count = 0;
+}

@@ -1,0 +1,295 @@
+// Lowers reductions. Each result has a few accumulators, which take the copies of its terms in turn. An f32 sum is cut
+// into runs, and each run is added to an f64 total. All of that depends on the sizes alone.
+#include "gen/ir/lowering.h"
+
+// A running reduction: a variable inside a loop, and otherwise just its latest value.
+typedef struct {
+  Instruction *value; // NULL while it has no term
+  Instruction *where; // of an argmax
+} Partial;
+
+typedef struct {
+  const Nest *leaf;
+  const Stage *stage;
+  Indices kept, reduced;
+  const Nest *outermost; // of the loops that it reduces over
+  const Nest *run_loop;  // the one that is cut into runs, or NULL
+  int64_t run_steps;
+  int accumulators;
+  bool rolled, varying, across_lanes;
+  Partial *partials;    // by result, then by accumulator
+  Instruction **totals; // by result
+} Sum;
+
+static void plan_runs(Sum *sum) {
+  int64_t terms = 1;
+  for (int at = sum->reduced.count - 1; at >= 0; at--) {
+    const Nest *loop = enclosing_loop(sum->leaf, sum->reduced.items[at]);
+    const int64_t count = divide_up(greater(loop->index->extent->range.high, 1), loop->lanes);
+    const int64_t room = (int64_t)LONGEST_RUN * sum->accumulators / terms;
+    if (count > room && !loop->unrolled) {
+      sum->run_loop = loop;
+      sum->run_steps = greater(room / loop->copies, 1);
+      return;
+    }
+    terms *= count;
+  }
+}
+
+static Sum *sum_of(Lowering *lowering, const Nest *leaf) {
+  const Stage *stage = leaf->profile->stage;
+  Sum *sum = map_get(&lowering->sums, leaf);
+  if (sum || !stage->reduction) return sum;
+  const int kept = stage->axes.count - stage->reduced;
+  sum = NEW(lowering->arena, Sum);
+  *sum = (Sum){.leaf = leaf,
+               .stage = stage,
+               .kept = {stage->axes.items, kept, 0},
+               .reduced = {stage->axes.items + kept, stage->reduced, 0}};
+  sum->outermost = enclosing_loop(leaf, sum->reduced.items[0]);
+  sum->accumulators = accumulator_count(lowering->machine, leaf);
+  FOR_EACH (const Index *, axis, stage->axes) {
+    const Nest *loop = enclosing_loop(leaf, axis);
+    sum->varying |= loop->lanes > 1;
+    sum->across_lanes |= loop->lanes > 1 && axis_at >= kept;
+    sum->rolled |= !loop->unrolled && axis_at >= kept;
+  }
+  if (stage->reduction == REDUCE_SUM && type_of(stage->body) == TYPE_F32 && !lowering->exact) plan_runs(sum);
+  map_put(lowering->arena, &lowering->sums, leaf, sum);
+  return sum;
+}
+
+static int count_copies(const Lowering *lowering, Indices axes) {
+  int count = 1;
+  FOR_EACH (const Index *, axis, axes) count *= cursor_of(lowering, axis)->copies;
+  return count;
+}
+
+static int current_copy(const Lowering *lowering, Indices axes) {
+  int at = 0;
+  FOR_EACH (const Index *, axis, axes) at = at * cursor_of(lowering, axis)->copies + cursor_of(lowering, axis)->copy;
+  return at;
+}
+
+static Instruction *identity(Builder *builder, Reduction reduction, Type type, bool varying) {
+  Instruction *value = build_constant(builder, type, reduction_identity(reduction, type));
+  return varying ? build_varying(builder, type, value) : value;
+}
+
+static Instruction *combine(Builder *builder, Reduction reduction, Instruction *a, Instruction *b) {
+  return build(
+      builder,
+      (Instruction){.op = reduction_op(reduction), .type = a->type, .operands = {a, b}, .wraps = !is_real(a->type)});
+}
+
+// An argmax whose terms are all the lowest value takes none of them, and must then give its first index.
+static Instruction *first_index(Lowering *lowering, const Expr *extent, bool varying) {
+  Pool *pool = lowering->kernel->pool;
+  const Expr *first = expr_select(pool, expr_binary(pool, OP_GREATER, extent, expr_integer(pool, 0)),
+                                  expr_integer(pool, 0), expr_integer(pool, -1));
+  Instruction *value = lower_expr(lowering, first).value;
+  return varying ? build_varying(&lowering->builder, TYPE_I64, value) : value;
+}
+
+static Partial declare_partial(Lowering *lowering, const char *name, Reduction reduction, Type type, const Expr *extent,
+                               bool varying) {
+  Builder *builder = &lowering->builder;
+  Partial partial = {.value = declare_variable(builder, name, identity(builder, reduction, type, varying))};
+  if (reduction == REDUCE_ARGMAX)
+    partial.where =
+        declare_variable(builder, format(lowering->arena, "%s_at", name), first_index(lowering, extent, varying));
+  return partial;
+}
+
+static void start_partials(Lowering *lowering, Sum *sum) {
+  const Stage *stage = sum->stage;
+  const int count = count_copies(lowering, sum->kept) * sum->accumulators;
+  sum->partials = NEW_ARRAY(lowering->arena, Partial, count);
+  if (!sum->rolled && stage->reduction != REDUCE_ARGMAX) return;
+  const char *name = stage->target->name;
+  if (stage->target->role != ROLE_LET) name = format(lowering->arena, "%s_%s", name, reduction_name(stage->reduction));
+  first_copy(lowering, sum->leaf, sum->kept);
+  for (int at = 0; at < count; at++)
+    sum->partials[at] = declare_partial(lowering, name, stage->reduction, type_of(stage->body),
+                                        sum->reduced.items[0]->extent, sum->varying);
+}
+
+// Terms
+// ----------------------------------------------------------------------------------------------------------------
+
+static void take_if_greater(Builder *builder, Partial partial, Instruction *term, Instruction *index,
+                            Instruction *live) {
+  Instruction *best = get_variable(builder, partial.value), *takes = build_binary(builder, OP_GREATER, term, best);
+  if (is_real(term->type)) {
+    // The first NaN beats all, and nothing beats it.
+    takes = build_unary(builder, OP_NOT, build_binary(builder, OP_LESS_EQUAL, term, best));
+    takes = build_binary(builder, OP_AND, takes, build_binary(builder, OP_EQUAL, best, best));
+  }
+  if (live) takes = build_binary(builder, OP_AND, takes, live);
+  suggest_name(takes, "takes");
+  set_variable(builder, partial.value, build_select(builder, takes, term, best));
+  set_variable(builder, partial.where, build_select(builder, takes, index, get_variable(builder, partial.where)));
+}
+
+static Instruction *with_term(Lowering *lowering, Reduction reduction, Instruction *before, const Expr *term) {
+  if (reduction == REDUCE_SUM) return add_term(lowering, before, term);
+  return combine(&lowering->builder, reduction, before, lower_expr(lowering, term).value);
+}
+
+static void take_term(Lowering *lowering, const Sum *sum, Partial *partial) {
+  Builder *builder = &lowering->builder;
+  const Stage *stage = sum->stage;
+  Instruction *term = lower_expr(lowering, stage->body).value, *live = sum->across_lanes ? live_lanes(lowering) : NULL;
+  if (stage->reduction == REDUCE_ARGMAX) {
+    take_if_greater(builder, *partial, term, lower_index(lowering, cursor_of(lowering, sum->reduced.items[0])).value,
+                    live);
+    return;
+  }
+  Instruction *before = sum->rolled ? get_variable(builder, partial->value) : partial->value;
+  const bool starts = !before && !lowering->exact;
+  if (!before) before = identity(builder, stage->reduction, term->type, false);
+  Instruction *after = starts ? term : with_term(lowering, stage->reduction, before, stage->body);
+  if (live) after = build_select(builder, live, after, before);
+  suggest_name(after, stage->target->name);
+  if (sum->rolled)
+    set_variable(builder, partial->value, after);
+  else
+    partial->value = after;
+}
+
+void accumulate(Lowering *lowering, const Nest *leaf) {
+  const Sum *sum = sum_of(lowering, leaf);
+  first_copy(lowering, leaf, sum->stage->axes);
+  do {
+    const int result = current_copy(lowering, sum->kept),
+              accumulator = current_copy(lowering, sum->reduced) % sum->accumulators;
+    take_term(lowering, sum, &sum->partials[result * sum->accumulators + accumulator]);
+  } while (next_copy(lowering, sum->stage->axes));
+}
+
+// Results
+// --------------------------------------------------------------------------------------------------------------
+
+static Instruction *across_lanes(Builder *builder, Reduction reduction, Instruction *value) {
+  static const Op ops[] = {[REDUCE_SUM] = OP_LANE_SUM,
+                           [REDUCE_PROD] = OP_LANE_PRODUCT,
+                           [REDUCE_MAX] = OP_LANE_MAX,
+                           [REDUCE_MIN] = OP_LANE_MIN};
+  return build_unary(builder, ops[reduction], build_varying(builder, value->type, value));
+}
+
+// The least index among the lanes that hold the greatest value.
+static Instruction *best_lane(Builder *builder, Partial partial) {
+  Instruction *holds = build_binary(builder, OP_EQUAL, partial.value, across_lanes(builder, REDUCE_MAX, partial.value));
+  if (is_real(partial.value->type))
+    holds = build_binary(builder, OP_OR, holds, build_binary(builder, OP_NOT_EQUAL, partial.value, partial.value));
+  return across_lanes(builder, REDUCE_MIN,
+                      build_select(builder, holds, partial.where, build_integer(builder, INT64_MAX)));
+}
+
+static Instruction *gather_partials(Lowering *lowering, const Sum *sum, int result) {
+  Builder *builder = &lowering->builder;
+  const Reduction reduction = sum->stage->reduction;
+  Partial *partials = sum->partials + (ptrdiff_t)result * sum->accumulators;
+  if (reduction == REDUCE_ARGMAX) return sum->across_lanes ? best_lane(builder, *partials) : partials->where;
+  for (int gap = 1; gap < sum->accumulators; gap *= 2)
+    for (int at = 0; at + gap < sum->accumulators; at += 2 * gap)
+      partials[at].value = combine(builder, reduction, partials[at].value, partials[at + gap].value);
+  return sum->across_lanes ? across_lanes(builder, reduction, partials->value) : partials->value;
+}
+
+void open_reductions(Lowering *lowering, const Nest *loop) {
+  Builder *builder = &lowering->builder;
+  for (int at = loop->first; at <= loop->last; at++) {
+    Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
+    if (!sum || sum->outermost != loop) continue;
+    if (!sum->run_loop) {
+      start_partials(lowering, sum);
+      continue;
+    }
+    const int count = count_copies(lowering, sum->kept);
+    const char *name = format(lowering->arena, "%s_total", sum->stage->target->name);
+    sum->totals = NEW_ARRAY(lowering->arena, Instruction *, count);
+    for (int result = 0; result < count; result++)
+      sum->totals[result] =
+          declare_variable(builder, name, identity(builder, REDUCE_SUM, TYPE_F64, sum->varying && !sum->across_lanes));
+  }
+}
+
+int64_t run_length(Lowering *lowering, const Nest *loop) {
+  int64_t steps = 0;
+  for (int at = loop->first; at <= loop->last; at++) {
+    const Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
+    if (sum && sum->run_loop == loop) steps = steps ? lesser(steps, sum->run_steps) : sum->run_steps;
+  }
+  return steps * step_of(loop);
+}
+
+void open_runs(Lowering *lowering, const Nest *loop) {
+  for (int at = loop->first; at <= loop->last; at++) {
+    Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
+    if (sum && sum->run_loop == loop) start_partials(lowering, sum);
+  }
+}
+
+void close_runs(Lowering *lowering, const Nest *loop) {
+  Builder *builder = &lowering->builder;
+  for (int at = loop->first; at <= loop->last; at++) {
+    const Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
+    if (!sum || sum->run_loop != loop) continue;
+    for (int result = 0; result < count_copies(lowering, sum->kept); result++) {
+      Instruction *run = build_convert(builder, TYPE_F64, gather_partials(lowering, sum, result)),
+                  *total = sum->totals[result];
+      set_variable(builder, total, build_binary(builder, OP_ADD, get_variable(builder, total), run));
+    }
+  }
+}
+
+void close_reductions(Lowering *lowering, const Nest *loop) {
+  for (int at = loop->first; at <= loop->last; at++) {
+    const Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
+    if (!sum || sum->outermost != loop) continue;
+    first_copy(lowering, sum->leaf, sum->kept);
+    do {
+      const int result = current_copy(lowering, sum->kept);
+      Instruction *value = sum->run_loop ? build_convert(&lowering->builder, TYPE_F32, sum->totals[result])
+                                         : gather_partials(lowering, sum, result);
+      lower_store(lowering, lowered_from(lowering, value));
+    } while (next_copy(lowering, sum->kept));
+    finish_stores(lowering);
+  }
+}
+
+// Reductions within an expression
+// ----------------------------------------------------------------------------------------
+
+static void lower_inner_loop(Lowering *lowering, const Expr *reduction, Partial partial) {
+  Builder *builder = &lowering->builder;
+  const Head head = reduction->head;
+  const Expr *term = reduction->operands[0];
+  Instruction *extent = lower_expr(lowering, reduction->operands[1]).value;
+  Instruction *counter = open_loop(builder, head.index->name, build_integer(builder, 0), extent, 1)->counter;
+  place_cursor(lowering, head.index, (Cursor){.start = counter, .lanes = 1, .copies = 1});
+  if (head.continues) {
+    lower_inner_loop(lowering, term, partial);
+  } else {
+    Instruction *value = lower_expr(lowering, term).value;
+    if (head.reduction == REDUCE_ARGMAX)
+      take_if_greater(builder, partial, value, counter, NULL);
+    else
+      set_variable(builder, partial.value,
+                   with_term(lowering, head.reduction, get_variable(builder, partial.value), term));
+  }
+  close_block(builder);
+}
+
+// A reduction that has no stage runs in a plain loop where it is needed, with the lanes of its reader.
+Lowered lower_inner_reduction(Lowering *lowering, const Expr *reduction) {
+  const Reduction kind = reduction->head.reduction;
+  const Type type = type_of(reduction->operands[0]),
+             wide = kind == REDUCE_SUM && is_real(type) && !lowering->exact ? TYPE_F64 : type;
+  const Partial partial = declare_partial(lowering, reduction_name(kind), kind, wide, reduction->operands[1],
+                                          may_vary(lowering, reduction));
+  lower_inner_loop(lowering, reduction, partial);
+  return lowered_from(lowering, partial.where ? partial.where : build_convert(&lowering->builder, type, partial.value));
+}

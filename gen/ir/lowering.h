@@ -1,0 +1,97 @@
+// What the parts of the lowering share. lower.c makes phases and loops, lower_reduce.c accumulators, lower_memory.c
+// homes and accesses, lower_expr.c values, and lower_integer.c the lanes of integers.
+#ifndef CKGEN_IR_LOWERING_H
+#define CKGEN_IR_LOWERING_H
+
+#include "gen/ir/lower.h"
+
+// An expression's value. An integer that varies is made in each form that applies, and the unused ones die later.
+typedef struct {
+  Instruction *value;
+  Instruction *low;   // its low 32 bits, where that is the width of a lane
+  Instruction *start; // if it is start + slope * lane
+  int64_t slope;
+} Lowered;
+
+// Where an index is in the loop that is being written.
+typedef struct {
+  Instruction *start;
+  int lanes, copies;
+  Instruction *last_mask; // the live lanes of the last copy; NULL if all are
+  int copy;               // the one that is being evaluated
+  Block *block;
+} Cursor;
+
+typedef struct {
+  Builder builder;
+  Arena *arena;
+  const Kernel *kernel;
+  const Machine *machine; // NULL where no lanes are in use
+  const Schedule *schedule;
+  const Routines *routines;
+  bool exact;
+
+  Instruction **arguments, **sizes;
+  const Function *called[OP_COUNT][2]; // by whether they work on lanes
+  Map cursors;                         // by index
+  Map values;                          // by expression, while `stamp` stays the same
+  int stamp;
+  Exprs pending;
+  int branch_depth;
+  const Nest *leaf;
+
+  Map storage;   // by tensor
+  Map residents; // by loop: the homes that it scopes
+  Map sums;      // by leaf
+  const char *last_comment;
+} Lowering;
+
+// lower.c
+static inline Cursor *cursor_of(const Lowering *lowering, const Index *index) {
+  return map_get(&lowering->cursors, index);
+}
+Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor);
+
+// Goes through the combinations of the copies of `axes`, the last fastest: `first_copy(...); do ... while
+// (next_copy(...))`.
+void first_copy(Lowering *lowering, const Nest *leaf, Indices axes);
+bool next_copy(Lowering *lowering, Indices axes);
+
+// The cursor that gives the current stage its lanes, or NULL; and its mask for the current copy, or NULL.
+const Cursor *lane_cursor(const Lowering *lowering);
+Instruction *live_lanes(const Lowering *lowering);
+
+// lower_expr.c
+Lowered lower_expr(Lowering *lowering, const Expr *expr);
+Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term);
+bool may_vary(const Lowering *lowering, const Expr *expr); // between lanes; it need not be lowered yet
+
+// lower_integer.c
+static inline bool has_narrow_lanes(const Lowering *lowering) {
+  return lowering->builder.function->lanes > 1 && lowering->builder.function->real == TYPE_F32;
+}
+Lowered lowered_from(Lowering *lowering, Instruction *value);
+Lowered lower_index(Lowering *lowering, const Cursor *cursor);
+Lowered lower_integer_op(Lowering *lowering, const Expr *expr, const Lowered *operands);
+Instruction *lower_integer_comparison(Lowering *lowering, const Expr *expr, const Lowered *operands);
+Instruction *low_bits(Lowered integer);
+Instruction *narrowest(Lowered integer, Range range);
+
+// lower_memory.c
+void declare_parameters(Lowering *lowering);
+void lay_out_workspace(Lowering *lowering, Instruction *workspace, Instruction *share, Program *program);
+void open_homes(Lowering *lowering, const Nest *scope);
+Lowered lower_read(Lowering *lowering, const Expr *read);
+void lower_store(Lowering *lowering, Lowered value);
+void finish_stores(Lowering *lowering);
+
+// lower_reduce.c
+void open_reductions(Lowering *lowering, const Nest *loop);
+int64_t run_length(Lowering *lowering, const Nest *loop); // 0 if the loop needs no runs
+void open_runs(Lowering *lowering, const Nest *loop);
+void accumulate(Lowering *lowering, const Nest *leaf);
+void close_runs(Lowering *lowering, const Nest *loop);
+void close_reductions(Lowering *lowering, const Nest *loop);
+Lowered lower_inner_reduction(Lowering *lowering, const Expr *reduction);
+
+#endif

@@ -1,0 +1,26 @@
+// What scheduling and lowering know of a target.
+#ifndef CKGEN_IR_MACHINE_H
+#define CKGEN_IR_MACHINE_H
+
+#include "gen/ir/ops.h"
+
+typedef struct {
+  const char *name;   // as `-t` takes it
+  const char *title;  // for people
+  int register_bytes; // 0 if it has one lane
+  int registers;
+  bool fuses;       // a multiply and an add are one instruction
+  bool cheap_masks; // a masked access costs no more than a plain one
+  int stack_bytes;  // for the temporaries of a task; larger ones go to the workspace
+
+  // The costs of cost.c, in cycles.
+  int issue_width, load_width; // operations and loads a cycle
+  int latency;                 // of an add or a multiply
+  int library_call;
+} Machine;
+
+static inline int machine_lanes(const Machine *machine, Type real) {
+  return machine->register_bytes ? machine->register_bytes / (real == TYPE_F64 ? 8 : 4) : 1;
+}
+
+#endif

@@ -1,0 +1,321 @@
+// Chooses a schedule. Stages that can share their outermost loop form a group. A candidate for a group says which axis
+// of each stage takes the lanes, and how far to fuse; the copies of its loops are then tuned, and the cheapest wins.
+#include "gen/ir/schedule.h"
+
+enum {
+  MAX_LANE_CHOICES = 8,
+  MAX_TUNED_ACCESSES = 400, // a larger group keeps one copy in each loop, so that compiling stays linear
+  MAX_UNROLLED = 16,
+  MAX_TUNED_INSTRUCTIONS = 1500,
+  TUNING_ROUNDS = 3,
+  LONG_SCAN = 256,
+  LARGE_TASK_CYCLES = 20000, // a task that takes longer is split along its next loop
+};
+
+// The text's length matters too, to the instruction cache, the C compiler and the reader.
+static const double INSTRUCTIONS_THAT_DOUBLE_A_COST = 4000;
+static const double WORTH_A_CHANGE = 0.97, WORTH_A_SIZE_TEST = 0.85;
+
+typedef struct {
+  const char *name;
+  const char *shape; // equal for equal trees
+  Nests roots;
+  Homes homes;
+} Candidate;
+
+typedef VECTOR(Candidate *) Candidates;
+
+typedef struct {
+  Profiles stages;
+  Indices shared; // the axes of the loops that can go around all of them
+  bool tunable;
+  Candidates candidates;
+} Group;
+
+typedef struct {
+  Arena *arena;
+  Assumptions assumptions;
+  int lanes;
+  const char *strategy;
+  const int *use_counts;
+  VECTOR(Group) groups;
+} Mapper;
+
+static double score(const Assumptions *assumptions, const Candidate *candidate, double *instructions) {
+  Cost total = {0};
+  place_homes(assumptions->machine, &candidate->homes);
+  FOR_EACH (const Nest *, root, candidate->roots) {
+    const Cost cost = estimate(assumptions, &candidate->homes, root);
+    total.cycles += cost.cycles;
+    total.instructions += cost.instructions;
+  }
+  if (instructions) *instructions = total.instructions;
+  return total.cycles * (1 + total.instructions / INSTRUCTIONS_THAT_DOUBLE_A_COST);
+}
+
+// Copies
+// ---------------------------------------------------------------------------------------------------------------
+
+enum { UNROLL = 0 };
+
+static bool set_copies(Nest *loop, int copies) {
+  const Expr *extent = loop->index->extent;
+  const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
+  if (copies == UNROLL) {
+    // An outermost loop with loops inside is where the tasks come from.
+    const bool has_tasks = !loop->parent && !loop->sequential && loop->children.items[0]->kind != NEST_STAGE;
+    if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED) || loop->scan) return false;
+  } else if (copies > 1 && (loop->pinned || copies >= registers || (loop->lanes > 1 && copies > 4))) {
+    return false;
+  }
+  loop->unrolled = copies == UNROLL;
+  loop->copies = loop->unrolled ? (int)registers : copies;
+  return true;
+}
+
+static void collect_loops(Arena *arena, Nests nests, Nests *loops) {
+  FOR_EACH (Nest *, nest, nests) {
+    if (nest->kind == NEST_LOOP) PUSH(arena, *loops, nest);
+    collect_loops(arena, nest->children, loops);
+  }
+}
+
+// Gives `copies` to the loops, and keeps that if it is clearly better than `*best`.
+static bool try_copies(const Mapper *mapper, const Candidate *candidate, Nests loops, int copies, int *saved,
+                       double *best) {
+  bool changed = false;
+  FOR_EACH (Nest *, loop, loops) {
+    saved[loop_at] = loop->unrolled ? UNROLL : loop->copies;
+    const bool single = loop->unrolled && loop->copies == 1;
+    changed |= saved[loop_at] != copies && !single && set_copies(loop, copies);
+  }
+  double instructions = 0;
+  const double cost = changed ? score(&mapper->assumptions, candidate, &instructions) : *best;
+  if (cost < *best * WORTH_A_CHANGE && instructions <= MAX_TUNED_INSTRUCTIONS) {
+    *best = cost;
+    return true;
+  }
+  FOR_EACH (Nest *, loop, loops) set_copies(loop, saved[loop_at]);
+  return false;
+}
+
+// Climbs one move at a time. A value reaches registers only when all the loops over its index unroll, so those that are
+// alike move together before each moves alone.
+static void tune(const Mapper *mapper, const Group *group, const Candidate *candidate) {
+  static const int options[] = {1, 2, 4, 6, UNROLL};
+  Arena *arena = mapper->arena;
+  Nests loops = {0};
+  collect_loops(arena, candidate->roots, &loops);
+  FOR_EACH (Nest *, loop, loops)
+    if (!set_copies(loop, UNROLL) || loop->copies > 1) set_copies(loop, 1);
+  if (!group->tunable) return;
+
+  VECTOR(Nests) moves = {0};
+  FOR_EACH (Nest *, loop, loops) {
+    Nests alike = {0};
+    FOR_EACH (Nest *, other, loops)
+      if (other->index == loop->index && other->lanes == loop->lanes) PUSH(arena, alike, other);
+    if (alike.count > 1 && alike.items[0] == loop) PUSH(arena, moves, alike);
+  }
+  for (int at = loops.count - 1; at >= 0; at--) PUSH(arena, moves, (Nests){&loops.items[at], 1, 1});
+
+  int *saved = NEW_ARRAY(arena, int, loops.count);
+  double best = score(&mapper->assumptions, candidate, NULL);
+  bool improved = true;
+  for (int round = 0; round < TUNING_ROUNDS && improved; round++) {
+    improved = false;
+    FOR_EACH (Nests, move, moves)
+      for (int at = 0; at < COUNT_OF(options); at++)
+        improved |= try_copies(mapper, candidate, move, options[at], saved, &best);
+  }
+}
+
+// Candidates
+// -----------------------------------------------------------------------------------------------------------
+
+static bool can_take_lanes(const Profile *profile, const Index *index) {
+  return axis_bit(profile->stage, index) & (SCAN_AXIS - 1) & ~(profile->ordered | profile->pinned);
+}
+
+// The axis along which most of a stage's accesses are adjacent, and which fills most lanes.
+static const Index *own_lane_axis(const Mapper *mapper, const Profile *profile, Indices avoided) {
+  const Index *best = NULL;
+  double least = (double)profile->accesses.count;
+  FOR_EACH (const Index *, axis, profile->stage->axes) {
+    if (!can_take_lanes(profile, axis) || has_index(avoided, axis)) continue;
+    const AxisSet bit = 1U << axis_at;
+    double cost = 0;
+    FOR_EACH (Access, access, profile->accesses)
+      cost +=
+          is_parameter(access.tensor) && !access.aliased && access.axes & bit & ~access.contiguous ? mapper->lanes : 1;
+    cost /= (double)greater(lesser(axis->extent->range.high, mapper->lanes), 1);
+    if (cost > least) continue;
+    least = cost;
+    best = axis;
+  }
+  return best;
+}
+
+static void describe_shape(Text *out, Nests nests) {
+  FOR_EACH (const Nest *, nest, nests) {
+    text_print(out, "(%d %d", nest->index ? nest->index->id : nest->profile->stage->target->id, nest->lanes);
+    describe_shape(out, nest->children);
+    text_add(out, ")");
+  }
+}
+
+static void add_candidate(const Mapper *mapper, Group *group, const char *name, const Index **lane_axes,
+                          Fusion fusion) {
+  Arena *arena = mapper->arena;
+  Candidate *candidate = NEW(arena, Candidate);
+  *candidate = (Candidate){.name = name, .roots = build_nests(arena, group->stages, lane_axes, mapper->lanes, fusion)};
+  Text shape = {.arena = arena};
+  describe_shape(&shape, candidate->roots);
+  candidate->shape = shape.bytes;
+  FOR_EACH (const Candidate *, other, group->candidates)
+    if (fusion != FUSE_NONE && same_name(other->shape, candidate->shape)) return;
+  candidate->homes = find_homes(arena, number_leaves(arena, candidate->roots), mapper->use_counts);
+  if (fusion != FUSE_NONE) tune(mapper, group, candidate);
+  PUSH(arena, group->candidates, candidate);
+}
+
+// A stage that lacks `axis` finds its own. It leaves the shared loops alone, unless the candidate is "split".
+static void add_lane_candidates(const Mapper *mapper, Group *group, const Index *axis) {
+  const Index **lane_axes = NEW_ARRAY(mapper->arena, const Index *, group->stages.count);
+  for (int split = 0; split < 2; split++) {
+    FOR_EACH (const Profile *, profile, group->stages)
+      lane_axes[profile_at] =
+          can_take_lanes(profile, axis) ? axis : own_lane_axis(mapper, profile, split ? (Indices){0} : group->shared);
+    const char *name = format(mapper->arena, "lanes-%s%s", axis->name, split ? "-split" : "");
+    add_candidate(mapper, group, name, lane_axes, FUSE_ALL);
+    add_candidate(mapper, group, format(mapper->arena, "%s-rows", name), lane_axes, FUSE_IN_ORDER);
+  }
+}
+
+static void list_candidates(const Mapper *mapper, Group *group) {
+  // Each stage's own favourite comes first, in case there are too many to try.
+  Indices axes = {0};
+  for (int all = 0; all < 2 && mapper->lanes > 1; all++)
+    FOR_EACH (const Profile *, profile, group->stages) {
+      const Index *favourite = own_lane_axis(mapper, profile, (Indices){0});
+      FOR_EACH (const Index *, axis, profile->stage->axes)
+        if ((all || axis == favourite) && axes.count < (group->tunable ? MAX_LANE_CHOICES : 2) &&
+            can_take_lanes(profile, axis) && !has_index(axes, axis))
+          PUSH(mapper->arena, axes, axis);
+    }
+  FOR_EACH (const Index *, axis, axes) add_lane_candidates(mapper, group, axis);
+  add_candidate(mapper, group, "scalar", NULL, FUSE_ALL);
+  add_candidate(mapper, group, "scalar-rows", NULL, FUSE_IN_ORDER);
+  add_candidate(mapper, group, "trivial", NULL, FUSE_NONE);
+}
+
+static void find_groups(Mapper *mapper, Profiles stages) {
+  Arena *arena = mapper->arena;
+  const Nests roots = build_nests(arena, stages, NULL, 1, FUSE_ALL), leaves = number_leaves(arena, roots);
+  mapper->groups.count = 0;
+  FOR_EACH (const Nest *, root, roots) {
+    Group group = {0};
+    int accesses = 0;
+    for (int at = root->first; at <= root->last; at++) {
+      PUSH(arena, group.stages, leaves.items[at]->profile);
+      accesses += leaves.items[at]->profile->accesses.count;
+    }
+    for (const Nest *nest = root; nest->kind != NEST_STAGE; nest = nest->children.items[0]) {
+      PUSH(arena, group.shared, nest->index);
+      if (nest->children.count > 1) break;
+    }
+    group.tunable = accesses <= MAX_TUNED_ACCESSES;
+    list_candidates(mapper, &group);
+    PUSH(arena, mapper->groups, group);
+  }
+}
+
+static const Candidate *choose(const Mapper *mapper, const Group *group, Choice *choice) {
+  *choice = (Choice){.stages = group->stages, .declined = mapper->strategy != NULL};
+  FOR_EACH (const Candidate *, candidate, group->candidates) {
+    PUSH(mapper->arena, choice->options,
+         (Option){candidate->name, score(&mapper->assumptions, candidate, NULL), false});
+    choice->declined = choice->declined && !same_name(candidate->name, mapper->strategy);
+  }
+  int best = -1;
+  FOR_EACH (Option, option, choice->options) {
+    if (mapper->strategy && !choice->declined && !same_name(option.name, mapper->strategy)) continue;
+    if (best < 0 || option.cycles < choice->options.items[best].cycles) best = option_at;
+  }
+  choice->options.items[best].chosen = true;
+  return group->candidates.items[best];
+}
+
+// Schedules
+// ------------------------------------------------------------------------------------------------------------
+
+// The outermost loop gives tasks. So does the next, if the first may well be short, and further ones while tasks are
+// long.
+static Nests find_task_loops(const Mapper *mapper, const Homes *homes, Nest *root) {
+  Nests loops = {0};
+  for (Nest *loop = root; loop->kind == NEST_LOOP && !loop->sequential && !loop->unrolled;
+       loop = loop->children.items[0]) {
+    const bool second = loops.count == 1 && !is_constant(loop->index->extent);
+    if (loops.count && !second && estimate(&mapper->assumptions, homes, loop).cycles < LARGE_TASK_CYCLES) break;
+    PUSH(mapper->arena, loops, loop);
+    if (step_of(loop) > 1 || loop->children.count > 1) break;
+  }
+  return loops;
+}
+
+static Schedule *assemble(const Mapper *mapper, Candidate *whole) {
+  Arena *arena = mapper->arena;
+  Schedule *schedule = NEW(arena, Schedule);
+  *schedule = (Schedule){.kernel = mapper->assumptions.kernel, .machine = mapper->assumptions.machine};
+  Text shape = {.arena = arena};
+  FOR_EACH (Group, group, mapper->groups) {
+    Choice choice;
+    const Candidate *best = choose(mapper, &group, &choice);
+    PUSH(arena, schedule->choices, choice);
+    text_add(&shape, best->shape);
+    FOR_EACH (Nest *, root, best->roots) PUSH(arena, whole->roots, root);
+  }
+  schedule->leaves = number_leaves(arena, whole->roots);
+  whole->homes = schedule->homes = find_homes(arena, schedule->leaves, mapper->use_counts);
+  whole->shape = text_string(&shape);
+  place_homes(schedule->machine, &schedule->homes);
+  FOR_EACH (Nest *, root, whole->roots) {
+    const Nests task_loops = find_task_loops(mapper, &schedule->homes, root);
+    if (task_loops.count || !schedule->phases.count || LAST(schedule->phases).task_loops.count)
+      PUSH(arena, schedule->phases, (Phase){.task_loops = task_loops});
+    Phase *phase = &LAST(schedule->phases);
+    PUSH(arena, phase->roots, root);
+  }
+  return schedule;
+}
+
+Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
+  const Profiles stages = profile_stages(arena, kernel);
+  Mapper mapper = {.arena = arena, .assumptions = {machine, kernel, LONG_SCAN}, .strategy = strategy};
+  mapper.lanes = machine_lanes(machine, kernel->real);
+  mapper.use_counts = count_uses(arena, kernel, stages);
+  Candidate for_long = {0}, for_short = {0};
+  find_groups(&mapper, stages);
+  Schedule *general = assemble(&mapper, &for_long);
+
+  // A long scan repays moving its state into a better layout. A short one, as in decoding, may not.
+  const Expr *steps = NULL;
+  FOR_EACH (const Stage *, stage, kernel->stages)
+    if (stage->scan && !steps && !is_constant(stage->scan->index->extent)) steps = stage->scan->index->extent;
+  Schedules schedules = {0};
+  if (steps && mapper.lanes > 1 && !strategy) {
+    mapper.assumptions.scan_steps = 1;
+    find_groups(&mapper, stages);
+    Schedule *brief = assemble(&mapper, &for_short);
+    Assumptions at = mapper.assumptions;
+    if (!same_name(for_short.shape, for_long.shape) &&
+        score(&at, &for_short, NULL) < WORTH_A_SIZE_TEST * score(&at, &for_long, NULL)) {
+      while (at.scan_steps < LONG_SCAN && score(&at, &for_short, NULL) < score(&at, &for_long, NULL))
+        at.scan_steps *= 2;
+      brief->only_if = expr_binary(kernel->pool, OP_LESS, steps, expr_integer(kernel->pool, at.scan_steps));
+      PUSH(arena, schedules, brief);
+    }
+  }
+  PUSH(arena, schedules, general);
+  return schedules;
+}

@@ -1,0 +1,79 @@
+// The operations and types that both IRs share, and what each operation does to numbers.
+#ifndef CKGEN_IR_OPS_H
+#define CKGEN_IR_OPS_H
+
+#include "gen/base.h"
+
+typedef enum {
+#define OP(constant, name, operands, kind, cost) OP_##constant,
+#include "gen/ir/ops.def"
+#undef OP
+  OP_COUNT
+} Op;
+
+typedef enum {
+  KIND_LEAF,
+  KIND_FORM,       // typed by a rule of its own
+  KIND_ARITHMETIC, // the result has the type of the first operand
+  KIND_COMPARISON,
+  KIND_CONVERSION,
+  KIND_ELEMENTARY,
+  KIND_COMPOSITE,
+  KIND_MEMORY,
+  KIND_STATEMENT,
+} OpKind;
+
+enum { VARIADIC = -1, WORKSPACE_ALIGNMENT = 64 };
+
+typedef struct {
+  const char *name;
+  int operands;
+  OpKind kind;
+  int cost;
+} OpInfo;
+
+const OpInfo *op_info(Op op);
+bool is_function(Op op); // elementary or composite
+
+// Tensor IR has no I32 and no pointers.
+typedef enum { TYPE_NONE, TYPE_BOOL, TYPE_I32, TYPE_I64, TYPE_F32, TYPE_F64, TYPE_POINTER } Type;
+
+const char *type_name(Type type);
+static inline bool is_real(Type type) { return type == TYPE_F32 || type == TYPE_F64; }
+static inline bool is_integer(Type type) { return type == TYPE_I32 || type == TYPE_I64; }
+
+// Whose bits an elementary function must give.
+typedef enum { LIBRARY_ANY, LIBRARY_C, LIBRARY_SLEEF } Library;
+
+typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX } Reduction;
+
+const char *reduction_name(Reduction reduction);
+
+// A truth value is the integer 0 or 1, and an f32 is held exactly in `real`.
+typedef union {
+  int64_t integer;
+  double real;
+} Number;
+
+// The operation that joins two terms, and the value that it leaves alone. For argmax, those of its values.
+Op reduction_op(Reduction reduction);
+Number reduction_identity(Reduction reduction, Type type);
+
+// Arithmetic, a comparison or a conversion on numbers. `from` is the type of the first operand.
+Number apply_op(Op op, Type type, Type from, const Number *operands);
+
+// The least and the greatest value that an integer can have.
+typedef struct {
+  int64_t low, high;
+} Range;
+
+#define ANY_INTEGER ((Range){INT64_MIN, INT64_MAX})
+
+static inline bool range_within(Range range, int64_t low, int64_t high) {
+  return range.low >= low && range.high <= high;
+}
+
+// The range of an integer operation or comparison. `*wraps` tells whether the exact result may leave 64 bits.
+Range range_of_op(Op op, const Range *operands, bool *wraps);
+
+#endif

@@ -1,0 +1,101 @@
+// Sums up each stage for scheduling: what it touches, what it computes, and which of its axes are constrained.
+#include "gen/ir/poly.h"
+#include "gen/ir/schedule.h"
+
+enum { SLEEF_SLOTS = 40 };
+
+AxisSet axis_bit(const Stage *stage, const Index *index) {
+  const int axis = find_index(stage->axes, index);
+  return axis >= 0 ? 1U << axis : stage->scan && stage->scan->index == index ? SCAN_AXIS : 0;
+}
+
+// An index of a reduction that stayed in its expression stands for all the axes, since nothing is moved out of that.
+static AxisSet axes_of(const Stage *stage, const Expr *expr) {
+  AxisSet axes = 0;
+  FOR_EACH (const Index *, index, expr->free) axes |= axis_bit(stage, index) ? axis_bit(stage, index) : SCAN_AXIS - 1;
+  return axes;
+}
+
+static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts) {
+  Access access = {.tensor = tensor, .subscripts = subscripts};
+  for (int at = 0; at < tensor->rank; at++) {
+    if (at == tensor->rank - 1)
+      FOR_EACH (const Index *, axis, stage->axes)
+        if (!(access.axes & 1U << axis_at) && poly_slope(pool, subscripts[at], axis) == 1)
+          access.contiguous |= 1U << axis_at;
+    access.axes |= axes_of(stage, subscripts[at]);
+  }
+  if (stage->scan && tensor->role != ROLE_IN) access.axes |= SCAN_AXIS;
+  return access;
+}
+
+static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const Expr *node, AxisSet axes) {
+  const Op op = op_of(node);
+  // Subscripts cost next to nothing, and a sum takes in one product.
+  if (op == OP_READ || (!is_real(type_of(node)) && !node->reads)) return;
+  if (!kernel->strict && (op == OP_ADD || op == OP_SUBTRACT) &&
+      (op_of(node->operands[0]) == OP_MULTIPLY || op_of(node->operands[1]) == OP_MULTIPLY))
+    return;
+  int at = 0;
+  while (at < profile->work.count && profile->work.items[at].axes != axes) at++;
+  if (at == profile->work.count) PUSH(arena, profile->work, (Work){.axes = axes});
+  Work *work = &profile->work.items[at];
+  if (!is_function(op)) {
+    work->slots += op_info(op)->cost;
+  } else if (node->head.library == LIBRARY_C || (node->head.library == LIBRARY_ANY && kernel->real == TYPE_F64)) {
+    work->library_calls++;
+  } else {
+    work->functions++;
+    work->function_slots += node->head.library == LIBRARY_SLEEF ? SLEEF_SLOTS : op_info(op)->cost;
+  }
+}
+
+static void constrain_axes(const Kernel *kernel, Profile *profile) {
+  const Stage *stage = profile->stage;
+  FOR_EACH (const Index *, axis, stage->axes) {
+    const AxisSet bit = 1U << axis_at;
+    const bool reduced = is_reduced(stage, axis_at);
+    profile->pinned |= axes_of(stage, axis->extent);
+    if (reduced ? !kernel->strict || !is_real(type_of(stage->body)) : is_parallel(kernel->pool, stage, axis)) continue;
+    profile->ordered |= bit;
+    // The copies of a loop run in order, but only the innermost loop's are also adjacent in that order.
+    if (!reduced || axis_at < stage->axes.count - 1) profile->pinned |= bit;
+  }
+}
+
+static const Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners) {
+  Profile *profile = NEW(arena, Profile);
+  profile->stage = stage;
+  constrain_axes(kernel, profile);
+  Map stepwise = {0};
+  const Exprs nodes = stage_nodes(arena, stage);
+  FOR_EACH (const Expr *, node, nodes) {
+    const Tensor *tensor = node->head.tensor;
+    bool steps = stage->scan && tensor && tensor->role != ROLE_IN;
+    for (int at = 0; at < node->count; at++) steps = steps || map_get(&stepwise, node->operands[at]);
+    if (steps) map_put(arena, &stepwise, node, node);
+    add_work(arena, kernel, profile, node, axes_of(stage, node) | (steps ? SCAN_AXIS : 0));
+    if (op_of(node) == OP_REDUCE)
+      FOR_EACH (const Index *, index, node->operands[1]->free) profile->pinned |= axis_bit(stage, index);
+    if (!tensor || is_by_value(tensor)) continue;
+    Access access = describe_access(kernel->pool, stage, tensor, read_subscripts(node));
+    PUSH(arena, profile->accesses, access);
+    access.aliased = true;
+    FOR_EACH (int, output, partners[tensor->id]) {
+      access.tensor = kernel->tensors.items[output];
+      PUSH(arena, profile->accesses, access);
+    }
+  }
+  Access store = describe_access(kernel->pool, stage, stage->target, stage->subscripts);
+  store.writes = true;
+  PUSH(arena, profile->accesses, store);
+  return profile;
+}
+
+Profiles profile_stages(Arena *arena, const Kernel *kernel) {
+  Integers *partners = NEW_ARRAY(arena, Integers, kernel->tensors.count);
+  FOR_EACH (InPlacePair, pair, kernel->in_place) PUSH(arena, partners[pair.input], pair.output);
+  Profiles profiles = {0};
+  FOR_EACH (const Stage *, stage, kernel->stages) PUSH(arena, profiles, profile_stage(arena, kernel, stage, partners));
+  return profiles;
+}

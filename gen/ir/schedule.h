@@ -1,0 +1,198 @@
+// A schedule: trees of loops with stages as their leaves, and a home for each temporary.
+//
+// profile.c sums up each stage, nest.c says which stages may share a loop, homes.c where their values then live, cost.c
+// what that costs, and map.c chooses among the candidates.
+#ifndef CKGEN_IR_SCHEDULE_H
+#define CKGEN_IR_SCHEDULE_H
+
+#include "gen/ir/machine.h"
+#include "gen/ir/tensor.h"
+
+enum {
+  MAX_AXES = 2 * CKGEN_MAX_RANK,
+  LONGEST_RUN = 256, // terms in an f32 accumulator, before it is added to an f64 total
+};
+
+// Bit k stands for a stage's axis k.
+typedef uint32_t AxisSet;
+enum { SCAN_AXIS = 1 << MAX_AXES };
+
+typedef struct {
+  const Tensor *tensor;
+  const Expr *const *subscripts;
+  bool writes;
+  bool aliased;       // it stands for a read of an input that may be this output's buffer
+  AxisSet axes;       // that the address or the value depends on
+  AxisSet contiguous; // along which the address moves by one element
+} Access;
+
+// The operations of a stage that depend on one set of axes.
+typedef struct {
+  AxisSet axes;
+  int slots;
+  int functions, function_slots; // the prelude's on lanes, and the C library's on scalars
+  int library_calls;             // the C library's everywhere
+} Work;
+
+// What scheduling needs to know of a stage.
+typedef struct {
+  const Stage *stage;
+  VECTOR(Access) accesses;
+  VECTOR(Work) work;
+  AxisSet ordered; // its values must be taken in index order: they may store to one element, or are strict terms
+  AxisSet pinned;  // it can have only one value at a time, as when an extent depends on it
+} Profile;
+
+typedef VECTOR(const Profile *) Profiles;
+
+Profiles profile_stages(Arena *arena, const Kernel *kernel);
+
+// The bit for `index`, or 0 if the stage does not hold it.
+AxisSet axis_bit(const Stage *stage, const Index *index);
+
+// Trees
+// ----------------------------------------------------------------------------------------------------------------
+
+typedef enum { NEST_STAGE, NEST_LOOP, NEST_SCAN } NestKind;
+
+typedef struct Nest Nest;
+typedef VECTOR(Nest *) Nests;
+
+// One iteration of a loop takes `copies` registers' worth of its index, side by side in each statement of its body.
+struct Nest {
+  NestKind kind;
+  const Profile *profile; // of a stage
+  const Index *index;     // of a loop or a scan
+  const Scan *scan;
+  int lanes, copies;
+  bool unrolled;   // one iteration covers its constant extent
+  bool sequential; // iterations depend on one another, so they cannot be tasks
+  bool pinned;     // it must keep one copy
+  Nest *parent;
+  Nests children;
+  int depth;
+  int first, last; // the places of its leaves, in the order in which they run
+};
+
+typedef enum {
+  FUSE_NONE,
+  FUSE_IN_ORDER, // only so far as each stage keeps the order of its axes
+  FUSE_ALL,
+} Fusion;
+
+// Puts loops around the stages. `lane_axes` has each stage's axis for the lanes, or NULL; it may itself be NULL.
+Nests build_nests(Arena *arena, Profiles stages, const Index *const *lane_axes, int lanes, Fusion fusion);
+
+// Sets `first` and `last` throughout, and returns the leaves.
+Nests number_leaves(Arena *arena, Nests roots);
+
+// The loop over `index` that holds `nest`, or NULL.
+const Nest *enclosing_loop(const Nest *nest, const Index *index);
+
+static inline bool encloses(const Nest *outer, const Nest *leaf) {
+  return outer->first <= leaf->first && leaf->first <= outer->last;
+}
+static inline int64_t step_of(const Nest *loop) { return (int64_t)loop->lanes * loop->copies; }
+static inline bool is_rolled(const Nest *nest) { return nest->kind != NEST_STAGE && !nest->unrolled; }
+
+// Whether a loop over lanes has only a masked body, rather than a whole one and then a masked one.
+bool is_always_masked(const Machine *machine, const Nest *loop);
+
+// How many accumulators a reducing leaf keeps for each of its results.
+int accumulator_count(const Machine *machine, const Nest *leaf);
+
+// Homes
+// ----------------------------------------------------------------------------------------------------------------
+
+typedef enum { HOME_PARAMETER, HOME_REGISTERS, HOME_STACK, HOME_SHARE, HOME_WORKSPACE } HomeKind;
+
+typedef struct {
+  const Nest *leaf;
+  const Access *access;
+} Use;
+
+typedef struct {
+  const Tensor *tensor;
+  VECTOR(Use) uses;
+  HomeKind kind;
+  const Nest *scope;                 // one iteration of this holds all its uses; NULL if it passes between roots
+  const Nest *tiles[CKGEN_MAX_RANK]; // for each dimension, the loop around `scope` that keeps only its current part
+  int innermost;                     // the dimension that is adjacent in memory, unless a tile has lanes
+  int64_t elements;                  // or -1 if that depends on the sizes
+} Home;
+
+typedef struct {
+  VECTOR(Home *) list;
+  Map by_tensor;
+} Homes;
+
+// Finds the scope of each tensor that the leaves use. `use_counts`, by tensor, tells which are also used elsewhere.
+Homes find_homes(Arena *arena, Nests leaves, const int *use_counts);
+int *count_uses(Arena *arena, const Kernel *kernel, Profiles stages);
+
+// Gives each home its kind, which depends on the copies of the loops.
+void place_homes(const Machine *machine, const Homes *homes);
+
+// Costs
+// ----------------------------------------------------------------------------------------------------------------
+
+enum { TYPICAL_EXTENT = 128 }; // what the cost model takes an unknown extent to be
+
+typedef struct {
+  const Machine *machine;
+  const Kernel *kernel;
+  int64_t scan_steps; // taken for a scan of unknown length
+} Assumptions;
+
+typedef struct {
+  double cycles;
+  double instructions; // in the text, not executed
+} Cost;
+
+Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root);
+
+// Schedules
+// ------------------------------------------------------------------------------------------------------------
+
+typedef struct {
+  Nests roots;
+  Nests task_loops; // the chain from the only root whose iterations are the tasks; none for a single task
+} Phase;
+
+typedef struct {
+  const char *name;
+  double cycles;
+  bool chosen;
+} Option;
+
+// The candidates for stages that could share their outermost loop.
+typedef struct {
+  Profiles stages;
+  VECTOR(Option) options;
+  bool declined; // the forced strategy was not among them
+} Choice;
+
+typedef struct {
+  const Kernel *kernel;
+  const Machine *machine;
+  VECTOR(Phase) phases;
+  Nests leaves;
+  Homes homes;
+  VECTOR(Choice) choices;
+  const Expr *only_if; // on the sizes; NULL if it serves every call
+} Schedule;
+
+typedef VECTOR(Schedule *) Schedules;
+
+// One schedule, or two where short scans are better served by another. A call takes the first whose condition holds.
+Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy);
+
+void verify_schedule(Arena *arena, const Schedule *schedule);
+void dump_nests(Text *out, Nests roots);
+void dump_schedule(Text *out, const Schedule *schedule);
+
+// One line on where the axes went, such as "n: tasks.  d: 16 lanes x 4."
+const char *summarise_schedule(Arena *arena, const Schedule *schedule);
+void explain_schedule(Text *out, const Schedule *schedule);
+
+#endif

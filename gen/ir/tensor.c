@@ -1,0 +1,166 @@
+// Makes and copies the stages and tensors of Tensor IR.
+#include "gen/ir/tensor.h"
+
+#include "gen/ir/poly.h"
+
+Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, Indices shape) {
+  Arena *arena = kernel->pool->arena;
+  EXPECT(arena, shape.count <= CKGEN_MAX_RANK);
+  Tensor *tensor = NEW(arena, Tensor);
+  *tensor = (Tensor){.name = name, .id = kernel->tensors.count, .role = role, .type = type, .range = ANY_INTEGER};
+  tensor->dtype = type == TYPE_F32 ? CKGEN_F32 : type == TYPE_F64 ? CKGEN_F64 : CKGEN_I64;
+  FOR_EACH (const Index *, index, shape) tensor->dimensions[tensor->rank++] = index->extent;
+  PUSH(arena, kernel->tensors, tensor);
+  return tensor;
+}
+
+Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *scan, const Expr *body) {
+  Stage *stage = NEW(pool->arena, Stage);
+  *stage = (Stage){.target = target, .guard = expr_truth(pool, true), .body = body, .scan = scan};
+  FOR_EACH (const Index *, index, shape) {
+    stage->subscripts[index_at] = expr_index(pool, index);
+    if (!scan || index != scan->index) PUSH(pool->arena, stage->axes, index);
+  }
+  return stage;
+}
+
+Exprs stage_nodes(Arena *arena, const Stage *stage) {
+  Exprs roots = {0};
+  FOR_EACH (const Index *, axis, stage->axes)
+    if (!is_static(axis->extent)) PUSH(arena, roots, axis->extent);
+  for (int at = 0; at < stage->target->rank; at++) PUSH(arena, roots, stage->subscripts[at]);
+  PUSH(arena, roots, stage->guard);
+  PUSH(arena, roots, stage->body);
+  return postorder(arena, roots.items, roots.count);
+}
+
+void rewrite_stage(Rewriter *rewriter, Stage *stage) {
+  for (int at = 0; at < stage->target->rank; at++) stage->subscripts[at] = rewrite(rewriter, stage->subscripts[at]);
+  stage->guard = rewrite(rewriter, stage->guard);
+  stage->body = rewrite(rewriter, stage->body);
+}
+
+bool is_parallel(Pool *pool, const Stage *stage, const Index *axis) {
+  for (int at = 0; at < stage->target->rank; at++) {
+    const Expr *subscript = stage->subscripts[at];
+    const int64_t slope = poly_slope(pool, subscript, axis);
+    // A steep slope could wrap around to an element that it has met before.
+    bool alone = slope != 0 && slope >= -64 && slope <= 64;
+    FOR_EACH (const Index *, other, stage->axes) alone &= other == axis || !has_index(subscript->free, other);
+    if (alone) return true;
+  }
+  return false;
+}
+
+void remove_dead_stages(Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  Stages *writers = NEW_ARRAY(arena, Stages, kernel->tensors.count);
+  bool *live = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  Integers pending = {0};
+  FOR_EACH (Stage *, stage, kernel->stages) {
+    PUSH(arena, writers[stage->target->id], stage);
+    if (is_output(stage->target)) PUSH(arena, pending, stage->target->id);
+  }
+  while (pending.count) {
+    const int id = POP(pending);
+    if (live[id]) continue;
+    live[id] = true;
+    FOR_EACH (const Stage *, writer, writers[id]) {
+      const Exprs nodes = stage_nodes(arena, writer);
+      FOR_EACH (const Expr *, node, nodes)
+        if (node->head.tensor) PUSH(arena, pending, node->head.tensor->id);
+    }
+  }
+  Stages kept = {0};
+  FOR_EACH (Stage *, stage, kernel->stages)
+    if (live[stage->target->id]) PUSH(arena, kept, stage);
+  kernel->stages = kept;
+}
+
+bool are_alike(Pool *pool, const Tensor *a, const Tensor *b) {
+  bool alike = a->dtype == b->dtype && a->rank == b->rank && a->strided == b->strided;
+  for (int at = 0; alike && at < a->rank; at++) alike = poly_equal(pool, a->dimensions[at], b->dimensions[at]);
+  return alike;
+}
+
+typedef struct {
+  Kernel *kernel;
+  const Map *joined;
+  const int64_t *values;
+  Rewriter rewriter;
+  Map indices, scans;
+} Substitution;
+
+static const Expr *substitute_node(void *data, const Expr *old, const Expr *const *operands);
+
+static const Index *substitute_index(Substitution *substitution, const Index *old) {
+  Pool *pool = substitution->kernel->pool;
+  const Index *leader = substitution->joined ? map_get(substitution->joined, old) : NULL;
+  if (leader) old = leader;
+  const Index *index = map_get(&substitution->indices, old);
+  if (!index) {
+    // This may run in the middle of a rewrite, whose memory holds nodes that are not yet done.
+    Rewriter inner = {.pool = pool, .rule = substitute_node, .data = substitution};
+    index = new_index(pool, old->name, rewrite(&inner, old->extent));
+    map_put(pool->arena, &substitution->indices, old, index);
+  }
+  return index;
+}
+
+static const Expr *substitute_node(void *data, const Expr *old, const Expr *const *operands) {
+  Substitution *substitution = data;
+  Pool *pool = substitution->kernel->pool;
+  Head head = old->head;
+  if (head.op == OP_SIZE && substitution->values && substitution->values[head.number.integer] >= 0)
+    return expr_integer(pool, substitution->values[head.number.integer]);
+  if (head.index) head.index = substitute_index(substitution, head.index);
+  if (head.tensor) head.tensor = substitution->kernel->tensors.items[head.tensor->id];
+  return expr_make(pool, head, operands, old->count);
+}
+
+static const Scan *substitute_scan(Substitution *substitution, const Scan *old) {
+  Arena *arena = substitution->kernel->pool->arena;
+  Scan *scan = map_get(&substitution->scans, old);
+  if (!scan) {
+    scan = NEW(arena, Scan);
+    *scan = *old;
+    scan->index = substitute_index(substitution, old->index);
+    map_put(arena, &substitution->scans, old, scan);
+  }
+  return scan;
+}
+
+static Stage *substitute_stage(Substitution *substitution, const Stage *old) {
+  Arena *arena = substitution->kernel->pool->arena;
+  Tensor *target = (Tensor *)substitution->kernel->tensors.items[old->target->id];
+  Stage *stage = NEW(arena, Stage);
+  *stage = *old;
+  stage->target = target;
+  stage->axes = (Indices){0};
+  if (old->scan) stage->scan = substitute_scan(substitution, old->scan);
+  FOR_EACH (const Index *, axis, old->axes) PUSH(arena, stage->axes, substitute_index(substitution, axis));
+  rewrite_stage(&substitution->rewriter, stage);
+  // A `let` has one writer, which comes before its readers, so they can count on its range.
+  if (target->role == ROLE_LET && !stage->reduction) target->range = stage->body->range;
+  return stage;
+}
+
+Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *values) {
+  Arena *arena = old->pool->arena;
+  Kernel *kernel = NEW(arena, Kernel);
+  *kernel = *old;
+  kernel->tensors = (Tensors){0};
+  kernel->stages = (Stages){0};
+  Substitution substitution = {.kernel = kernel, .joined = joined, .values = values};
+  substitution.rewriter = (Rewriter){.pool = old->pool, .rule = substitute_node, .data = &substitution};
+  FOR_EACH (const Tensor *, original, old->tensors) {
+    Tensor *tensor = NEW(arena, Tensor);
+    *tensor = *original;
+    for (int at = 0; at < tensor->rank; at++)
+      tensor->dimensions[at] = rewrite(&substitution.rewriter, original->dimensions[at]);
+    PUSH(arena, kernel->tensors, tensor);
+  }
+  FOR_EACH (const Stage *, stage, old->stages) PUSH(arena, kernel->stages, substitute_stage(&substitution, stage));
+  remove_dead_stages(kernel);
+  return kernel;
+}

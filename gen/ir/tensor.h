@@ -1,0 +1,99 @@
+// Tensor IR: a kernel as a list of stages, each of which fills one tensor, and the passes that stay within it.
+#ifndef CKGEN_IR_TENSOR_H
+#define CKGEN_IR_TENSOR_H
+
+#include "gen/ir/expr.h"
+
+typedef struct {
+  const Index *index;
+  bool reverse;
+  const char *text;
+} Scan;
+
+// For each value of the axes, `target[subscripts] = body` where the guard holds.
+//
+// In a checked kernel a stage is a statement: its body may hold reductions, and it reads all before it stores. After
+// `normalise`, a stage may store each element as soon as it has it.
+typedef struct {
+  const Tensor *target;
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  const Expr *guard, *body;
+  Indices axes;        // in index order, without the scan's index
+  Reduction reduction; // of the body, over the last `reduced` axes; only after `normalise`
+  int reduced;
+  bool adds;        // `+=`; only before `normalise`
+  const Scan *scan; // the stages of a scan are adjacent
+  Strings texts;    // the statements that it computes, for comments
+} Stage;
+
+typedef VECTOR(Stage *) Stages;
+typedef VECTOR(const Tensor *) Tensors;
+
+// The results of a generated entry.
+typedef enum { CALL_BAD_SIZE = -1, CALL_REQUIRE = -3 } CallError;
+
+// A condition on the sizes, under which the call is refused.
+typedef struct {
+  const Expr *fails;
+  CallError error;
+  const char *message;
+} CallCheck;
+
+// An input that may be given the same pointer as an output.
+typedef struct {
+  int input, output;
+} InPlacePair;
+
+typedef struct {
+  const char *name;
+  Pool *pool;
+  Type real; // the working type
+  bool strict, uses_sleef;
+  VECTOR(CkgenSize) sizes;
+  VECTOR(CkgenParameter) parameters;
+  Tensors tensors; // the parameters come first
+  Stages stages;
+  VECTOR(CallCheck) checks; // in the order in which they are made; that a tensor's bytes fit is not among them
+  VECTOR(InPlacePair) in_place;
+} Kernel;
+
+// A `let` or `carry` that holds values of the given type, with the indices' extents as its dimensions.
+Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, Indices shape);
+
+// A stage that stores to all of `target`, at the bare `shape`, which may hold the scan's index.
+Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *scan, const Expr *body);
+
+static inline bool is_reduced(const Stage *stage, int axis) { return axis >= stage->axes.count - stage->reduced; }
+
+// Every node that a stage evaluates, those of its extents included, operands first.
+Exprs stage_nodes(Arena *arena, const Stage *stage);
+
+// Rewrites the subscripts, the guard and the body.
+void rewrite_stage(Rewriter *rewriter, Stage *stage);
+
+// Whether distinct values of the axis store to distinct elements, whatever the other axes are.
+bool is_parallel(Pool *pool, const Stage *stage, const Index *axis);
+
+// Drops the stages that no output depends on.
+void remove_dead_stages(Kernel *kernel);
+
+// Whether two parameters have the same type and layout at every size.
+bool are_alike(Pool *pool, const Tensor *a, const Tensor *b);
+
+// The kernel with each index replaced by the one that `joined` maps it to, if any, and with constants for the sizes
+// whose `values` are not negative. Either may be NULL.
+Kernel *substitute_kernel(const Kernel *kernel, const Map *joined, const int64_t *values);
+
+// Passes, in their order. Each keeps the meaning, and none depends on a target or on the value of a size.
+Kernel *normalise(const Kernel *checked);
+Kernel *join_axes(const Kernel *normal);
+void find_in_place_pairs(Kernel *joined);
+
+void verify_kernel(const Kernel *kernel, bool normal);
+void dump_kernel(Text *out, const Kernel *kernel);
+
+// The reference interpreter, for a checked kernel. See ckgen_shapes and ckgen_interpret.
+void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenShape *shapes);
+void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments);
+
+#endif

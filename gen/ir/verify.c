@@ -1,0 +1,159 @@
+// The invariants of each IR. They run after every pass, so a fault in the compiler is an error rather than a wrong
+// kernel.
+#include "gen/ir/loop.h"
+#include "gen/ir/schedule.h"
+
+// Tensor IR
+// ------------------------------------------------------------------------------------------------------------
+
+static void verify_node(Arena *arena, const Expr *node, const bool *defined) {
+  const OpInfo *info = op_info(op_of(node));
+  EXPECT(arena, op_of(node) < OP_PARAMETER && op_of(node) != OP_ARGUMENT);
+  EXPECT(arena, info->operands == VARIADIC || info->operands == node->count);
+  if (op_of(node) == OP_READ) {
+    const Tensor *tensor = node->head.tensor;
+    EXPECT(arena, defined[tensor->id] && node->count == 1 + tensor->rank && type_of(read_guard(node)) == TYPE_BOOL);
+    for (int at = 0; at < tensor->rank; at++) EXPECT(arena, type_of(read_subscripts(node)[at]) == TYPE_I64);
+  }
+  if (op_of(node) == OP_SELECT)
+    EXPECT(arena, type_of(node->operands[0]) == TYPE_BOOL && type_of(node->operands[1]) == type_of(node->operands[2]));
+  if (info->kind == KIND_ARITHMETIC || info->kind == KIND_COMPARISON)
+    for (int at = 1; at < node->count && op_of(node) != OP_LDEXP; at++)
+      EXPECT(arena, type_of(node->operands[at]) == type_of(node->operands[0]));
+}
+
+static void verify_bound(Arena *arena, const Stage *stage, const Expr *expr) {
+  FOR_EACH (const Index *, index, expr->free)
+    EXPECT(arena, has_index(stage->axes, index) || (stage->scan && stage->scan->index == index));
+}
+
+static void verify_stage(Arena *arena, const Stage *stage, const bool *defined, bool normal) {
+  EXPECT(arena, stage->target->role != ROLE_IN && stage->axes.count <= MAX_AXES && type_of(stage->guard) == TYPE_BOOL);
+  EXPECT(arena, type_of(stage->body) == stage->target->type || stage->reduction == REDUCE_ARGMAX);
+  EXPECT(arena, normal ? !stage->adds && !stage->reduced == !stage->reduction : !stage->reduction);
+  FOR_EACH (const Index *, axis, stage->axes) {
+    EXPECT(arena, find_index(stage->axes, axis) == axis_at && (is_static(axis->extent) || is_reduced(stage, axis_at)));
+    verify_bound(arena, stage, axis->extent);
+  }
+  for (int at = 0; at < stage->target->rank; at++) verify_bound(arena, stage, stage->subscripts[at]);
+  verify_bound(arena, stage, stage->guard);
+  verify_bound(arena, stage, stage->body);
+  const Exprs nodes = stage_nodes(arena, stage);
+  FOR_EACH (const Expr *, node, nodes) verify_node(arena, node, defined);
+}
+
+void verify_kernel(const Kernel *kernel, bool normal) {
+  Arena *arena = arena_scratch(kernel->pool->arena);
+  bool *defined = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  FOR_EACH (const Tensor *, tensor, kernel->tensors) {
+    EXPECT(arena, tensor->id == tensor_at);
+    defined[tensor_at] = tensor->role == ROLE_IN || tensor->role == ROLE_INOUT;
+  }
+  Map ended = {0};
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Scan *previous = stage_at ? kernel->stages.items[stage_at - 1]->scan : NULL;
+    if (previous && previous != stage->scan) map_put(arena, &ended, previous, previous);
+    EXPECT(arena, !map_get(&ended, stage->scan));
+    verify_stage(arena, stage, defined, normal);
+    defined[stage->target->id] = true;
+  }
+  FOR_EACH (const Tensor *, tensor, kernel->tensors) EXPECT(arena, !is_output(tensor) || defined[tensor_at]);
+  arena_clear(arena);
+}
+
+// Schedules
+// ------------------------------------------------------------------------------------------------------------
+
+static void verify_leaf(Arena *arena, const Nest *leaf) {
+  const Profile *profile = leaf->profile;
+  const Stage *stage = profile->stage;
+  AxisSet held = 0;
+  int lane_loops = 0, reduced_loops = 0;
+  for (const Nest *loop = leaf->parent; loop; loop = loop->parent) {
+    const AxisSet bit = axis_bit(stage, loop->index);
+    EXPECT(arena, bit && !(held & bit));
+    EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1);
+    EXPECT(arena, !(profile->ordered & bit) || (loop->lanes == 1 && loop->sequential));
+    // A reduction's own loops are its innermost, in the order of its binders.
+    if (reduced_loops < stage->reduced)
+      EXPECT(arena, loop->index == stage->axes.items[stage->axes.count - ++reduced_loops]);
+    held |= bit;
+    lane_loops += loop->lanes > 1;
+  }
+  EXPECT(arena, lane_loops <= 1 && held == (((1U << stage->axes.count) - 1) | (stage->scan ? SCAN_AXIS : 0)));
+}
+
+// Stages that touch one buffer keep their order if either writes it.
+static void verify_order(Arena *arena, const Schedule *schedule) {
+  const Kernel *kernel = schedule->kernel;
+  Map leaves = {0};
+  FOR_EACH (const Nest *, leaf, schedule->leaves) map_put(arena, &leaves, leaf->profile->stage, leaf);
+  int *last_write = NEW_ARRAY(arena, int, kernel->tensors.count),
+      *last_use = NEW_ARRAY(arena, int, kernel->tensors.count);
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Nest *leaf = map_get(&leaves, stage);
+    EXPECT(arena, leaf);
+    FOR_EACH (Access, access, leaf->profile->accesses) {
+      const int id = access.tensor->id;
+      EXPECT(arena, leaf->first >= (access.writes ? last_use[id] : last_write[id]));
+      last_use[id] = (int)greater(last_use[id], leaf->first);
+      if (access.writes) last_write[id] = leaf->first;
+    }
+  }
+}
+
+void verify_schedule(Arena *arena, const Schedule *schedule) {
+  EXPECT(arena, schedule->leaves.count == schedule->kernel->stages.count);
+  FOR_EACH (const Nest *, leaf, schedule->leaves) verify_leaf(arena, leaf);
+  verify_order(arena, schedule);
+  FOR_EACH (Phase, phase, schedule->phases)
+    FOR_EACH (const Nest *, loop, phase.task_loops) EXPECT(arena, !loop->sequential && phase.roots.count == 1);
+}
+
+// Loop IR
+// --------------------------------------------------------------------------------------------------------------
+
+static void verify_types(Arena *arena, const Instruction *instruction) {
+  const OpKind kind = op_info(instruction->op)->kind;
+  const Instruction *a = instruction->operands[0], *b = instruction->operands[1],
+                    *mask = instruction->operands[ACCESS_MASK];
+  EXPECT(arena, instruction->varying || instruction->type != TYPE_I32);
+  if (kind == KIND_ARITHMETIC || kind == KIND_COMPARISON) {
+    EXPECT(arena, a && a->varying == instruction->varying &&
+                      instruction->type == (kind == KIND_COMPARISON ? TYPE_BOOL : a->type));
+    EXPECT(arena, !b || b->op == OP_CONSTANT ||
+                      (b->varying == a->varying && (b->type == a->type || instruction->op == OP_LDEXP)));
+  } else if (is_load(instruction->op) || is_store(instruction->op)) {
+    const Instruction *value = instruction->operands[ACCESS_VALUE];
+    EXPECT(arena, a && a->type == TYPE_POINTER && b && b->type == TYPE_I64 && !b->varying);
+    EXPECT(arena, !mask || (mask->type == TYPE_BOOL && mask->varying == instruction->varying));
+    EXPECT(arena, is_load(instruction->op) || (!a->constant && value && value->type == instruction->type &&
+                                               value->varying == instruction->varying));
+  } else if (instruction->op == OP_SET) {
+    EXPECT(arena, a && b && a->op == OP_VARIABLE && a->type == b->type && a->varying == b->varying);
+  } else if (instruction->op == OP_LOOP) {
+    EXPECT(arena, (a ? !a->varying : instruction->resumes != NULL) && b && !b->varying);
+  } else if (instruction->op == OP_IF) {
+    EXPECT(arena, a && a->type == TYPE_BOOL && !a->varying);
+  }
+}
+
+static void verify_block(Arena *arena, const Block *block, bool *visible) {
+  FOR_EACH (const Instruction *, instruction, block->instructions) {
+    for (int at = 0; at < MAX_INPUTS; at++) {
+      const Instruction *operand = instruction->operands[at];
+      EXPECT(arena, !operand || visible[operand->id] ||
+                        (op_info(operand->op)->kind == KIND_LEAF && operand->op != OP_COUNTER));
+    }
+    verify_types(arena, instruction);
+    if (instruction->counter) visible[instruction->counter->id] = true;
+    if (instruction->body) verify_block(arena, instruction->body, visible);
+    if (instruction->counter) visible[instruction->counter->id] = false;
+    visible[instruction->id] = true;
+  }
+  FOR_EACH (const Instruction *, instruction, block->instructions) visible[instruction->id] = false;
+}
+
+void verify_function(Arena *arena, const Function *function) {
+  verify_block(arena, function->body, NEW_ARRAY(arena, bool, function->instruction_count));
+}

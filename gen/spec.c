@@ -1,0 +1,154 @@
+// Opens a spec, describes its kernels, and runs them in the interpreter.
+#include "gen/spec.h"
+
+#include <string.h>
+
+static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+
+static const File *parse_prelude(Arena *arena) {
+  static const char text[] = {
+#include "gen/prelude.ck.bytes"
+      0};
+  static const Source source = {"prelude.ck", text, sizeof text - 1};
+  return parse(arena, &source);
+}
+
+// A `grad` kernel is not derived here, but what it names must be there.
+static void check_gradient(Arena *arena, const Unit *unit, const KernelSyntax *syntax) {
+  const Kernel *forward = check_kernel(arena, unit, map_get_name(&unit->file->kernels_by_name, syntax->origin->text));
+  if (!forward) return;
+  Strings inputs = {0};
+  FOR_EACH (CkgenParameter, parameter, forward->parameters)
+    if (parameter.direction == CKGEN_IN && ckgen_dtype(parameter.dtype)->real) PUSH(arena, inputs, parameter.name);
+  FOR_EACH (const Token *, name, syntax->differentiated) {
+    bool found = false;
+    FOR_EACH (const char *, input, inputs) found |= same_name(input, name->text);
+    if (!found)
+      fail_at(arena, name->span, "'%s' has no real input '%s'%s", forward->name, name->text,
+              suggestion(arena, name->text, inputs));
+  }
+}
+
+static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
+  const Kernel *kernel = check_kernel(spec->arena, &spec->unit, syntax);
+  CkgenKernel description = {.name = syntax->name->text, .gradient = true};
+  if (kernel) {
+    verify_kernel(kernel, false);
+    description = (CkgenKernel){kernel->name,        kernel->parameters.items, kernel->parameters.count,
+                                kernel->sizes.items, kernel->sizes.count,      false,
+                                kernel->strict,      kernel->uses_sleef};
+  } else if (syntax->differentiated.count) {
+    check_gradient(spec->arena, &spec->unit, syntax);
+  }
+  PUSH(spec->arena, spec->kernels, kernel);
+  PUSH(spec->arena, spec->descriptions, description);
+}
+
+typedef struct {
+  const CkgenSource *source;
+  CkgenSpec *spec;
+} Opening;
+
+static void open_spec(Arena *arena, void *data) {
+  Opening *opening = data;
+  const CkgenSource *source = opening->source;
+  if (source->length > CKGEN_MAX_SOURCE_BYTES)
+    fail(arena, CKGEN_FAULT_OTHER, "%s is larger than 4 MiB, which is the limit", source->path);
+  const size_t mark = sizeof BYTE_ORDER_MARK - 1,
+               skipped = source->length >= mark && !memcmp(source->text, BYTE_ORDER_MARK, mark) ? mark : 0;
+  CkgenSpec *spec = opening->spec = NEW(arena, CkgenSpec);
+  spec->arena = arena;
+  spec->source = (Source){format(arena, "%s", source->path),
+                          copy_bytes(arena, skipped ? source->text + skipped : source->text, source->length - skipped),
+                          source->length - skipped};
+  for (int at = 0; at < source->define_count; at++)
+    PUSH(arena, spec->unit.defines,
+         (CkgenDefine){format(arena, "%s", source->defines[at].name), format(arena, "%s", source->defines[at].value)});
+  spec->unit.prelude = parse_prelude(arena);
+  spec->unit.file = parse(arena, &spec->source);
+  check_declarations(arena, &spec->unit);
+  FOR_EACH (const KernelSyntax *, syntax, spec->unit.file->kernels) add_kernel(spec, syntax);
+  if (!spec->kernels.count) fail_at(arena, (Span){&spec->source, 0, 0}, "this file has no kernel");
+}
+
+bool ckgen_open(const CkgenSource *source, CkgenSpec **spec, CkgenError *error) {
+  Opening opening = {.source = source};
+  Arena *kept;
+  const bool opened = protect(open_spec, &opening, &kept, error);
+  *spec = opened ? opening.spec : NULL;
+  return opened;
+}
+
+void ckgen_close(CkgenSpec *spec) {
+  if (spec) arena_free(spec->arena);
+}
+
+int ckgen_kernel_count(const CkgenSpec *spec) { return spec->descriptions.count; }
+
+const CkgenKernel *ckgen_kernel(const CkgenSpec *spec, int kernel) { return &spec->descriptions.items[kernel]; }
+
+bool ckgen_uses_define(const CkgenSpec *spec, const char *name) {
+  FOR_EACH (const KernelSyntax *, kernel, spec->unit.file->kernels)
+    FOR_EACH (const Token *, size, kernel->sizes)
+      if (same_name(size->text, name)) return true;
+  return map_get_name(&spec->unit.file->types_by_name, name);
+}
+
+void require_usable(Arena *arena, const CkgenSpec *spec, int kernel) {
+  if (kernel < 0 || kernel >= spec->kernels.count)
+    fail(arena, CKGEN_FAULT_OPTION, "%s has no kernel number %d", spec->source.path, kernel);
+  const Token *name = spec->unit.file->kernels.items[kernel]->name;
+  if (!spec->kernels.items[kernel])
+    fail_at(arena, name->span,
+            "'%s' is a 'grad' kernel, and ckgen does not derive gradients; choose another kernel with -k", name->text);
+}
+
+typedef struct {
+  const CkgenSpec *spec;
+  const char *name;
+  int kernel;
+  const int64_t *sizes;
+  CkgenShape *shapes;
+  void *const *arguments;
+} Request;
+
+static void find_kernel(Arena *arena, void *data) {
+  Request *request = data;
+  Strings names = {0};
+  FOR_EACH (CkgenKernel, kernel, request->spec->descriptions) {
+    request->kernel = kernel_at;
+    if (same_name(kernel.name, request->name)) return;
+    PUSH(arena, names, kernel.name);
+  }
+  const char *hint = suggestion(arena, request->name, names);
+  fail(arena, CKGEN_FAULT_OTHER, "%s has no kernel '%s'%s", request->spec->source.path, request->name,
+       *hint ? hint : format(arena, "; it has %s", join(arena, names, ", ")));
+}
+
+bool ckgen_find_kernel(const CkgenSpec *spec, const char *name, int *kernel, CkgenError *error) {
+  Request request = {.spec = spec, .name = name};
+  if (!protect(find_kernel, &request, NULL, error)) return false;
+  *kernel = request.kernel;
+  return true;
+}
+
+static void run_request(Arena *arena, void *data) {
+  const Request *request = data;
+  require_usable(arena, request->spec, request->kernel);
+  const Kernel *kernel = request->spec->kernels.items[request->kernel];
+  if (request->shapes)
+    evaluate_shapes(arena, kernel, request->sizes, request->shapes);
+  else
+    interpret(arena, kernel, request->sizes, request->arguments);
+}
+
+bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenShape *shapes, CkgenError *error) {
+  return protect(run_request, &(Request){.spec = spec, .kernel = kernel, .sizes = sizes, .shapes = shapes}, NULL,
+                 error);
+}
+
+bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
+                     CkgenError *error) {
+  return protect(run_request, &(Request){.spec = spec, .kernel = kernel, .sizes = sizes, .arguments = arguments}, NULL,
+                 error);
+}

@@ -1,0 +1,289 @@
+// Writes the statements of a Loop IR function. A value that is used once, nearby, is written where it is used; others
+// become constants named after the spec. The order of loads, stores and assignments is kept.
+#include "gen/write_c/write_c.h"
+
+#include <string.h>
+
+enum { LONGEST_INLINED = 64 };
+
+typedef struct {
+  int uses;
+  int place;    // in its block
+  int last_use; // the place of the last statement that it may be written in
+  bool escapes; // an inner block uses it
+  Phrase phrase;
+} Value;
+
+typedef struct {
+  Lines *lines;
+  const Speller *speller;
+  Arena *arena;
+  Scope *scope;
+  Value *values;
+  Strings *returned;
+} Writer;
+
+static Value *value_of(const Writer *writer, const Instruction *instruction) {
+  return &writer->values[instruction->id];
+}
+
+static void count_uses(const Writer *writer, const Block *block) {
+  FOR_EACH (const Instruction *, instruction, block->instructions) {
+    value_of(writer, instruction)->place = instruction_at;
+    for (int at = 0; at < MAX_INPUTS; at++) {
+      const Instruction *operand = instruction->operands[at];
+      if (!operand) continue;
+      value_of(writer, operand)->uses++;
+      // A loop's end is evaluated at each step.
+      value_of(writer, operand)->escapes |= operand->block != block || (instruction->op == OP_LOOP && at == 1);
+    }
+    if (instruction->body) count_uses(writer, instruction->body);
+  }
+}
+
+// Phrases
+// --------------------------------------------------------------------------------------------------------------
+
+static const char *routine_name(const Writer *writer, const Function *routine);
+
+static Phrase phrase_of(const Writer *writer, const Instruction *instruction) {
+  Value *value = value_of(writer, instruction);
+  if (value->phrase.text) return value->phrase;
+  Phrase literal = {0};
+  if (instruction->op == OP_CONSTANT) literal = spell_literal(writer->arena, instruction->type, instruction->number);
+  return value->phrase = instruction->varying
+                             ? writer->speller->dialect->spell_lanes(writer->speller, instruction, &literal)
+                             : literal;
+}
+
+static Phrase spell(const Writer *writer, const Instruction *instruction) {
+  Phrase operands[MAX_INPUTS] = {{0}};
+  bool lanes = instruction->varying;
+  for (int at = 0; at < MAX_INPUTS; at++) {
+    if (!instruction->operands[at]) continue;
+    operands[at] = phrase_of(writer, instruction->operands[at]);
+    lanes |= instruction->operands[at]->varying;
+  }
+  if (instruction->op == OP_GET) return operands[0];
+  if (instruction->op == OP_CALL) {
+    const char *pattern =
+        format(writer->arena, "%s($0%s)", routine_name(writer, instruction->callee), operands[1].text ? ", $1" : "");
+    return fill_pattern(writer->arena, pattern, PRECEDENCE_ATOM, operands, 0);
+  }
+  if (instruction->op == OP_SELECT && !instruction->operands[0]->varying) lanes = false;
+  return (lanes ? writer->speller->dialect->spell_lanes : spell_uniform)(writer->speller, instruction, operands);
+}
+
+// A function of the prelude becomes a support routine.
+static const char *routine_name(const Writer *writer, const Function *routine) {
+  Arena *arena = writer->arena;
+  const bool lanes = routine->lanes > 1;
+  Speller speller = *writer->speller;
+  if (!lanes) speller.dialect = &PORTABLE_C;
+  const char *name = format(arena, "ckg_%s_%s", routine->name,
+                            lanes ? speller.dialect->lane_suffix(&speller) : type_name(routine->real));
+  if (has_support(speller.support, name)) return name;
+
+  const char *type = c_type(&speller, routine->real, lanes);
+  Scope scope = {.arena = arena};
+  Strings names = {0}, declarations = {0};
+  FOR_EACH (const Instruction *, parameter, routine->parameters) {
+    PUSH(arena, names, claim_name(&scope, parameter->name, false));
+    PUSH(arena, declarations, format(arena, "%s %s", type, LAST(names)));
+  }
+  Lines lines = {.text.arena = arena};
+  write_line(&lines, "%sCKG_INLINE %s %s(%s) {", speller.dialect->attribute, type, name,
+             join(arena, declarations, ", "));
+  lines.depth++;
+  write_body(&lines, &speller, &scope, routine, names, NULL);
+  text_add(&lines.text, "}");
+  add_support(speller.support, lines.text.bytes, lanes ? SECTION_TARGET : SECTION_PORTABLE);
+  return name;
+}
+
+// Statements
+// -----------------------------------------------------------------------------------------------------------
+
+static const char *wanted_name(const Instruction *instruction) {
+  static const char *const nouns[OP_COUNT] = {
+      [OP_NEGATE] = "negated",      [OP_ADD] = "sum",           [OP_FMA] = "sum",
+      [OP_SUBTRACT] = "difference", [OP_MULTIPLY] = "product",  [OP_DIVIDE] = "quotient",
+      [OP_SELECT] = "chosen",       [OP_CONVERT] = "converted", [OP_LANE_SUM] = "sum",
+      [OP_MIN] = "least",           [OP_LESSER] = "least",      [OP_MAX] = "greatest",
+      [OP_LARGER] = "greatest",     [OP_ABS] = "magnitude",     [OP_F32_BITS] = "bits",
+      [OP_BIT_AND] = "bits",        [OP_BIT_OR] = "bits",       [OP_SHIFT_LEFT] = "shifted",
+      [OP_SHIFT_RIGHT] = "shifted"};
+  while (!instruction->name && (instruction->op == OP_BROADCAST || instruction->op == OP_GET))
+    instruction = instruction->operands[0];
+  if (instruction->name) return instruction->name;
+  if (instruction->type == TYPE_BOOL) return "holds";
+  return instruction->callee      ? instruction->callee->name
+         : nouns[instruction->op] ? nouns[instruction->op]
+                                  : op_info(instruction->op)->name;
+}
+
+static bool is_value(const Instruction *instruction) {
+  return op_info(instruction->op)->kind != KIND_STATEMENT && instruction->op != OP_VARIABLE &&
+         instruction->op != OP_ARRAY && instruction->op != OP_CARVE;
+}
+
+// Decides, from the end of a block, which values may wait until they are used.
+static bool *find_deferrable(const Writer *writer, const Block *block) {
+  const int count = block->instructions.count;
+  bool *deferrable = NEW_ARRAY(writer->arena, bool, count);
+  Map next_sets = {0};
+  int next_store = count, next_block = count;
+  for (int place = count - 1; place >= 0; place--) {
+    const Instruction *instruction = block->instructions.items[place];
+    const Value *value = value_of(writer, instruction);
+    int limit = is_load(instruction->op) ? next_store : next_block;
+    if (instruction->op == OP_GET) {
+      const Value *set = map_get(&next_sets, instruction->operands[0]);
+      if (set) limit = (int)lesser(limit, set->place);
+    }
+    deferrable[place] = is_value(instruction) && !value->escapes && value->last_use <= limit &&
+                        (value->uses == 1 || instruction->op == OP_GET);
+    for (int at = 0; at < MAX_INPUTS; at++) {
+      Value *operand = instruction->operands[at] ? value_of(writer, instruction->operands[at]) : NULL;
+      if (operand && !operand->escapes)
+        operand->last_use = (int)greater(operand->last_use, deferrable[place] ? value->last_use : place);
+    }
+    if (instruction->op == OP_SET) map_put(writer->arena, &next_sets, instruction->operands[0], value);
+    if (instruction->body) next_block = place;
+    if (instruction->body || is_store(instruction->op)) next_store = place;
+  }
+  return deferrable;
+}
+
+// What is known of the block that is being written.
+typedef struct {
+  Map repeated; // the names that more than one of its values want
+  Map counters; // those that it declares outside their loops, by the name that they wanted
+} Frame;
+
+static const char *declare(const Writer *writer, const Frame *frame, const Instruction *instruction) {
+  const char *wanted = wanted_name(instruction);
+  const char *name = claim_name(writer->scope, wanted, map_get_name(&frame->repeated, wanted) == frame);
+  value_of(writer, instruction)->phrase = atom(name);
+  return name;
+}
+
+static void write_block(const Writer *writer, const Block *block);
+
+static void write_inner_block(const Writer *writer, const Block *block, int mark) {
+  writer->lines->depth++;
+  write_block(writer, block);
+  writer->lines->depth--;
+  release_names(writer->scope, mark);
+  write_line(writer->lines, "}");
+}
+
+static void write_loop(const Writer *writer, Frame *frame, const Instruction *loop) {
+  Arena *arena = writer->arena;
+  const char *wanted = loop->counter->name, *name = map_get_name(&frame->counters, wanted), *start = "";
+  const char *begin = loop->resumes ? NULL : phrase_of(writer, loop->operands[0]).text;
+  if (loop->resumed && !name) {
+    name = claim_name(writer->scope, wanted, false);
+    map_put_name(arena, &frame->counters, wanted, name);
+    write_line(writer->lines, "int64_t %s = %s;", name, begin);
+    begin = NULL;
+  }
+  const int mark = writer->scope->claims.count;
+  if (begin)
+    start = name ? format(arena, "%s = %s", name, begin)
+                 : format(arena, "int64_t %s = %s", name = claim_name(writer->scope, wanted, false), begin);
+  value_of(writer, loop->counter)->phrase = atom(name);
+
+  const long long step = loop->number.integer;
+  const char *end = phrase_of(writer, loop->operands[1]).text;
+  const char *test = step < 0 ? " >=" : loop->whole ? format(arena, " + %lld <=", step) : " <";
+  const char *advance = step < 0 ? "--" : step == 1 ? "++" : format(arena, " += %lld", step);
+  write_line(writer->lines, "for (%s; %s%s %s; %s%s) {", start, name, test, end, name, advance);
+  write_inner_block(writer, loop->body, mark);
+}
+
+static void write_statement(const Writer *writer, Frame *frame, const Instruction *instruction) {
+  Lines *lines = writer->lines;
+  const char *first = instruction->operands[0] ? phrase_of(writer, instruction->operands[0]).text : NULL;
+  switch (instruction->op) {
+  case OP_COMMENT: write_line(lines, "// %s", instruction->name); break;
+  case OP_LOOP: write_loop(writer, frame, instruction); break;
+  case OP_IF:
+    write_line(lines, "if (%s) {", first);
+    write_inner_block(writer, instruction->body, writer->scope->claims.count);
+    break;
+  case OP_RETURN:
+    if (writer->returned)
+      PUSH(writer->arena, *writer->returned, first);
+    else
+      write_line(lines, "return %s;", first);
+    break;
+  case OP_SET: write_line(lines, "%s = %s;", first, phrase_of(writer, instruction->operands[1]).text); break;
+  case OP_VARIABLE:
+    write_line(lines, "%s %s = %s;", c_type(writer->speller, instruction->type, instruction->varying),
+               declare(writer, frame, instruction), first);
+    break;
+  case OP_ARRAY:
+    write_line(lines, "_Alignas(64) %s %s[%lld];", ckgen_dtype(instruction->dtype)->c_type,
+               declare(writer, frame, instruction), (long long)instruction->number.integer);
+    break;
+  case OP_CARVE:
+    first = spell(writer, instruction).text;
+    write_line(lines, "%s *const %s = %s;", ckgen_dtype(instruction->dtype)->c_type,
+               declare(writer, frame, instruction), first);
+    break;
+  default: write_line(lines, "%s;", spell(writer, instruction).text); break;
+  }
+}
+
+// A vector's load reads better under its tensor's name than inside arithmetic.
+static bool is_inlined(const Instruction *instruction, Phrase phrase) {
+  if (instruction->op == OP_GET) return true;
+  return strlen(phrase.text) <= LONGEST_INLINED && !(is_load(instruction->op) && instruction->varying);
+}
+
+static void write_block(const Writer *writer, const Block *block) {
+  const bool *deferrable = find_deferrable(writer, block);
+  Frame frame = {0};
+  FOR_EACH (const Instruction *, instruction, block->instructions) {
+    if (op_info(instruction->op)->kind == KIND_STATEMENT ||
+        (deferrable[instruction_at] && is_inlined(instruction, atom(""))))
+      continue;
+    const char *wanted = wanted_name(instruction);
+    map_put_name(writer->arena, &frame.repeated, wanted,
+                 map_get_name(&frame.repeated, wanted) ? (const void *)&frame : wanted);
+  }
+  FOR_EACH (const Instruction *, instruction, block->instructions) {
+    if (!is_value(instruction)) {
+      write_statement(writer, &frame, instruction);
+      continue;
+    }
+    Value *value = value_of(writer, instruction);
+    const Phrase phrase = value->phrase = spell(writer, instruction);
+    const Instruction *next = block->instructions.items[lesser(instruction_at + 1, block->instructions.count - 1)];
+    const bool ends_statement = value->last_use == instruction_at + 1 &&
+                                (next->op == OP_SET || next->op == OP_VARIABLE || next->op == OP_RETURN);
+    if (deferrable[instruction_at] && (ends_statement || is_inlined(instruction, phrase))) continue;
+    write_line(writer->lines, "const %s %s = %s;", c_type(writer->speller, instruction->type, instruction->varying),
+               declare(writer, &frame, instruction), phrase.text);
+  }
+}
+
+void write_body(Lines *lines, const Speller *speller, Scope *scope, const Function *function, Strings parameter_names,
+                Strings *returned) {
+  Arena *arena = speller->arena;
+  const Writer writer = {lines, speller, arena, scope, NEW_ARRAY(arena, Value, function->instruction_count), returned};
+  const int mark = scope->claims.count;
+  count_uses(&writer, function->body);
+  Strings unused = {0};
+  FOR_EACH (const Instruction *, parameter, function->parameters) {
+    const Phrase name = atom(parameter_names.items[parameter_at]);
+    Value *value = value_of(&writer, parameter);
+    value->phrase =
+        parameter->type == TYPE_POINTER ? name : widen_element(speller, parameter->dtype, parameter->type, name);
+    if (!value->uses) PUSH(arena, unused, format(arena, "(void)%s", name.text));
+  }
+  if (unused.count && !returned) write_line(lines, "%s;", join(arena, unused, ", "));
+  write_block(&writer, function->body);
+  if (!returned) release_names(scope, mark);
+}
