@@ -144,6 +144,10 @@ typedef struct {
   const char *whole, *masked;
 } AccessRow;
 
+// Only an aligned register can go past the caches.
+static const char STREAM[] =
+    "if ($3 && (uintptr_t)$a % sizeof $4 == 0) @p_stream_@s($a, $4); else @p_storeu_@s($a, $4);";
+
 static const AccessRow ACCESSES[] = {
     {OP_LOAD, Z32, CKGEN_F32, "_mm512_loadu_ps($a)", "_mm512_maskz_loadu_ps($2, $a)"},
     {OP_LOAD, Z64, CKGEN_F64, "_mm512_loadu_pd($a)", "_mm512_maskz_loadu_pd($2, $a)"},
@@ -194,6 +198,9 @@ static const AccessRow ACCESSES[] = {
     {OP_STORE, Y32, CKGEN_I32, "_mm256_storeu_si256((void *)$a, $4);", "_mm256_maskstore_epi32($a, $2, $4)"},
     {OP_STORE, Y64, CKGEN_I64, "_mm256_storeu_si256((void *)$a, $4);", "_mm256_maskstore_epi64((void *)$a, $2, $4);"},
 
+    {OP_STREAM, W32, CKGEN_F32, STREAM, NULL},
+    {OP_STREAM, W64, CKGEN_F64, STREAM, NULL},
+
     {OP_GATHER, Z32, CKGEN_F32, "_mm512_i32gather_ps($3, $a, 4)",
      "_mm512_mask_i32gather_ps(_mm512_setzero_ps(), $2, $3, $a, 4)"},
     {OP_GATHER, Y32, CKGEN_F32, "_mm256_i32gather_ps($a, $3, 4)",
@@ -238,10 +245,13 @@ static const char *find_constant(const Speller *speller, const Instruction *cons
 const char *find_intrinsics(const Speller *speller, const Instruction *instruction) {
   const Op op = instruction->op;
   if (op == OP_CONSTANT) return find_constant(speller, instruction);
+  if (op == OP_PREFETCH || op == OP_FENCE) return op == OP_FENCE ? "_mm_sfence()" : "__builtin_prefetch($a)";
   if (is_load(op) || is_store(op)) {
-    for (const AccessRow *row = ACCESSES; row < ACCESSES + COUNT_OF(ACCESSES); row++)
-      if (row->op == op && row->shapes & shape_of(speller) && row->dtype == instruction->dtype)
-        return instruction->operands[ACCESS_MASK] ? row->masked : row->whole;
+    for (const AccessRow *row = ACCESSES; row < ACCESSES + COUNT_OF(ACCESSES); row++) {
+      const char *pattern = instruction->operands[ACCESS_MASK] ? row->masked : row->whole;
+      if (pattern && row->op == op && row->shapes & shape_of(speller) && row->dtype == instruction->dtype)
+        return expand(speller, pattern, instruction->type);
+    }
     return NULL;
   }
   const Type type =

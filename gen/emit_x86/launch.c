@@ -146,13 +146,6 @@ static void return_plan_if(CpuKernel *writer, const Expr *condition, const char 
              spell_sizes(writer, (Exprs){&condition, 1, 0}).items[0], plan);
 }
 
-static const Expr *bytes_of(Pool *pool, const Tensor *tensor, int first_dimension) {
-  const Expr *bytes = expr_integer(pool, ckgen_dtype(tensor->dtype)->bytes);
-  for (int at = first_dimension; at < tensor->rank; at++)
-    bytes = expr_binary(pool, OP_COUNT_PRODUCT, bytes, tensor->dimensions[at]);
-  return bytes;
-}
-
 // `a || b`, unless `b` is already among the terms of `a`.
 static const Expr *or_once(Pool *pool, Map *terms, const Expr *a, const Expr *b) {
   if (map_get(terms, b)) return a;
@@ -174,7 +167,7 @@ static void write_size_checks(CpuKernel *writer) {
   const Expr *zero = expr_integer(pool, 0), *overflows = expr_truth(pool, false), *stores = overflows;
   Map terms = {0};
   for (int at = 0; at < kernel->parameters.count; at++) {
-    const Expr *bytes = bytes_of(pool, kernel->tensors.items[at], 0);
+    const Expr *bytes = tensor_bytes(pool, kernel->tensors.items[at], 0);
     overflows = or_once(pool, &terms, overflows, expr_binary(pool, OP_LESS, bytes, zero));
     if (is_output(kernel->tensors.items[at]))
       stores = or_once(pool, &terms, stores, expr_binary(pool, OP_NOT_EQUAL, bytes, zero));
@@ -277,7 +270,7 @@ static void write_check(CpuKernel *writer) {
     strided |= tensor->strided;
     if (is_by_value(tensor)) PUSH(arena, unused, writer->names.items[tensor_at]);
     if (!is_by_value(tensor))
-      PUSH(arena, values, bytes_of(kernel->pool, tensor, tensor->strided ? tensor->rank - 1 : 0));
+      PUSH(arena, values, tensor_bytes(kernel->pool, tensor, tensor->strided ? tensor->rank - 1 : 0));
     for (int at = 0; tensor->strided && at < tensor->rank - 1; at++) PUSH(arena, values, tensor->dimensions[at]);
   }
   Map used = {0};

@@ -59,7 +59,8 @@ static void begin_routine(Routine *routine, const char *linkage) {
   for (int at = 0; at < MAX_INPUTS; at++) {
     const Instruction *operand = instruction->operands[at];
     if (!operand) continue;
-    const char *name = (is_access(instruction) ? access : plain)[at];
+    const char *name =
+        instruction->op == OP_STREAM && at == ACCESS_SPREAD ? "streams" : (is_access(instruction) ? access : plain)[at];
     routine->parameters[at] = atom(name);
     if (operand->type == TYPE_POINTER)
       PUSH(routine->arena, declarations,
@@ -257,6 +258,5 @@ Phrase x86_spell_lanes(const Speller *speller, const Instruction *instruction, c
     if (!has_support(speller->support, name)) define_routine(speller, &general, name, pattern);
     pattern = call_pattern(arena, name, &general);
   }
-  return fill_pattern(arena, pattern, PRECEDENCE_ATOM, operands,
-                      is_access(instruction) ? instruction->number.integer : 0);
+  return fill_pattern(arena, pattern, PRECEDENCE_ATOM, operands, instruction->number.integer);
 }

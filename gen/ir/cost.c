@@ -1,5 +1,6 @@
-// Estimates the cycles of a tree of loops. An iteration takes the largest of its issue slots, its loads, its stores and
-// the latency that it passes to the next, and then the time of its inner loops. The figures only rank schedules.
+// Estimates the cycles of a tree of loops. An iteration takes the largest of its issue slots, its loads, its stores,
+// its traffic to outer caches and the latency that it passes to the next, and then the time of its inner loops. The
+// figures only rank schedules.
 #include "gen/ir/schedule.h"
 
 #include <math.h>
@@ -13,8 +14,9 @@ enum {
 
 // One iteration of a rolled loop, without its inner rolled loops.
 typedef struct {
-  double slots, loads, stores, latency, inner;
+  double slots, loads, stores, traffic, latency, inner;
   double carried; // registers that it updates
+  double updates; // of those
   double held;    // registers that it only reads
 } Tally;
 
@@ -22,6 +24,7 @@ typedef struct {
   const Assumptions *assumptions;
   const Machine *machine;
   const Homes *homes;
+  const Nest *root;
   Tally tallies[MAX_DEPTH + 1]; // by the loop's depth, plus one
   double instructions, versions;
 } Estimator;
@@ -67,14 +70,21 @@ static bool lanes_are_adjacent(const Home *home, const Access *access, const Nes
   return axis_bit(leaf->profile->stage, bare_index(access->subscripts[home->innermost])) == at.lane_axis;
 }
 
-// What an access costs beyond the first level of cache, as a multiple of one that hits it.
-static double distance(const Home *home, const Access *access, const Nest *leaf, Placement at) {
-  if (home->kind != HOME_PARAMETER && home->kind != HOME_WORKSPACE) return 1;
-  const double base = home->kind == HOME_WORKSPACE ? 4 : 1;
+// How many times over an access brings its bytes from an outer cache. The first use of a tensor in a root does, unless
+// it is one short row for all tasks; a walk across rows also wastes what the hardware fetches along them.
+static double traffic_factor(const Estimator *estimator, const Home *home, const Access *access, const Nest *leaf,
+                             Placement at) {
+  if (home->kind != HOME_PARAMETER && home->kind != HOME_WORKSPACE) return 0;
+  if (home->tensor->rank < 2 && !(access->axes & axis_bit(leaf->profile->stage, estimator->root->index))) return 0;
+  FOR_EACH (Use, use, home->uses) {
+    if (use.leaf == leaf && use.access->subscripts == access->subscripts) break;
+    if (encloses(estimator->root, use.leaf)) return 0;
+  }
+  const double base = home->kind == HOME_WORKSPACE ? 2 : 1;
   const Placement along = place(leaf, access->contiguous);
   if (!along.loop || along.loop == at.loop) return base;
   const double stretch = along.copies * along.lanes * ckgen_dtype(home->tensor->dtype)->bytes;
-  return base + fmin(STRETCH_BYTES / stretch, 4);
+  return base * (1 + fmin(STRETCH_BYTES / stretch, 16));
 }
 
 static void count_access(Estimator *estimator, const Nest *leaf, const Access *access, const Nest *innermost) {
@@ -84,12 +94,15 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   if (home->kind == HOME_REGISTERS) {
     if (!innermost || home->scope->depth >= innermost->depth) return;
     if (access->writes) inside->carried += at.copies;
+    if (access->writes) inside->updates += at.copies;
     if (home->tensor->role == ROLE_LET) inside->held += at.copies;
     return;
   }
   const bool scattered = at.lanes > 1 && !lanes_are_adjacent(home, access, leaf, at);
   const double count = at.copies * (scattered ? at.lanes : 1);
-  *(access->writes ? &tally->stores : &tally->loads) += count * distance(home, access, leaf, at);
+  *(access->writes ? &tally->stores : &tally->loads) += count;
+  tally->traffic += at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes *
+                    traffic_factor(estimator, home, access, leaf, at);
   if (scattered) tally->slots += count;
   if (at.loop != innermost) inside->held += at.copies;
   estimator->instructions += estimator->versions * count;
@@ -108,6 +121,7 @@ static void count_reduction(Estimator *estimator, const Nest *leaf) {
     Tally *tally = tally_of(estimator, terms.loop);
     tally->latency = fmax(tally->latency, machine->latency * terms.copies / accumulators);
     tally->carried += results.copies * accumulators;
+    tally->updates += all.copies;
   }
   const int finish = accumulators - 1 + (terms.lanes > 1 ? op_info(OP_LANE_SUM)->cost : 0);
   Tally *outside = tally_of(estimator, results.loop);
@@ -129,18 +143,35 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
 }
 
 static double cycles_of(const Machine *machine, Tally tally) {
-  const double room = machine->registers - SPARE_REGISTERS, spilled = fmax(tally.carried - room, 0);
-  const double reloaded = fmax(tally.carried + tally.held - room, 0);
-  const double slots = tally.slots / machine->issue_width, loads = (tally.loads + reloaded) / machine->load_width;
-  const double stores = tally.stores + 2 * spilled, busiest = fmax(slots, fmax(loads, stores));
+  const double room = machine->registers - SPARE_REGISTERS;
+  const double spilled = tally.carried > room ? tally.updates * (1 - room / tally.carried) : 0;
+  const double reloaded = fmin(fmax(tally.carried + tally.held - room, 0), tally.held);
+  const double slots = (tally.slots + 1 + 2 * spilled) / machine->issue_width;
+  const double loads = (tally.loads + reloaded + spilled) / machine->load_width, stores = tally.stores + spilled;
+  const double traffic = tally.traffic / machine->cache_bytes,
+               busiest = fmax(fmax(slots, traffic), fmax(loads, stores));
   // The units never overlap perfectly, so the idler ones still count a little.
-  return fmax(busiest + (slots + loads + stores - busiest) / 8 + tally.inner, tally.latency) + 1;
+  return fmax(busiest + (slots + loads + stores + traffic - busiest) / 8 + tally.inner, tally.latency);
 }
 
-static double iterations(const Estimator *estimator, const Nest *loop) {
+Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps) {
+  Assumptions assumptions = {.machine = machine, .kernel = kernel, .scan_steps = scan_steps};
+  FOR_EACH (const Stage *, stage, kernel->stages)
+    FOR_EACH (const Index *, axis, stage->axes) {
+      const Stage *widest = map_get(&assumptions.ranks, axis);
+      if (!widest || widest->axes.count < stage->axes.count) map_put(arena, &assumptions.ranks, axis, stage);
+    }
+  return assumptions;
+}
+
+// An unknown extent is taken to be the shorter, the more axes it shares a stage with.
+double iteration_count(const Assumptions *assumptions, const Nest *loop) {
   const Expr *extent = loop->index->extent;
   if (is_constant(extent)) return (double)divide_up(greater(integer_of(extent), 1), loop->lanes) / loop->copies;
-  return loop->scan ? (double)estimator->assumptions->scan_steps : (double)TYPICAL_EXTENT / (double)step_of(loop);
+  if (loop->scan) return (double)assumptions->scan_steps;
+  const Stage *widest = map_get(&assumptions->ranks, loop->index);
+  const int axes = widest->axes.count + (widest->scan != NULL);
+  return (axes <= 2 ? 1024.0 : axes == 3 ? 256.0 : 64.0) / (double)step_of(loop);
 }
 
 static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
@@ -157,11 +188,13 @@ static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
     estimator->versions *= 1 + 1.0 / nest->copies;
   FOR_EACH (const Nest *, child, nest->children) count_nest(estimator, child, tally);
   estimator->versions = versions;
-  if (!nest->unrolled) outer->inner += iterations(estimator, nest) * cycles_of(estimator->machine, *tally);
+  if (!nest->unrolled)
+    outer->inner += iteration_count(estimator->assumptions, nest) * cycles_of(estimator->machine, *tally);
 }
 
 Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root) {
-  Estimator estimator = {.assumptions = assumptions, .machine = assumptions->machine, .homes = homes, .versions = 1};
+  Estimator estimator = {
+      .assumptions = assumptions, .machine = assumptions->machine, .homes = homes, .root = root, .versions = 1};
   count_nest(&estimator, root, estimator.tallies);
   return (Cost){cycles_of(estimator.machine, estimator.tallies[0]), estimator.instructions};
 }

@@ -13,8 +13,8 @@
 
 #define OF_ONE_ARGUMENT(X)                                                                                             \
   X(EXP, exp)                                                                                                          \
-  X(EXP2, exp2) X(EXPM1, expm1) X(LOG, log) X(LOG2, log2) X(LOG1P, log1p) X(SIN, sin) X(COS, cos) X(TANH, tanh)        \
-      X(ERF, erf)
+  X(EXP2, exp2)                                                                                                        \
+  X(EXPM1, expm1) X(LOG, log) X(LOG2, log2) X(LOG1P, log1p) X(SIN, sin) X(COS, cos) X(TANH, tanh) X(ERF, erf)
 
 static double from_c_library(Op op, bool single, double x, double y) {
   switch (op) {

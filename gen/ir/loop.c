@@ -122,6 +122,14 @@ static Instruction *fold_integers(Builder *builder, const Instruction *model) {
   return NULL;
 }
 
+static Instruction *negate_comparison(Builder *builder, const Instruction *comparison) {
+  static const Op opposites[OP_COUNT] = {
+      [OP_LESS] = OP_GREATER_EQUAL, [OP_LESS_EQUAL] = OP_GREATER, [OP_GREATER] = OP_LESS_EQUAL,
+      [OP_GREATER_EQUAL] = OP_LESS, [OP_EQUAL] = OP_NOT_EQUAL,    [OP_NOT_EQUAL] = OP_EQUAL};
+  if (!opposites[comparison->op] || comparison->varying || is_real(comparison->operands[0]->type)) return NULL;
+  return build_binary(builder, opposites[comparison->op], comparison->operands[0], comparison->operands[1]);
+}
+
 static Instruction *fold(Builder *builder, const Instruction *model) {
   Instruction *a = model->operands[0], *b = model->operands[1];
   switch (model->op) {
@@ -132,9 +140,10 @@ static Instruction *fold(Builder *builder, const Instruction *model) {
       return a->operands[0];
     return a->type == model->type ? a : NULL;
   case OP_ANY: return a->op == OP_CONSTANT ? build_constant(builder, TYPE_BOOL, a->number) : NULL;
+  case OP_NEGATE: return a->op == OP_NEGATE ? a->operands[0] : NULL;
   case OP_NOT:
     if (a->op == OP_CONSTANT) return build_constant(builder, TYPE_BOOL, (Number){.integer = !a->number.integer});
-    return a->op == OP_NOT ? a->operands[0] : NULL;
+    return a->op == OP_NOT ? a->operands[0] : negate_comparison(builder, a);
   default: return fold_integers(builder, model);
   }
 }
@@ -225,7 +234,8 @@ void close_block(Builder *builder) {
 static void find_effects(Arena *arena, const Block *block, Instructions *effects) {
   FOR_EACH (Instruction *, instruction, block->instructions) {
     const bool stores = is_store(instruction->op) && instruction->operands[ACCESS_POINTER]->op != OP_ARRAY;
-    if (stores || instruction->op == OP_RETURN) PUSH(arena, *effects, instruction);
+    if (stores || instruction->op == OP_RETURN || instruction->op == OP_PREFETCH || instruction->op == OP_FENCE)
+      PUSH(arena, *effects, instruction);
     if (instruction->body) find_effects(arena, instruction->body, effects);
   }
 }

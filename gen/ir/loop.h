@@ -101,7 +101,9 @@ Instruction *open_loop(Builder *builder, const char *name, Instruction *begin, I
 Instruction *open_if(Builder *builder, Instruction *condition);
 void close_block(Builder *builder);
 
-static inline bool is_store(Op op) { return op == OP_STORE || op == OP_STORE_STRIDED || op == OP_SCATTER; }
+static inline bool is_store(Op op) {
+  return op == OP_STORE || op == OP_STORE_STRIDED || op == OP_SCATTER || op == OP_STREAM;
+}
 static inline bool is_load(Op op) { return op == OP_LOAD || op == OP_LOAD_STRIDED || op == OP_GATHER; }
 bool is_number(const Instruction *value, int64_t number);
 void suggest_name(Instruction *value, const char *name);

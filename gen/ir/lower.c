@@ -80,6 +80,7 @@ static void lower_stage(Lowering *lowering, const Nest *leaf) {
 
 static void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted) {
   cursor.lanes = loop->lanes;
+  if (loop->prefetched.count) prefetch_ahead(lowering, loop, cursor);
   place_cursor(lowering, loop->index, cursor);
   if (!quoted) lowering->last_comment = NULL;
   open_homes(lowering, loop);
@@ -164,7 +165,7 @@ static void lower_runs(Lowering *lowering, const Nest *loop, Instruction *extent
   close_block(builder);
 }
 
-static Instruction *lower_extent(Lowering *lowering, const Nest *loop) {
+Instruction *lower_extent(Lowering *lowering, const Nest *loop) {
   first_copy(lowering, lowering->schedule->leaves.items[loop->first], (Indices){0});
   return named(lowering, lower_expr(lowering, loop->index->extent).value, loop->index->name, "_count");
 }
@@ -315,6 +316,7 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
   Program program = {.schedule = schedule, .function = builder->function};
   lay_out_workspace(&lowering, workspace, call.share, &program);
   FOR_EACH (Phase, phase, schedule->phases) lower_phase(&lowering, phase, phase_at, call);
+  fence_streams(&lowering);
   finish_function(builder);
   return program;
 }

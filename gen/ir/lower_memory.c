@@ -1,13 +1,17 @@
 // Lowers the homes of tensors, and the reads and stores that go to them.
 #include "gen/ir/address.h"
 
+// An output this large would only push other data out of the caches.
+enum { STREAMED_BYTES = 8 << 20 };
+
 typedef struct {
   const Home *home;
   Instruction *pointer; // or the value itself, if it is passed by value
   Instruction *strides[CKGEN_MAX_RANK];
   VECTOR(const Nest *) writers;
-  Lowered *registers;     // by copy; variables, for a carry
-  int version;            // counts the stages that have stored to it
+  Lowered *registers; // by copy; variables, for a carry
+  int version;        // counts the stages that have stored to it
+  bool streamed;
   Instructions forwarded; // the current stage's stores, whose values a later load can reuse
 } Storage;
 
@@ -73,10 +77,9 @@ static const Expr *carve_homes(Lowering *lowering, HomeKind kind, Instruction *s
                                                                                       .operands = {start, skipped},
                                                                                       .dtype = tensor->dtype,
                                                                                       .name = tensor->name});
-    const Expr *bytes = expr_integer(pool, ckgen_dtype(tensor->dtype)->bytes);
-    for (int at = 0; at < tensor->rank; at++)
-      bytes = expr_binary(pool, OP_COUNT_PRODUCT, bytes, kept_count(pool, home, at));
-    used = expr_binary(pool, OP_COUNT_SUM, used, bytes);
+    Tensor kept = *tensor;
+    for (int at = 0; at < tensor->rank; at++) kept.dimensions[at] = kept_count(pool, home, at);
+    used = expr_binary(pool, OP_COUNT_SUM, used, tensor_bytes(pool, &kept, 0));
   }
   return used;
 }
@@ -269,6 +272,37 @@ static void store_in_register(Lowering *lowering, const Storage *storage, const 
   }
 }
 
+static Instruction *is_large(Lowering *lowering, const Tensor *tensor) {
+  Pool *pool = lowering->kernel->pool;
+  const Expr *least = expr_integer(pool, STREAMED_BYTES);
+  Instruction *large =
+      lower_expr(lowering, expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, tensor, 0), least)).value;
+  suggest_name(large, "streams");
+  return large;
+}
+
+void fence_streams(Lowering *lowering) {
+  Instruction *any = build_constant(&lowering->builder, TYPE_BOOL, (Number){0});
+  FOR_EACH (const Home *, home, lowering->schedule->homes.list)
+    if (storage_of(lowering, home->tensor)->streamed)
+      any = build_binary(&lowering->builder, OP_OR, any, is_large(lowering, home->tensor));
+  if (is_number(any, 0)) return;
+  open_if(&lowering->builder, any);
+  append(&lowering->builder, (Instruction){.op = OP_FENCE});
+  close_block(&lowering->builder);
+}
+
+// Fetches the line that holds the current copy's first lane.
+void lower_prefetch(Lowering *lowering, const Access *access) {
+  const Storage *storage = storage_of(lowering, access->tensor);
+  Offset offset = element_offset(lowering, storage, access->subscripts, (Permit){0});
+  Instruction prefetch = {.operands = {storage->pointer}};
+  offset.step = NULL;
+  address_access(lowering, offset, false, &prefetch);
+  prefetch.op = OP_PREFETCH;
+  append(&lowering->builder, prefetch);
+}
+
 // Stores the current copy of the current stage.
 void lower_store(Lowering *lowering, Lowered value) {
   Builder *builder = &lowering->builder;
@@ -283,6 +317,12 @@ void lower_store(Lowering *lowering, Lowered value) {
   Instruction *stored = store.type == TYPE_I32 ? low_bits(value) : value.value;
   suggest_name(stored, stage->target->name);
   store.operands[ACCESS_VALUE] = store.varying ? build_varying(builder, store.type, stored) : stored;
+  if (storage->home->streams && store.op == OP_STORE && !store.operands[ACCESS_MASK] &&
+      !is_number(is_large(lowering, stage->target), 0)) {
+    store.op = OP_STREAM;
+    store.operands[ACCESS_SPREAD] = is_large(lowering, stage->target);
+    storage->streamed = true;
+  }
   Instruction *made = append(builder, store);
   if (!is_parameter(stage->target) && is_true(stage->guard) && store.op == OP_STORE &&
       !lowering->leaf->profile->ordered)

@@ -61,6 +61,11 @@ bool next_copy(Lowering *lowering, Indices axes);
 const Cursor *lane_cursor(const Lowering *lowering);
 Instruction *live_lanes(const Lowering *lowering);
 
+Instruction *lower_extent(Lowering *lowering, const Nest *loop);
+
+// lower_prefetch.c
+void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor);
+
 // lower_expr.c
 Lowered lower_expr(Lowering *lowering, const Expr *expr);
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term);
@@ -84,6 +89,8 @@ void open_homes(Lowering *lowering, const Nest *scope);
 Lowered lower_read(Lowering *lowering, const Expr *read);
 void lower_store(Lowering *lowering, Lowered value);
 void finish_stores(Lowering *lowering);
+void lower_prefetch(Lowering *lowering, const Access *access);
+void fence_streams(Lowering *lowering);
 
 // lower_reduce.c
 void open_reductions(Lowering *lowering, const Nest *loop);

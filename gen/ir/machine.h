@@ -11,12 +11,14 @@ typedef struct {
   int registers;
   bool fuses;       // a multiply and an add are one instruction
   bool cheap_masks; // a masked access costs no more than a plain one
+  int line_bytes;   // of its caches; 0 if it can neither prefetch nor store past them
   int stack_bytes;  // for the temporaries of a task; larger ones go to the workspace
 
   // The costs of cost.c, in cycles.
   int issue_width, load_width; // operations and loads a cycle
   int latency;                 // of an add or a multiply
   int library_call;
+  int cache_bytes; // a cycle, from beyond the first level
 } Machine;
 
 static inline int machine_lanes(const Machine *machine, Type real) {

@@ -13,7 +13,9 @@ enum {
 };
 
 // The text's length matters too, to the instruction cache, the C compiler and the reader.
-static const double INSTRUCTIONS_THAT_DOUBLE_A_COST = 4000;
+static const double INSTRUCTIONS_THAT_DOUBLE_A_COST = 2000;
+// A further phase costs a barrier and an allocation, which only a small call notices.
+static const double SHARE_OF_A_PHASE = 0.05;
 static const double WORTH_A_CHANGE = 0.97, WORTH_A_SIZE_TEST = 0.85;
 
 typedef struct {
@@ -50,7 +52,8 @@ static double score(const Assumptions *assumptions, const Candidate *candidate, 
     total.instructions += cost.instructions;
   }
   if (instructions) *instructions = total.instructions;
-  return total.cycles * (1 + total.instructions / INSTRUCTIONS_THAT_DOUBLE_A_COST);
+  return total.cycles *
+         (1 + total.instructions / INSTRUCTIONS_THAT_DOUBLE_A_COST + SHARE_OF_A_PHASE * candidate->roots.count);
 }
 
 // Copies
@@ -279,6 +282,7 @@ static Schedule *assemble(const Mapper *mapper, Candidate *whole) {
   whole->homes = schedule->homes = find_homes(arena, schedule->leaves, mapper->use_counts);
   whole->shape = text_string(&shape);
   place_homes(schedule->machine, &schedule->homes);
+  plan_traffic(arena, &mapper->assumptions, &schedule->homes);
   FOR_EACH (Nest *, root, whole->roots) {
     const Nests task_loops = find_task_loops(mapper, &schedule->homes, root);
     if (task_loops.count || !schedule->phases.count || LAST(schedule->phases).task_loops.count)
@@ -291,7 +295,7 @@ static Schedule *assemble(const Mapper *mapper, Candidate *whole) {
 
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
   const Profiles stages = profile_stages(arena, kernel);
-  Mapper mapper = {.arena = arena, .assumptions = {machine, kernel, LONG_SCAN}, .strategy = strategy};
+  Mapper mapper = {.arena = arena, .assumptions = assume(arena, kernel, machine, LONG_SCAN), .strategy = strategy};
   mapper.lanes = machine_lanes(machine, kernel->real);
   mapper.use_counts = count_uses(arena, kernel, stages);
   Candidate for_long = {0}, for_short = {0};

@@ -54,10 +54,13 @@ static uint32_t bare_dimensions(const Access *access, const Index *index) {
   return index ? dimensions : 0;
 }
 
-static void record(const Nester *nester, Map *contacts, Item item, const Index *index) {
+// A reduction over `index` stores after that loop. That is too late for a later stage in it, but harms no earlier one.
+static void record(const Nester *nester, Map *contacts, Item item, const Index *index, bool late_stores) {
   for (int place = item.first; place < item.end; place++)
     FOR_EACH (Access, access, nester->stages.items[place]->accesses) {
-      if (access.tensor->role == ROLE_IN) continue;
+      const Stage *stage = nester->stages.items[place]->stage;
+      const bool late = access.writes && index && is_reduced(stage, find_index(stage->axes, index));
+      if (access.tensor->role == ROLE_IN || (late && !late_stores)) continue;
       Contact *contact = map_get(contacts, access.tensor);
       if (!contact) {
         contact = NEW(nester->arena, Contact);
@@ -72,11 +75,11 @@ static void record(const Nester *nester, Map *contacts, Item item, const Index *
 // Whether the item must wait for the recorded ones to end, were they in a loop over `index`, or in none if it is NULL.
 static bool conflicts(const Nester *nester, const Map *contacts, Item item, const Index *index) {
   Map own = {0};
-  record(nester, &own, item, index);
+  record(nester, &own, item, index, false);
   for (int place = item.first; place < item.end; place++)
     FOR_EACH (Access, access, nester->stages.items[place]->accesses) {
       const Contact *theirs = map_get(contacts, access.tensor), *ours = map_get(&own, access.tensor);
-      if (theirs && (theirs->written || ours->written) && !(theirs->bare & ours->bare)) return true;
+      if (theirs && ours && (theirs->written || ours->written) && !(theirs->bare & ours->bare)) return true;
     }
   return false;
 }
@@ -87,7 +90,7 @@ static bool can_enter(const Nester *nester, Item item, const Index *index, bool 
   if (!item.is_scan) return true;
   // Each step of a scan depends on the last, so its stages must agree with themselves too.
   Map own = {0};
-  record(nester, &own, item, index);
+  record(nester, &own, item, index, true);
   for (int place = item.first; place < item.end; place++) {
     const Stage *stage = nester->stages.items[place]->stage;
     const Contact *contact = map_get(&own, stage->target);
@@ -114,7 +117,7 @@ static Run gather_run(const Nester *nester, const Item *items, int count, const 
     const bool waits = at && conflicts(nester, &after, item, NULL);
     if (!waits && can_enter(nester, item, index, run.lanes) && !conflicts(nester, &inside, item, index)) {
       PUSH(nester->arena, run.inside, item);
-      record(nester, &inside, item, index);
+      record(nester, &inside, item, index, true);
       run.taken = at + 1;
       before_count = run.before.count;
       after_count = run.after.count;
@@ -124,7 +127,7 @@ static Run gather_run(const Nester *nester, const Item *items, int count, const 
       PUSH(nester->arena, run.before, item);
     } else {
       PUSH(nester->arena, run.after, item);
-      record(nester, &after, item, NULL);
+      record(nester, &after, item, NULL, true);
     }
   }
   run.before.count = before_count;

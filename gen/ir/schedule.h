@@ -58,6 +58,11 @@ typedef enum { NEST_STAGE, NEST_LOOP, NEST_SCAN } NestKind;
 typedef struct Nest Nest;
 typedef VECTOR(Nest *) Nests;
 
+typedef struct {
+  const Nest *leaf;
+  const Access *access;
+} Use;
+
 // One iteration of a loop takes `copies` registers' worth of its index, side by side in each statement of its body.
 struct Nest {
   NestKind kind;
@@ -68,6 +73,8 @@ struct Nest {
   bool unrolled;   // one iteration covers its constant extent
   bool sequential; // iterations depend on one another, so they cannot be tasks
   bool pinned;     // it must keep one copy
+  VECTOR(Use) prefetched;
+  int prefetch_steps; // how many iterations ahead
   Nest *parent;
   Nests children;
   int depth;
@@ -107,11 +114,6 @@ int accumulator_count(const Machine *machine, const Nest *leaf);
 typedef enum { HOME_PARAMETER, HOME_REGISTERS, HOME_STACK, HOME_SHARE, HOME_WORKSPACE } HomeKind;
 
 typedef struct {
-  const Nest *leaf;
-  const Access *access;
-} Use;
-
-typedef struct {
   const Tensor *tensor;
   VECTOR(Use) uses;
   HomeKind kind;
@@ -119,6 +121,7 @@ typedef struct {
   const Nest *tiles[CKGEN_MAX_RANK]; // for each dimension, the loop around `scope` that keeps only its current part
   int innermost;                     // the dimension that is adjacent in memory, unless a tile has lanes
   int64_t elements;                  // or -1 if that depends on the sizes
+  bool streams;                      // a large one is stored past the caches
 } Home;
 
 typedef struct {
@@ -136,12 +139,11 @@ void place_homes(const Machine *machine, const Homes *homes);
 // Costs
 // ----------------------------------------------------------------------------------------------------------------
 
-enum { TYPICAL_EXTENT = 128 }; // what the cost model takes an unknown extent to be
-
 typedef struct {
   const Machine *machine;
   const Kernel *kernel;
   int64_t scan_steps; // taken for a scan of unknown length
+  Map ranks;          // by index: the stage with the most axes that holds it
 } Assumptions;
 
 typedef struct {
@@ -149,7 +151,12 @@ typedef struct {
   double instructions; // in the text, not executed
 } Cost;
 
+Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps);
+double iteration_count(const Assumptions *assumptions, const Nest *loop);
 Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root);
+
+// Fills in the prefetches of loops, and the homes that stream.
+void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes);
 
 // Schedules
 // ------------------------------------------------------------------------------------------------------------

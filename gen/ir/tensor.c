@@ -77,6 +77,14 @@ void remove_dead_stages(Kernel *kernel) {
   kernel->stages = kept;
 }
 
+const Expr *tensor_bytes(Pool *pool, const Tensor *tensor, int first_dimension) {
+  const Expr *bytes = expr_integer(pool, ckgen_dtype(tensor->dtype)->bytes);
+  for (int at = first_dimension; at < tensor->rank; at++)
+    bytes = expr_binary(pool, OP_COUNT_PRODUCT, bytes, tensor->dimensions[at]);
+  expr_suggest_name(bytes, format(pool->arena, "%s_bytes", tensor->name), true);
+  return bytes;
+}
+
 bool are_alike(Pool *pool, const Tensor *a, const Tensor *b) {
   bool alike = a->dtype == b->dtype && a->rank == b->rank && a->strided == b->strided;
   for (int at = 0; alike && at < a->rank; at++) alike = poly_equal(pool, a->dimensions[at], b->dimensions[at]);

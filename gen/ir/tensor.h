@@ -77,6 +77,9 @@ bool is_parallel(Pool *pool, const Stage *stage, const Index *axis);
 // Drops the stages that no output depends on.
 void remove_dead_stages(Kernel *kernel);
 
+// The bytes of the dimensions from `first_dimension` on, or -1 if that overflows.
+const Expr *tensor_bytes(Pool *pool, const Tensor *tensor, int first_dimension);
+
 // Whether two parameters have the same type and layout at every size.
 bool are_alike(Pool *pool, const Tensor *a, const Tensor *b);
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { LONGEST_INLINED = 64 };
+enum { LONGEST_INLINED = 80 };
 
 typedef struct {
   int uses;
@@ -21,6 +21,10 @@ typedef struct {
   Scope *scope;
   Value *values;
   Strings *returned;
+  struct Declarations {
+    const char *type;
+    Text text;
+  } * declared; // the line that more declarations of one type may join
 } Writer;
 
 static Value *value_of(const Writer *writer, const Instruction *instruction) {
@@ -71,6 +75,7 @@ static Phrase spell(const Writer *writer, const Instruction *instruction) {
     return fill_pattern(writer->arena, pattern, PRECEDENCE_ATOM, operands, 0);
   }
   if (instruction->op == OP_SELECT && !instruction->operands[0]->varying) lanes = false;
+  if (instruction->op == OP_PREFETCH || instruction->op == OP_FENCE) lanes = true; // only a dialect can spell these
   return (lanes ? writer->speller->dialect->spell_lanes : spell_uniform)(writer->speller, instruction, operands);
 }
 
@@ -168,6 +173,34 @@ static const char *declare(const Writer *writer, const Frame *frame, const Instr
   return name;
 }
 
+static void end_declarations(const Writer *writer) {
+  if (writer->declared->type) write_line(writer->lines, "%s %s;", writer->declared->type, writer->declared->text.bytes);
+  writer->declared->type = NULL;
+  writer->declared->text.length = 0;
+}
+
+// Declarations of one type share a line while they fit.
+static void write_declaration(const Writer *writer, const Frame *frame, const Instruction *instruction,
+                              const char *value) {
+  struct Declarations *line = writer->declared;
+  const char *type = format(writer->arena, "%s%s", instruction->op == OP_VARIABLE ? "" : "const ",
+                            c_type(writer->speller, instruction->type, instruction->varying));
+  const char *declarator = format(writer->arena, "%s = %s", declare(writer, frame, instruction), value);
+  const size_t length = strlen(type) + line->text.length + strlen(declarator) + sizeof " , ";
+  if (line->type && (!same_name(line->type, type) || length > room_in_line(writer->lines))) end_declarations(writer);
+  text_print(&line->text, "%s%s", line->type ? ", " : "", declarator);
+  line->type = type;
+}
+
+static void write_assignment(const Writer *writer, const Instruction *set) {
+  const Instruction *value = set->operands[1];
+  const char *name = phrase_of(writer, set->operands[0]).text;
+  const bool adds = value->op == OP_ADD && phrase_of(writer, value).precedence == PRECEDENCE_SUM &&
+                    same_name(phrase_of(writer, value->operands[0]).text, name);
+  write_line(writer->lines, "%s %s %s;", name, adds ? "+=" : "=",
+             phrase_of(writer, adds ? value->operands[1] : value).text);
+}
+
 static void write_block(const Writer *writer, const Block *block);
 
 static void write_inner_block(const Writer *writer, const Block *block, int mark) {
@@ -205,6 +238,7 @@ static void write_loop(const Writer *writer, Frame *frame, const Instruction *lo
 static void write_statement(const Writer *writer, Frame *frame, const Instruction *instruction) {
   Lines *lines = writer->lines;
   const char *first = instruction->operands[0] ? phrase_of(writer, instruction->operands[0]).text : NULL;
+  if (instruction->op != OP_VARIABLE) end_declarations(writer);
   switch (instruction->op) {
   case OP_COMMENT: write_line(lines, "// %s", instruction->name); break;
   case OP_LOOP: write_loop(writer, frame, instruction); break;
@@ -218,11 +252,8 @@ static void write_statement(const Writer *writer, Frame *frame, const Instructio
     else
       write_line(lines, "return %s;", first);
     break;
-  case OP_SET: write_line(lines, "%s = %s;", first, phrase_of(writer, instruction->operands[1]).text); break;
-  case OP_VARIABLE:
-    write_line(lines, "%s %s = %s;", c_type(writer->speller, instruction->type, instruction->varying),
-               declare(writer, frame, instruction), first);
-    break;
+  case OP_SET: write_assignment(writer, instruction); break;
+  case OP_VARIABLE: write_declaration(writer, frame, instruction, first); break;
   case OP_ARRAY:
     write_line(lines, "_Alignas(64) %s %s[%lld];", ckgen_dtype(instruction->dtype)->c_type,
                declare(writer, frame, instruction), (long long)instruction->number.integer);
@@ -236,7 +267,7 @@ static void write_statement(const Writer *writer, Frame *frame, const Instructio
   }
 }
 
-// A vector's load reads better under its tensor's name than inside arithmetic.
+// A load of lanes reads better under its tensor's name than inside arithmetic.
 static bool is_inlined(const Instruction *instruction, Phrase phrase) {
   if (instruction->op == OP_GET) return true;
   return strlen(phrase.text) <= LONGEST_INLINED && !(is_load(instruction->op) && instruction->varying);
@@ -262,17 +293,24 @@ static void write_block(const Writer *writer, const Block *block) {
     const Phrase phrase = value->phrase = spell(writer, instruction);
     const Instruction *next = block->instructions.items[lesser(instruction_at + 1, block->instructions.count - 1)];
     const bool ends_statement = value->last_use == instruction_at + 1 &&
-                                (next->op == OP_SET || next->op == OP_VARIABLE || next->op == OP_RETURN);
+                                (next->op == OP_SET || next->op == OP_VARIABLE || next->op == OP_RETURN ||
+                                 (is_store(next->op) && is_load(instruction->op)));
     if (deferrable[instruction_at] && (ends_statement || is_inlined(instruction, phrase))) continue;
-    write_line(writer->lines, "const %s %s = %s;", c_type(writer->speller, instruction->type, instruction->varying),
-               declare(writer, &frame, instruction), phrase.text);
+    write_declaration(writer, &frame, instruction, phrase.text);
   }
+  end_declarations(writer);
 }
 
 void write_body(Lines *lines, const Speller *speller, Scope *scope, const Function *function, Strings parameter_names,
                 Strings *returned) {
   Arena *arena = speller->arena;
-  const Writer writer = {lines, speller, arena, scope, NEW_ARRAY(arena, Value, function->instruction_count), returned};
+  const Writer writer = {lines,
+                         speller,
+                         arena,
+                         scope,
+                         NEW_ARRAY(arena, Value, function->instruction_count),
+                         returned,
+                         &(struct Declarations){.text.arena = arena}};
   const int mark = scope->claims.count;
   count_uses(&writer, function->body);
   Strings unused = {0};

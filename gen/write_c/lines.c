@@ -30,6 +30,8 @@ static size_t find_break(const char *text, size_t room, int *depth, bool prose) 
   return best ? best : at;
 }
 
+size_t room_in_line(const Lines *lines) { return (size_t)(COLUMNS - 2 * lesser(lines->depth, DEEPEST_INDENT)); }
+
 void write_line(Lines *lines, const char *pattern, ...) {
   Text line = {.arena = lines->text.arena};
   va_list arguments;
@@ -42,11 +44,11 @@ void write_line(Lines *lines, const char *pattern, ...) {
   int depth = 0;
   do {
     const size_t start = lines->text.length;
-    if (*rest != '#' && *rest) text_print(&lines->text, "%*s", 2 * (int)lesser(lines->depth, DEEPEST_INDENT), "");
+    if (*rest != '#' && *rest) text_print(&lines->text, "%*s", (int)(COLUMNS - room_in_line(lines)), "");
     if (rest != line.bytes) text_print(&lines->text, "%-*s", CONTINUATION + comment, comment ? "//" : "");
     const size_t room = COLUMNS - (lines->text.length - start);
     const size_t length = (size_t)(end - rest) <= room ? (size_t)(end - rest) : find_break(rest, room, &depth, comment);
-    text_append(&lines->text, rest, length);
+    text_append(&lines->text, rest, length - (length && rest[length - 1] == ' '));
     text_add(&lines->text, "\n");
     for (rest += length; *rest == ' ';) rest++;
   } while (rest < end);

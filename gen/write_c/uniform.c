@@ -12,7 +12,8 @@ static const Machine SCALAR = {.name = "c",
                                .issue_width = 2,
                                .load_width = 2,
                                .latency = 4,
-                               .library_call = 20};
+                               .library_call = 20,
+                               .cache_bytes = 32};
 
 const Dialect PORTABLE_C = {
     .machine = &SCALAR, .attribute = "", .from_f16 = "ckg_from_f16($0)", .to_f16 = "ckg_to_f16($0)"};

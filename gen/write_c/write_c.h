@@ -33,6 +33,9 @@ typedef struct {
   int depth;
 } Lines;
 
+// The columns that are left after the indent.
+size_t room_in_line(const Lines *lines);
+
 // One statement or comment, indented and wrapped.
 void write_line(Lines *lines, const char *pattern, ...) PRINTF_LIKE(2, 3);
 

@@ -1,0 +1,60 @@
+// Lowers the prefetches of a loop: at the top of each iteration, the lines that a later one will touch.
+#include "gen/ir/lowering.h"
+
+static const Index *last_axis(Use use) { return bare_index(use.access->subscripts[use.access->tensor->rank - 1]); }
+
+// One line for each that the current copies begin.
+static void prefetch_stretch(Lowering *lowering, Use use) {
+  const Tensor *tensor = use.access->tensor;
+  const int line = lowering->machine->line_bytes / ckgen_dtype(tensor->dtype)->bytes;
+  const Cursor *along = cursor_of(lowering, last_axis(use));
+  Indices axes = {0};
+  for (int at = 0; at < tensor->rank; at++)
+    if (!has_index(axes, bare_index(use.access->subscripts[at])))
+      PUSH(lowering->arena, axes, bare_index(use.access->subscripts[at]));
+  first_copy(lowering, use.leaf, axes);
+  do
+    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, use.access);
+  while (next_copy(lowering, axes));
+}
+
+// Fetches, in one loop, all the stretches along an index whose own loops are further in.
+static void prefetch_rows(Lowering *lowering, const Nest *loop, const Index *along) {
+  Builder *builder = &lowering->builder;
+  int widest = 1;
+  FOR_EACH (Use, use, loop->prefetched)
+    if (last_axis(use) == along) widest = (int)greater(widest, ckgen_dtype(use.access->tensor->dtype)->bytes);
+  Instruction *extent = lower_expr(lowering, along->extent).value;
+  Instruction *counter =
+      open_loop(builder, along->name, build_integer(builder, 0), extent, lowering->machine->line_bytes / widest)
+          ->counter;
+  place_cursor(lowering, along, (Cursor){.start = counter, .lanes = 1, .copies = 1});
+  FOR_EACH (Use, use, loop->prefetched)
+    if (last_axis(use) == along) prefetch_stretch(lowering, use);
+  close_block(builder);
+  map_put(lowering->arena, &lowering->cursors, along, NULL);
+}
+
+// The iteration that is fetched is kept within the extent, so that every address is one of the tensor's.
+void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) {
+  Builder *builder = &lowering->builder;
+  const bool reverse = loop->scan && loop->scan->reverse;
+  Instruction *distance = build_integer(builder, (int64_t)loop->prefetch_steps * cursor.copies);
+  Instruction *limit =
+      reverse ? build_integer(builder, 0)
+              : build_binary(builder, OP_SUBTRACT, lower_extent(lowering, loop), build_integer(builder, cursor.copies));
+  cursor.start = build_binary(builder, reverse ? OP_MAX : OP_MIN,
+                              build_binary(builder, reverse ? OP_SUBTRACT : OP_ADD, cursor.start, distance), limit);
+  suggest_name(limit, format(lowering->arena, "%s_last", loop->index->name));
+  suggest_name(cursor.start, format(lowering->arena, "%s_ahead", loop->index->name));
+  place_cursor(lowering, loop->index, cursor);
+  Indices done = {0};
+  FOR_EACH (Use, use, loop->prefetched) {
+    if (cursor_of(lowering, last_axis(use))) {
+      prefetch_stretch(lowering, use);
+    } else if (!has_index(done, last_axis(use))) {
+      prefetch_rows(lowering, loop, last_axis(use));
+      PUSH(lowering->arena, done, last_axis(use));
+    }
+  }
+}
