@@ -2,7 +2,7 @@
 #ifndef CKGEN_SPEC_H
 #define CKGEN_SPEC_H
 
-#include "gen/check.h"
+#include "gen/front/check.h"
 
 struct CkgenSpec {
   Arena *arena;

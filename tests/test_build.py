@@ -81,7 +81,7 @@ def test_config_status_remembers_arguments_and_environment(root, tmp_path):
 def test_a_build_in_the_tree_and_another_outside_it(root, tmp_path):
     """One long story, because each build takes a while."""
     source = copy_sources(root, tmp_path / "the sources")
-    (source / "gen/lex.re").touch()  # newer than lex.c, as after any checkout
+    (source / "gen/front/lex.re").touch()  # newer than lex.c, as after any checkout
     pristine = files_in(source)
     settings = ["CFLAGS=-O0", "RE2C=false"]
     call(source, "./configure", *settings)
@@ -128,7 +128,7 @@ def test_a_build_in_the_tree_and_another_outside_it(root, tmp_path):
 def test_make_lexer_repairs_a_stale_lexer(root, tmp_path, tool):
     source = copy_sources(root, tmp_path / "source")
     call(source, "./configure", f"RE2C={tool('re2c')}")
-    (source / "gen/lex.c").write_text("stale\n")
+    (source / "gen/front/lex.c").write_text("stale\n")
     assert "-stale" in call(source, "make", "check-lexer", status=2)
     call(source, "make", "lexer")
     call(source, "make", "check-lexer")

@@ -1,6 +1,6 @@
 // Checks that a read without `??` stays in its tensor. The extremes of each subscript are worked out as expressions of
 // the sizes. The read is then safe, refused, or left for the call to check.
-#include "gen/checker.h"
+#include "gen/front/checker.h"
 #include "gen/ir/poly.h"
 
 // A missing end is unknown.

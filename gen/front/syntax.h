@@ -2,8 +2,8 @@
 #ifndef CKGEN_SYNTAX_H
 #define CKGEN_SYNTAX_H
 
+#include "gen/front/lex.h"
 #include "gen/ir/ops.h"
-#include "gen/lex.h"
 
 enum { MAX_NESTING = 256, MAX_OPERATIONS = 100000, MAX_VARIANTS = 64 };
 

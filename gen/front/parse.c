@@ -1,5 +1,5 @@
 // Parses the declarations and statements of a spec. Each function sits under the rule that it reads.
-#include "gen/parser.h"
+#include "gen/front/parser.h"
 
 enum { LONGEST_QUOTED_STATEMENT = 1000 };
 

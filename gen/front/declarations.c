@@ -1,5 +1,5 @@
 // Resolves what a file declares outside its kernels' bodies: types, functions and derived kernels.
-#include "gen/checker.h"
+#include "gen/front/checker.h"
 
 static bool find_builtin_dtype(const char *name, CkgenDtype *dtype) {
   for (*dtype = CKGEN_F16; *dtype <= CKGEN_I64; ++*dtype)

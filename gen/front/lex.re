@@ -1,5 +1,5 @@
 // Splits a spec into tokens. lex.c is made from lex.re by `make lexer`.
-#include "gen/lex.h"
+#include "gen/front/lex.h"
 
 static _Noreturn void refuse_character(Arena *arena, Span span) {
   const char *text = span.source->text + span.offset;

@@ -2,7 +2,7 @@
 #ifndef CKGEN_PARSER_H
 #define CKGEN_PARSER_H
 
-#include "gen/syntax.h"
+#include "gen/front/syntax.h"
 
 typedef struct {
   Arena *arena;

@@ -2,8 +2,8 @@
 #ifndef CKGEN_CHECK_H
 #define CKGEN_CHECK_H
 
+#include "gen/front/syntax.h"
 #include "gen/ir/tensor.h"
-#include "gen/syntax.h"
 
 // A parsed spec, with what it is compiled against.
 typedef struct {

@@ -1,5 +1,5 @@
 // The values of number tokens, whatever the locale.
-#include "gen/lex.h"
+#include "gen/front/lex.h"
 
 #include <errno.h>
 #include <math.h>

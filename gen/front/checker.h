@@ -3,7 +3,7 @@
 #ifndef CKGEN_CHECKER_H
 #define CKGEN_CHECKER_H
 
-#include "gen/check.h"
+#include "gen/front/check.h"
 
 // A size, a parameter or a temporary.
 typedef struct {

@@ -1,5 +1,5 @@
 // The types of operators and built-in functions, and the nodes that they stand for.
-#include "gen/checker.h"
+#include "gen/front/checker.h"
 
 #include <math.h>
 #include <string.h>

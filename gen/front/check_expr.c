@@ -1,6 +1,6 @@
 // Turns postfix code into expressions: resolves names, inlines functions, and infers the extents of indices.
 // It is a stack machine, so neither a long chain of operators nor one of calls uses the C stack.
-#include "gen/checker.h"
+#include "gen/front/checker.h"
 #include "gen/ir/poly.h"
 
 // Calls that compute nothing are not operations, but they must end too.

@@ -1,5 +1,5 @@
 // Parses expressions into postfix code. Recursion follows brackets and prefix operators only, and counts its depth.
-#include "gen/parser.h"
+#include "gen/front/parser.h"
 
 typedef enum { LEVEL_NONE, LEVEL_OR, LEVEL_AND, LEVEL_COMPARE, LEVEL_BITS, LEVEL_SUM, LEVEL_PRODUCT } Level;
 

@@ -1,5 +1,5 @@
 // Checks a kernel's parameters and statements, and gives one stage for each statement that stores.
-#include "gen/checker.h"
+#include "gen/front/checker.h"
 #include "gen/ir/poly.h"
 
 #include <errno.h>
