@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_CHUNK_BYTES = 8 << 10, LARGEST_SHARED_CHUNK_BYTES = 1 << 20 };
+enum { FIRST_CHUNK_BYTES = 2 << 10, LARGEST_SHARED_CHUNK_BYTES = 1 << 20 };
 
 typedef struct Chunk {
   struct Chunk *previous;
@@ -24,6 +24,7 @@ typedef struct {
 struct Arena {
   Chunk *chunk;
   Arena *next; // the scratch arenas hang from the first
+  Arena *brief;
   Escape *escape;
 };
 
@@ -85,6 +86,11 @@ Arena *arena_scratch(Arena *parent) {
   *arena = (Arena){.next = parent->next, .escape = parent->escape};
   parent->next = arena;
   return arena;
+}
+
+Arena *arena_brief(Arena *parent) {
+  if (!parent->brief) parent->brief = arena_scratch(parent);
+  return parent->brief;
 }
 
 void *allocate(Arena *arena, size_t count, size_t size) {

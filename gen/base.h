@@ -29,6 +29,9 @@ void arena_free(Arena *arena);
 Arena *arena_scratch(Arena *parent);
 void arena_clear(Arena *arena);
 
+// A scratch arena for one function that calls no other user of it, and clears it before it returns.
+Arena *arena_brief(Arena *parent);
+
 // Zeroed memory.
 void *allocate(Arena *arena, size_t count, size_t size);
 #define NEW_ARRAY(arena, Type, count) ((Type *)allocate(arena, count, sizeof(Type)))

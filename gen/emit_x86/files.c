@@ -37,6 +37,12 @@ static const char EXACT_ARITHMETIC[] =
     "#pragma STDC FP_CONTRACT OFF\n"
     "#endif\n";
 
+static const char QUIET_CONDITIONS[] = "// A spec's own conditions may be always true or always false.\n"
+                                       "#ifdef __GNUC__\n"
+                                       "#pragma GCC diagnostic ignored \"-Wtautological-compare\"\n"
+                                       "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
+                                       "#endif\n";
+
 static const char X86_TEST[] = "#if defined(__x86_64__) && defined(__GNUC__)\n"
                                "#define CKG_X86 1\n"
                                "#include <cpuid.h>\n"
@@ -118,7 +124,8 @@ const char *cpu_source(const CpuOutput *output, const char *spec_name) {
   const char *code = text_string(&output->source.text);
   const bool uses_x86 = strstr(code, "\n#if CKG_X86\n");
   Text out = start_file(output->arena, spec_name);
-  text_print(&out, "%s\n#include <math.h>\n#include <stdint.h>\n#include <stdlib.h>\n\n", EXACT_ARITHMETIC);
+  text_print(&out, "%s\n%s\n#include <math.h>\n#include <stdint.h>\n#include <stdlib.h>\n\n", EXACT_ARITHMETIC,
+             QUIET_CONDITIONS);
   text_print(&out, "%s%s%s", uses_x86 ? X86_TEST : "", uses_x86 ? "\n" : "", ERROR_CODES);
   write_support(&out, &output->support, code, SECTION_PORTABLE);
   if (uses_x86) {

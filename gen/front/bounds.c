@@ -198,8 +198,9 @@ static _Noreturn void refuse_read(const Checker *checker, const Site *site, int 
           site->symbol->tensor->name, cause, expr_text(checker->arena, site->read));
 }
 
-// The condition on the sizes under which one end of one subscript is out of range.
-static const Expr *check_end(const Checker *checker, const Site *site, int dimension, bool highest) {
+// The condition on the sizes under which one end of one subscript is out of range where the statement runs. Sets
+// `*conditional` unless that end is in range even where it does not.
+static const Expr *check_end(const Checker *checker, const Site *site, int dimension, bool highest, bool *conditional) {
   Arena *arena = checker->arena;
   Pool *pool = checker->pool;
   const Expr *subscript = site->subscripts[dimension].expr, *count = site->symbol->tensor->dimensions[dimension];
@@ -218,6 +219,8 @@ static const Expr *check_end(const Checker *checker, const Site *site, int dimen
   if (poly_nonnegative(pool, poly_canonical(pool, room), (Exprs){0})) return never;
 
   const Running runs = running(pool, site->scope);
+  *conditional = true;
+  if (poly_nonnegative(pool, poly_canonical(pool, room), runs.facts)) return never;
   const Expr *excess = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, expr_integer(pool, -1), room));
   if (!is_integer_constant(runs.holds, 0) && poly_nonnegative(pool, excess, runs.facts))
     refuse_read(
@@ -234,15 +237,15 @@ const Expr *check_bounds(Checker *checker, const Site *site) {
   Pool *pool = checker->pool;
   const Tensor *tensor = site->symbol->tensor;
   const Expr *guard = expr_truth(pool, true);
-  bool trusted = true;
+  bool trusted = true, conditional = false;
   for (int dimension = 0; dimension < tensor->rank; dimension++) {
     const Expr *subscript = site->subscripts[dimension].expr;
-    const Expr *below = check_end(checker, site, dimension, false);
-    const Expr *outside = expr_binary(pool, OP_OR, below, check_end(checker, site, dimension, true));
+    const Expr *below = check_end(checker, site, dimension, false, &conditional);
+    const Expr *outside = expr_binary(pool, OP_OR, below, check_end(checker, site, dimension, true, &conditional));
     trusted &= !subscript->count || intervals_hold(arena, subscript);
+    // If the read is safe only where the statement runs, it must not be moved out of an empty loop.
+    if (conditional) guard = running(pool, site->scope).holds;
     if (is_integer_constant(outside, 0)) continue;
-    // The call vouches for the read only if the statement runs, so it must not be moved out of an empty loop.
-    guard = running(pool, site->scope).holds;
     add_call_check(checker, expr_binary(pool, OP_AND, guard, outside), CALL_BAD_SIZE,
                    format(arena, "%s reads outside '%s', whose dimension there is %s", expr_text(arena, site->read),
                           tensor->name, expr_text(arena, tensor->dimensions[dimension])));

@@ -224,37 +224,48 @@ Index *new_index(Pool *pool, const char *name, const Expr *extent) {
 }
 
 // Appends the nodes under `root` that `seen` lacks, operands first, and marks each as seen by mapping it to itself.
-static void collect(Arena *arena, const Expr *root, Map *seen, Exprs *order) {
+// `seen` lives in `arena`, and `order` in `brief`.
+static void collect(Arena *arena, Arena *brief, const Expr *root, Map *seen, Exprs *order) {
   typedef struct {
     const Expr *expr;
     int next;
   } Visit;
   VECTOR(Visit) stack = {0};
-  if (!map_get(seen, root)) PUSH(arena, stack, (Visit){root, 0});
+  if (!map_get(seen, root)) PUSH(brief, stack, (Visit){root, 0});
   while (stack.count) {
     Visit *top = &LAST(stack);
     if (top->next < top->expr->count) {
       const Expr *operand = top->expr->operands[top->next++];
-      if (!map_get(seen, operand)) PUSH(arena, stack, (Visit){operand, 0});
+      if (!map_get(seen, operand)) PUSH(brief, stack, (Visit){operand, 0});
       continue;
     }
     map_put(arena, seen, top->expr, top->expr);
-    PUSH(arena, *order, top->expr);
+    PUSH(brief, *order, top->expr);
     stack.count--;
   }
 }
 
+static Exprs keep(Arena *arena, Arena *brief, Exprs order) {
+  const Exprs kept = {NEW_ARRAY(arena, const Expr *, order.count), order.count, order.count};
+  FOR_EACH (const Expr *, node, order) kept.items[node_at] = node;
+  arena_clear(brief);
+  return kept;
+}
+
 Exprs postorder(Arena *arena, const Expr *const *roots, int count) {
+  Arena *brief = arena_brief(arena);
   Map seen = {0};
   Exprs order = {0};
-  for (int at = 0; at < count; at++) collect(arena, roots[at], &seen, &order);
-  return order;
+  for (int at = 0; at < count; at++) collect(brief, brief, roots[at], &seen, &order);
+  return keep(arena, brief, order);
 }
 
 const Expr *rewrite(Rewriter *rewriter, const Expr *root) {
   Pool *pool = rewriter->pool;
   Exprs order = {0};
-  collect(pool->arena, root, &rewriter->done, &order);
+  Arena *brief = arena_brief(pool->arena);
+  collect(pool->arena, brief, root, &rewriter->done, &order);
+  order = keep(pool->arena, brief, order);
   FOR_EACH (const Expr *, old, order) {
     const Expr *operands[MAX_OPERANDS];
     for (int at = 0; at < old->count; at++) operands[at] = map_get(&rewriter->done, old->operands[at]);

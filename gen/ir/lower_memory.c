@@ -8,9 +8,9 @@ typedef struct {
   const Home *home;
   Instruction *pointer; // or the value itself, if it is passed by value
   Instruction *strides[CKGEN_MAX_RANK];
-  VECTOR(const Nest *) writers;
-  Lowered *registers; // by copy; variables, for a carry
-  int version;        // counts the stages that have stored to it
+  VECTOR(const Nest *) writers; // in the order in which they run
+  Lowered *registers;           // by copy; variables, for a carry
+  int version;                  // counts the stages that have stored to it
   bool streamed;
   Instructions forwarded; // the current stage's stores, whose values a later load can reuse
 } Storage;
@@ -162,6 +162,18 @@ static const Cursor *proving_loop(const Lowering *lowering, const Expr *conditio
   return NULL;
 }
 
+static bool is_written_in(const Storage *storage, const Nest *loop) {
+  int low = 0, high = storage->writers.count;
+  while (low < high) {
+    const int middle = (low + high) / 2;
+    if (storage->writers.items[middle]->first < loop->first)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low < storage->writers.count && encloses(loop, storage->writers.items[low]);
+}
+
 static Permit permit_for(Lowering *lowering, const Storage *storage, const Expr *guard) {
   Permit permit = {0};
   Exprs terms = {0};
@@ -180,9 +192,8 @@ static Permit permit_for(Lowering *lowering, const Storage *storage, const Expr 
     }
   }
   for (const Nest *loop = lowering->leaf->parent; loop; loop = loop->parent)
-    FOR_EACH (const Nest *, writer, storage->writers)
-      if (encloses(loop, writer) && cursor_of(lowering, loop->index))
-        raise_floor(&permit, cursor_of(lowering, loop->index)->block);
+    if (is_written_in(storage, loop) && cursor_of(lowering, loop->index))
+      raise_floor(&permit, cursor_of(lowering, loop->index)->block);
   return permit;
 }
 

@@ -19,7 +19,7 @@ typedef struct {
 typedef VECTOR(Item) Items;
 
 typedef struct {
-  Arena *arena;
+  Arena *arena, *brief; // the second holds contacts while one run is gathered
   Profiles stages;
   const Index *const *lane_axes;
   int lanes;
@@ -63,9 +63,9 @@ static void record(const Nester *nester, Map *contacts, Item item, const Index *
       if (access.tensor->role == ROLE_IN || (late && !late_stores)) continue;
       Contact *contact = map_get(contacts, access.tensor);
       if (!contact) {
-        contact = NEW(nester->arena, Contact);
+        contact = NEW(nester->brief, Contact);
         contact->bare = UINT32_MAX;
-        map_put(nester->arena, contacts, access.tensor, contact);
+        map_put(nester->brief, contacts, access.tensor, contact);
       }
       contact->written |= access.writes;
       contact->bare &= bare_dimensions(&access, index);
@@ -130,6 +130,7 @@ static Run gather_run(const Nester *nester, const Item *items, int count, const 
       record(nester, &after, item, NULL, true);
     }
   }
+  arena_clear(nester->brief);
   run.before.count = before_count;
   run.after.count = after_count;
   return run;
@@ -203,7 +204,8 @@ static void place_items(const Nester *nester, Items items, Nest *parent, Nests *
 }
 
 Nests build_nests(Arena *arena, Profiles stages, const Index *const *lane_axes, int lanes, Fusion fusion) {
-  const Nester nester = {arena, stages, lane_axes, lanes, fusion, NEW_ARRAY(arena, AxisSet, stages.count)};
+  const Nester nester = {
+      arena, arena_brief(arena), stages, lane_axes, lanes, fusion, NEW_ARRAY(arena, AxisSet, stages.count)};
   Items items = {0};
   FOR_EACH (const Profile *, profile, stages) {
     const Scan *scan = profile->stage->scan;
