@@ -1,0 +1,89 @@
+"""Sizes and inputs for a kernel, and the rule by which results agree."""
+
+import math
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from .model import REALS, WORK_LIMIT, evaluate
+
+# As in .npy files, which hold bf16 as float32.
+FILE_TYPES = {"f16": "f2", "bf16": "f4", "f32": "f4", "f64": "f8", "i8": "i1", "u8": "u1", "i32": "i4", "i64": "i8"}
+SPACING = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
+AWKWARD = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 70, 129)
+SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 0.5, 2.5, 65504.0, 1e-7)
+
+
+@dataclass(frozen=True)
+class Case:
+    sizes: dict
+    seed: int
+
+    def shape(self, tensor):
+        return tuple(evaluate(dimension, self.sizes) for dimension in tensor.shape)
+
+    def inputs(self, kernel):
+        return {each.name: self.values(kernel, each) for each in kernel.parameters() if each.role != "out"}
+
+    def values(self, kernel, tensor):
+        # Seeded by name, so that dropping one tensor leaves the others as they were.
+        random = np.random.default_rng([self.seed, zlib.crc32(tensor.name.encode())])
+        shape, dtype = self.shape(tensor), np.dtype(FILE_TYPES[tensor.dtype])
+        if tensor.dtype not in REALS:
+            bound, limits = tensor.input_bound, np.iinfo(dtype)
+            low, high = max(limits.min, -bound if bound > 70 else -2), min(limits.max, bound)
+            values = random.integers(low, high, shape, dtype, endpoint=True)
+            edges = random.choice(np.array([low, high, 0, 1, 2], dtype), shape)
+            return np.where(random.random(shape) < 0.2, edges, values).astype(dtype)
+        if not kernel.strict:
+            return np.asarray(random.integers(-8, 9, shape) / 4, dtype)
+        special = random.random(shape) < (0.05 if self.seed % 4 == 0 else 0)
+        values = np.where(special, random.choice(SPECIAL, shape), random.normal(size=shape)).astype(dtype)
+        if tensor.dtype == "bf16":
+            values.view("u4")[...] &= np.uint32(0xFFFF0000)
+        return values
+
+
+def work(kernel, sizes):
+    """An empty axis counts as 1, since the loops around it may still run."""
+    return max(math.prod(max(1, evaluate(each, sizes)) for each in space) for space in kernel.spaces)
+
+
+def random_case(kernel, random):
+    sizes = {}
+    for name, limit in kernel.limits.items():
+        sizes[name] = 0 if random.random() < 0.06 else random.choice(AWKWARD)
+        if name in kernel.specialized and random.random() < 0.6:
+            sizes[name] = random.choice(kernel.specialized[name])
+        elif limit > 1000 and random.random() < 0.4:
+            sizes[name] = random.choice([1025, 4096, 4099, random.randint(1000, limit)])
+    # One size is spared while the others can give way, or large ones would rarely survive.
+    spared = max(sizes, key=lambda name: (sizes[name] >= 1000, name in kernel.specialized, random.random()))
+    while work(kernel, sizes) > WORK_LIMIT and max(sizes.values()) > 1:
+        name = random.choice([name for name in sizes if name != spared and sizes[name] > 2] or list(sizes))
+        sizes[name] = (sizes[name] + 1) // 2
+    return Case(sizes, random.randrange(2**31)) if work(kernel, sizes) <= WORK_LIMIT else None
+
+
+def identical(got, wanted):
+    """Elementwise; any NaN equals any NaN."""
+    bits = f"u{got.itemsize}"
+    return (got.view(bits) == wanted.view(bits)) | ((got != got) & (wanted != wanted))
+
+
+def agrees(kernel, tensor, got, wanted):
+    if kernel.strict or tensor.dtype not in REALS:
+        return identical(got, wanted)
+    if not tensor.facts.error:
+        return got == wanted  # reordering may change the sign of a zero
+    got, wanted = got.astype("f8"), wanted.astype("f8")
+    subnormal = 2.0**-24 if tensor.dtype == "f16" else 0
+    return abs(got - wanted) <= 2 * tensor.facts.error + SPACING[tensor.dtype] * abs(wanted) + subnormal
+
+
+def describe_difference(name, matches, got, wanted):
+    places = np.argwhere(~np.atleast_1d(matches))
+    first = tuple(int(each) for each in places[0])
+    values = f"{np.atleast_1d(got)[first]!r}, not {np.atleast_1d(wanted)[first]!r}"
+    return f"{name}{list(first)} is {values} ({len(places)} of {got.size} differ)"

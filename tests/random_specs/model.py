@@ -1,0 +1,146 @@
+"""A spec as a tree that can be printed and shrunk."""
+
+import re
+from dataclasses import dataclass, field
+
+REALS = ("f16", "bf16", "f32", "f64")
+WIDE = 2**63
+# No index space of a call has more points. This keeps the interpreter quick, and bounds every sum.
+WORK_LIMIT = 2**16
+FUNCTIONS = {
+    "blend": "fn blend(p, q) = p > q ? p : -q",
+    "twice": "fn twice(p) = p + p",
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What holds for a value on every input. In a strict kernel only `real` means anything for a real."""
+
+    real: bool
+    bound: float  # on the magnitude; at least 1, so that a factor moved out of a sum leaves it exact
+    grain: int = 0  # an exact value is a multiple of 2 ** -grain
+    error: float = 0  # how far a correct result may be from the true one
+
+    def within(self, other):
+        return (
+            self.real == other.real
+            and self.bound <= other.bound
+            and self.error <= other.error
+            and (self.grain <= other.grain or other.error > 0)
+        )
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    dimension: str  # the extent, or an upper limit of it
+    implicit: bool = False  # leave the extent out where a read gives it
+    checked: bool = True  # false if the extent depends on data, so that reads need `??`
+    extent: str = ""  # if it is not the dimension
+
+    def binder(self, body):
+        if self.implicit and self.name in body.bare_indices():
+            return self.name
+        return f"{self.name} < {self.extent or self.dimension}"
+
+
+@dataclass(frozen=True)
+class Node:
+    """An expression. `template` has {0}, {1}... for the children, and {binders} in a reduction."""
+
+    template: str
+    children: tuple
+    facts: Facts
+    bare: tuple = ()
+    binders: tuple = ()
+
+    def bare_indices(self):
+        return set(self.bare).union(*(child.bare_indices() for child in self.children))
+
+    def __str__(self):
+        binders = ", ".join(index.binder(self.children[0]) for index in self.binders)
+        return self.template.format(*self.children, binders=binders)
+
+
+@dataclass
+class Tensor:
+    name: str
+    role: str  # in, out, inout, let or carry
+    dtype: str
+    shape: tuple
+    facts: Facts  # at the point that generation has reached
+    strided: bool = False
+    input_bound: int = 0
+    pinned: tuple = ()  # (axis, scan index) while its scan is open
+
+    def __str__(self):
+        shape = f"[{', '.join(self.shape)}]" if self.shape else ""
+        return f"{self.role} {self.name}: {self.dtype}{shape}{' strided' * self.strided}"
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`template` is the left side and the operator, with {0}... for the subscripts and {binders} for a definition."""
+
+    target: str
+    template: str
+    value: Node
+    subscripts: tuple = ()
+    binders: tuple = ()
+
+    def __str__(self):
+        binders = ", ".join(index.binder(self.value) if isinstance(index, Index) else index for index in self.binders)
+        return f"{self.template.format(*self.subscripts, binders=binders)} {self.value}"
+
+
+@dataclass(frozen=True)
+class Scan:
+    heading: str
+    body: tuple
+
+    def __str__(self):
+        return "\n".join([f"{self.heading} {{", *(f"    {statement}" for statement in self.body), "  }"])
+
+
+@dataclass
+class Kernel:
+    name: str
+    strict: bool
+    limits: dict  # the greatest value of each size
+    tensors: list = field(default_factory=list)
+    body: tuple = ()
+    directives: tuple = ()
+    specialized: dict = field(default_factory=dict)
+    spaces: set = field(default_factory=set)  # the dimensions of each loop nest and tensor
+    may_refuse: bool = False  # whether some sizes are rightly refused
+
+    def statements(self):
+        return [inner for item in self.body for inner in (item.body if isinstance(item, Scan) else [item])]
+
+    def parameters(self):
+        """Those in use, so that shrinking drops the rest. An f64 one stays, as it sets the working type."""
+        words = set(re.findall(r"\w+", " ".join(map(str, self.body))))
+        assigned = {statement.target for statement in self.statements()}
+        for tensor in self.tensors:
+            if tensor.name in words or tensor.name == "wide":
+                unassigned = tensor.role == "inout" and tensor.name not in assigned
+                yield Tensor(**vars(tensor) | {"role": "in"}) if unassigned else tensor
+
+    def __str__(self):
+        lines = [f"kernel {self.name}[{', '.join(self.limits)}]("]
+        lines += [f"  {tensor}," for tensor in self.parameters()]
+        lines += [") {", *["  numerics strict"] * self.strict]
+        lines += [f"  {item};" for item in self.directives]
+        lines += [f"  {item}" for item in self.body]
+        return "\n".join([*lines, "}"])
+
+
+def spec_text(kernels):
+    text = "\n\n".join(map(str, kernels)) + "\n"
+    return "".join(f"{line}\n" for name, line in FUNCTIONS.items() if f"{name}(" in text) + text
+
+
+def evaluate(dimension, sizes):
+    """Dimensions are written so that Python reads them as ckgen does."""
+    return eval(dimension, {"__builtins__": {}}, sizes)

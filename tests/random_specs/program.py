@@ -1,0 +1,60 @@
+"""The ckgen program: its strategies, and its interpreter."""
+
+import re
+import subprocess
+
+import numpy as np
+
+
+class Fault(Exception):
+    """Shrinking keeps `kind` the same, so that it does not drift to another fault or to an invalid spec."""
+
+    def __init__(self, kind, detail):
+        super().__init__(kind, detail)
+        self.kind = kind
+        self.detail = detail
+
+
+def run_tool(*command):
+    try:
+        return subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", timeout=300)
+    except subprocess.TimeoutExpired:
+        raise Fault("timeout", " ".join(map(str, command))) from None
+
+
+def require_success(tool, done):
+    if done.returncode:
+        message = re.search(r"error: (.*)", done.stderr)
+        gist = re.sub(r"'[^']*'|‘[^’]*’|\d+", "_", message[1] if message else done.stderr[:80])
+        raise Fault(f"{tool}: {gist}", f"status {done.returncode}\n{done.stderr[:1500]}")
+    return done.stdout
+
+
+class Program:
+    def __init__(self, path):
+        self.path = path
+
+    def __call__(self, *arguments):
+        return require_success("ckgen", run_tool(self.path, *arguments))
+
+    def strategies(self, spec, target):
+        text = self("explain", spec, "-t", target)
+        return sorted(set(re.findall(r"^ {6}([a-z][\w-]*) +\d+\.\d+", text, re.MULTILINE)))
+
+    def run_arguments(self, spec, kernel, case, folder):
+        """Saves the inputs in the folder, and gives the arguments of `ckgen` that run the case."""
+        words = ["run", spec, *(f"{name}={value}" for name, value in case.sizes.items())]
+        for name, values in case.inputs(kernel).items():
+            np.save(folder / f"{name}.npy", values)
+            words.append(f"{name}={folder / name}.npy")
+        return words
+
+    def interpret(self, spec, kernel, case, folder):
+        """Gives {name: array}, or None if the sizes are rightly refused."""
+        results = folder / "reference"
+        done = run_tool(self.path, *self.run_arguments(spec, kernel, case, folder), "-t", "ref", "-o", results)
+        # The caller has had the spec accepted, so what remains to refuse is the sizes.
+        if done.returncode == 1 and kernel.may_refuse and "internal" not in done.stderr:
+            return None
+        require_success("interpreter", done)
+        return {each.name: np.load(results / f"{each.name}.npy") for each in kernel.parameters() if each.role != "in"}

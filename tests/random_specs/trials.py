@@ -1,0 +1,198 @@
+"""Runs batches of kernels on targets, and reports what disagrees with the interpreter."""
+
+import os
+import pickle
+import shlex
+import signal
+import tempfile
+import traceback
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+
+from .cases import agrees, describe_difference, random_case
+from .cpu import CpuTarget
+from .kernels import random_kernel
+from .model import spec_text
+from .program import Fault, Program
+from .shrink import shrink
+
+# A target is made from (name, program, options). It has `name`, `available(folder)` and
+# `build(spec, strategy, folder)`, which gives an object with `run(kernel, case)`; see CpuTarget and Library.
+TARGETS = {"c": CpuTarget, "avx2": CpuTarget, "avx512": CpuTarget}
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory(prefix="random_specs.") as name:
+        yield Path(name)
+
+
+def write_spec(folder, kernels):
+    path = folder / "spec.ck"
+    path.write_text(spec_text(kernels))
+    return path
+
+
+def isolated(function, *arguments):
+    """Calls in a child process, so that a crash or a hang is a Fault like any other."""
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            signal.alarm(60)
+            try:
+                result = function(*arguments)
+            except Fault as fault:
+                result = fault
+            except Exception:
+                result = RuntimeError(traceback.format_exc())
+            with open(writer, "wb") as pipe:
+                pickle.dump(result, pipe)
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        data = pipe.read()
+    status = os.waitpid(child, 0)[1]
+    if os.WIFSIGNALED(status):
+        raise Fault("crash", signal.Signals(os.WTERMSIG(status)).name)
+    result = pickle.loads(data)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def compare(built, kernel, case, wanted):
+    got = isolated(built.run, kernel, case)
+    if (got is None) != (wanted is None):
+        raise Fault("refusal", f"only the {'target' if got is None else 'interpreter'} refuses the sizes")
+    for tensor in kernel.parameters():
+        if wanted and tensor.name in wanted:
+            pair = got[tensor.name], wanted[tensor.name]
+            if not (matches := agrees(kernel, tensor, *pair)).all():
+                raise Fault("mismatch", describe_difference(tensor.name, matches, *pair))
+
+
+class Trials:
+    def __init__(self, options):
+        self.options = options
+        self.program = Program(options.ckgen)
+        self.totals = Counter()
+        self.reported = set()
+        self.targets = []
+        with scratch() as folder:
+            for name in options.targets:
+                target = TARGETS[name](name, self.program, options)
+                if target.available(folder):
+                    self.targets.append(target)
+                else:
+                    print(f"skipping {name}, which this machine cannot run")
+
+    @property
+    def stopped(self):
+        return self.totals["failures"] and not self.options.keep_going
+
+    def attempt(self, kernel, case, target, strategy):
+        """Tries one kernel alone, as far as the arguments that are not None allow. Gives its Fault, or None."""
+        with scratch() as folder:
+            spec = write_spec(folder, [kernel])
+            try:
+                self.program("explain", spec)
+                wanted = case and self.program.interpret(spec, kernel, case, folder)
+                built = target and target.build(spec, strategy, folder)
+                if built and case:
+                    compare(built, kernel, case, wanted)
+            except Fault as fault:
+                return None if "there is no strategy" in fault.detail else fault
+        return None
+
+    def report(self, fault, kernel, case=None, target=None, strategy=None):
+        self.totals["failures"] += 1
+        # An error message names its fault, so one example of each is enough.
+        keys = {kernel.name, fault.kind} if ":" in fault.kind else {kernel.name}
+        if keys & self.reported:
+            return
+        self.reported |= keys
+
+        def still_fails(kernel, case):
+            nonlocal fault
+            other = self.attempt(kernel, case, target, strategy)
+            if other and other.kind == fault.kind:
+                fault = other
+            return other is fault
+
+        kernel, case = shrink(kernel, case, still_fails, self.options.shrink_seconds)
+        if self.options.output:
+            self.options.output.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{kernel.name}.", dir=self.options.output))
+        spec = write_spec(folder, [kernel])
+        words = self.program.run_arguments(spec, kernel, case, folder) if case else [spec]
+        words += ["-t", target.name if target else "ref"] if target or case else []
+        words += ["--strategy", strategy] if strategy else []
+        command = shlex.join(map(str, [self.program.path, *words, "-o", folder / "out"]))
+        again = f"--seed {kernel.name[1:]} --count 1 --cases {self.options.cases} -O{self.options.optimize}"
+        again += f" --cc {shlex.quote(self.options.cc)} --strategies 99" + (
+            f" --targets {target.name}" if target else ""
+        )
+        text = f"FAILED {kernel.name}, {fault.kind}\n{fault.detail}\n{spec.read_text()}{command}\nUnshrunk: {again}\n"
+        (folder / "report.txt").write_text(text)
+        print(text, flush=True)
+
+    def prepare(self, kernel):
+        """Gives [(case, the interpreter's results)], or None after a fault."""
+        random, case, pairs = Random(kernel.name), None, []
+        with scratch() as folder:
+            spec = write_spec(folder, [kernel])
+            try:
+                self.program("explain", spec)
+                for _ in range(self.options.cases):
+                    if case := random_case(kernel, random):
+                        pairs.append((case, self.program.interpret(spec, kernel, case, folder)))
+            except Fault as fault:
+                self.report(fault, kernel, case)
+                return None
+        return pairs
+
+    def run_build(self, prepared, target, strategy):
+        with scratch() as folder:
+            try:
+                built = target.build(write_spec(folder, [kernel for kernel, _ in prepared]), strategy, folder)
+            except Fault as fault:
+                if len(prepared) == 1:
+                    self.report(fault, prepared[0][0], None, target, strategy)
+                    return
+                failures = self.totals["failures"]
+                for entry in prepared:
+                    if not self.stopped:
+                        self.run_build([entry], target, strategy)
+                if self.totals["failures"] == failures:
+                    self.totals["failures"] += 1
+                    print(f"FAILED only together: {[kernel.name for kernel, _ in prepared]}\n{fault.detail}")
+                return
+            for kernel, pairs in prepared:
+                for case, wanted in [] if self.stopped else pairs:
+                    self.totals["refused calls" if wanted is None else "calls"] += 1
+                    try:
+                        compare(built, kernel, case, wanted)
+                    except Fault as fault:
+                        self.report(fault, kernel, case, target, strategy)
+                        break
+
+    def strategies(self, kernel, target):
+        with scratch() as folder:
+            return self.program.strategies(write_spec(folder, [kernel]), target.name)
+
+    def run_batch(self, seeds):
+        self.totals["kernels"] += len(seeds)
+        kernels = map(random_kernel, seeds)
+        prepared = [(kernel, pairs) for kernel in kernels if not self.stopped and (pairs := self.prepare(kernel))]
+        random = Random(seeds[0])
+        for target in self.targets if prepared else []:
+            offered = {kernel.name: self.strategies(kernel, target) for kernel, _ in prepared}
+            names = sorted(set().union(*offered.values()))
+            for strategy in [None, *random.sample(names, min(len(names), self.options.strategies))]:
+                if not self.stopped:
+                    chosen = [entry for entry in prepared if not strategy or strategy in offered[entry[0].name]]
+                    self.run_build(chosen, target, strategy)
