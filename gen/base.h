@@ -16,8 +16,7 @@ static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t count, int64_t step) { return count / step + (count % step > 0); }
 
-// Memory
-// ---------------------------------------------------------------------------------------------------------------
+// Memory --------------------------------------------------------------------------------------------------------------
 
 typedef struct Arena Arena;
 
@@ -37,8 +36,7 @@ void *allocate(Arena *arena, size_t count, size_t size);
 #define NEW_ARRAY(arena, Type, count) ((Type *)allocate(arena, count, sizeof(Type)))
 #define NEW(arena, Type) NEW_ARRAY(arena, Type, 1)
 
-// Vectors
-// --------------------------------------------------------------------------------------------------------------
+// Vectors -------------------------------------------------------------------------------------------------------------
 
 #define VECTOR(Type)                                                                                                   \
   struct {                                                                                                             \
@@ -64,8 +62,7 @@ void *vector_with_room(Arena *arena, void *items, int count, int *capacity, size
 typedef VECTOR(int) Integers;
 typedef VECTOR(const char *) Strings;
 
-// Maps
-// -----------------------------------------------------------------------------------------------------------------
+// Maps ----------------------------------------------------------------------------------------------------------------
 
 // From byte strings to pointers. It cannot be iterated, so no output depends on an address.
 typedef struct {
@@ -82,8 +79,7 @@ void map_put(Arena *arena, Map *map, const void *pointer, const void *value);
 void *map_get_name(const Map *map, const char *name);
 void map_put_name(Arena *arena, Map *map, const char *name, const void *value);
 
-// Text
-// -----------------------------------------------------------------------------------------------------------------
+// Text ----------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   Arena *arena;
@@ -107,8 +103,7 @@ bool ends_with(const char *string, const char *suffix);
 // The shortest decimal that reads back as the finite `value` (as a float, if `single`), whatever the locale.
 const char *format_real(Arena *arena, double value, bool single);
 
-// Errors
-// ---------------------------------------------------------------------------------------------------------------
+// Errors --------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   const char *path, *text;

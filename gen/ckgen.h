@@ -27,8 +27,7 @@ typedef struct {
   char message[2048]; // no final line end
 } CkgenError;
 
-// Types
-// ----------------------------------------------------------------------------------------------------------------
+// Types ---------------------------------------------------------------------------------------------------------------
 
 typedef enum { CKGEN_F16, CKGEN_BF16, CKGEN_F32, CKGEN_F64, CKGEN_I8, CKGEN_U8, CKGEN_I32, CKGEN_I64 } CkgenDtype;
 
@@ -50,8 +49,7 @@ void ckgen_store_real(CkgenDtype dtype, void *array, int64_t at, double value);
 int64_t ckgen_load_integer(CkgenDtype dtype, const void *array, int64_t at);
 void ckgen_store_integer(CkgenDtype dtype, void *array, int64_t at, int64_t value);
 
-// Specs
-// ----------------------------------------------------------------------------------------------------------------
+// Specs ---------------------------------------------------------------------------------------------------------------
 
 typedef struct CkgenSpec CkgenSpec;
 
@@ -114,8 +112,7 @@ bool ckgen_uses_define(const CkgenSpec *spec, const char *name);
 // The candidate that `name` is most likely a misspelling of, or NULL.
 const char *ckgen_nearest_name(const char *name, const char *const *candidates, int count);
 
-// Running
-// --------------------------------------------------------------------------------------------------------------
+// Running -------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   int64_t dimensions[CKGEN_MAX_RANK];
@@ -131,8 +128,7 @@ bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, Ckgen
 bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
                      CkgenError *error);
 
-// Generating
-// -----------------------------------------------------------------------------------------------------------
+// Generating ----------------------------------------------------------------------------------------------------------
 
 typedef enum { CKGEN_TARGET_C, CKGEN_TARGET_AVX2, CKGEN_TARGET_AVX512, CKGEN_TARGET_COUNT } CkgenTarget;
 

@@ -28,8 +28,7 @@ const char *ckgen_target_name(CkgenTarget target) { return cpu_dialect(target)->
 
 static bool dumps(const Job *job, Pass pass) { return job->goal == GOAL_DUMP && job->last_pass == pass; }
 
-// Variants
-// -------------------------------------------------------------------------------------------------------------
+// Variants ------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   const int64_t *sizes; // -1 for one that is not fixed
@@ -115,8 +114,7 @@ static void compile_variant(Job *job, CpuKernel *writer, const Routines *routine
   arena_clear(arena);
 }
 
-// Kernels
-// --------------------------------------------------------------------------------------------------------------
+// Kernels -------------------------------------------------------------------------------------------------------------
 
 // The passes that no target or size affects.
 static const Kernel *prepare_kernel(Job *job, int number) {
@@ -160,8 +158,7 @@ static void compile_kernel(Job *job, int number) {
   if (job->goal == GOAL_CODE) end_cpu_kernel(&writer);
 }
 
-// Names
-// ----------------------------------------------------------------------------------------------------------------
+// Names ---------------------------------------------------------------------------------------------------------------
 
 static const char *file_name(const CkgenSpec *spec) {
   const char *slash = strrchr(spec->source.path, '/');
@@ -236,8 +233,7 @@ bool ckgen_check_together(const CkgenSpec *const *specs, const CkgenOptions *opt
   return protect(check_together, &(Together){specs, options, count}, NULL, error);
 }
 
-// Entries
-// --------------------------------------------------------------------------------------------------------------
+// Entries -------------------------------------------------------------------------------------------------------------
 
 // Copies the results out of the arena. `parts` has each file's name and then its text.
 static void hand_over(Job *job, const char *const *parts, int count) {

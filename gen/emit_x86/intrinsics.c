@@ -125,6 +125,9 @@ static const Row OPERATIONS[] = {
     {OP_LANES_BELOW, Y64, INTEGER,
      "return _mm256_cmpgt_epi64(_mm256_set1_epi64x(ckg_lanes_below($0, $1, 4)), _mm256_setr_epi64x(0, 1, 2, 3));"},
 
+    {OP_PERMUTE, Z32, NUMBER, "_mm512_permutexvar_@s($1, $0)"},
+    {OP_PERMUTE, Y32, NUMBER, "_mm256_permutevar8x32_@s($0, $1)"},
+    {OP_LANE_SUM, Z32, INTEGER, "return _mm512_reduce_add_epi32($0);"},
     {OP_LANE_MIN, Z, REAL, "return _mm512_cmp_@s_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm512_reduce_min_@s($0);"},
     {OP_LANE_MAX, Z, REAL, "return _mm512_cmp_@s_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm512_reduce_max_@s($0);"},
 };

@@ -70,8 +70,7 @@ const char *entry_prototype(const CpuKernel *writer, int entry) {
   }
 }
 
-// Variants
-// -------------------------------------------------------------------------------------------------------------
+// Variants ------------------------------------------------------------------------------------------------------------
 
 static const char *variant_parameters(const CpuKernel *writer) {
   return format(writer->arena, "%s, uint8_t *%s, int64_t %s, int64_t %s, int64_t %s",
@@ -128,8 +127,7 @@ void write_cpu_variant(CpuKernel *writer, Arena *scratch, CkgenTarget target, co
   text_print(&source->text, "\n%s}\n", lines.text.bytes);
 }
 
-// Plans and checks
-// -----------------------------------------------------------------------------------------------------
+// Plans and checks ----------------------------------------------------------------------------------------------------
 
 // Writes what temporaries `values` need, and gives their texts.
 static Strings spell_sizes(CpuKernel *writer, Exprs values) {
@@ -304,8 +302,7 @@ static void write_check(CpuKernel *writer) {
   close_function(writer, mark);
 }
 
-// Entries
-// --------------------------------------------------------------------------------------------------------------
+// Entries -------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   const char *arguments, *planned; // the kernel's arguments, and the call that gives its plan

@@ -4,7 +4,7 @@
 
 #define X86_COSTS                                                                                                      \
   .fuses = true, .stack_bytes = 32 << 10, .issue_width = 2, .load_width = 2, .latency = 4, .library_call = 20,         \
-  .cache_bytes = 32, .line_bytes = 64
+  .cache_bytes = 48, .line_bytes = 64
 
 #define X86_SPELLING                                                                                                   \
   .from_f16 = "_cvtsh_ss($0)", .to_f16 = "ckg_to_f16c($0)", .lane_type = x86_lane_type,                                \

@@ -76,8 +76,7 @@ static void begin_routine(Routine *routine, const char *linkage) {
   routine->lines.depth++;
 }
 
-// Pairs
-// ----------------------------------------------------------------------------------------------------------------
+// Pairs ---------------------------------------------------------------------------------------------------------------
 
 static bool has_pair(const Speller *speller, const Instruction *instruction) {
   bool paired = instruction->varying && is_paired(speller, instruction->type);
@@ -127,8 +126,7 @@ static void write_halves(Routine *routine) {
                halves[1]);
 }
 
-// Lane by lane
-// ---------------------------------------------------------------------------------------------------------
+// Lane by lane --------------------------------------------------------------------------------------------------------
 
 static const char *union_of_lanes(const Routine *routine, Type type) {
   const Speller *speller = routine->speller;
@@ -199,8 +197,7 @@ static void write_lane_by_lane(Routine *routine) {
   write_line(&routine->lines, "return result.all;");
 }
 
-// Spelling
-// -------------------------------------------------------------------------------------------------------------
+// Spelling ------------------------------------------------------------------------------------------------------------
 
 static void define_routine(const Speller *speller, const Instruction *instruction, const char *name, const char *body) {
   Routine routine = {.speller = speller,

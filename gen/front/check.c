@@ -52,8 +52,7 @@ static void check_extent(Checker *checker, Binding *binding, Code code) {
                  format(checker->arena, "the extent %s overflows", expr_text(checker->arena, extent.expr)));
 }
 
-// Sizes and parameters
-// -------------------------------------------------------------------------------------------------
+// Sizes and parameters ------------------------------------------------------------------------------------------------
 
 static int64_t fixed_size(const Checker *checker, const char *name) {
   int64_t fixed = -1;
@@ -144,8 +143,7 @@ static void specialize(Checker *checker, const Statement *statement) {
   }
 }
 
-// Statements that store
-// ------------------------------------------------------------------------------------------------
+// Statements that store -----------------------------------------------------------------------------------------------
 
 static const Expr *guard_read(void *data, const Expr *old, const Expr *const *operands) {
   const Checker *checker = data;
@@ -364,8 +362,7 @@ static void check_assignment(Body *body, const Statement *statement) {
   finish_stage(body, stage, statement);
 }
 
-// Scans and kernels
-// ----------------------------------------------------------------------------------------------------
+// Scans and kernels ---------------------------------------------------------------------------------------------------
 
 static void open_scan(Body *body, const Statement *statement) {
   Binding *binding = open_binding(&body->checker, statement->name);

@@ -75,8 +75,7 @@ void check_rank(const Checker *checker, const Token *name, const Tensor *tensor,
   fail_with_note(arena, name->span, message, find_symbol(checker, name->text)->name->span, "it is declared here");
 }
 
-// Indices
-// --------------------------------------------------------------------------------------------------------------
+// Indices -------------------------------------------------------------------------------------------------------------
 
 static Binding *push_binding(Checker *checker, const Token *name) {
   Binding *binding = NEW(checker->arena, Binding);
@@ -142,8 +141,7 @@ void close_binding(Checker *checker) {
   binding->index->extent = dimension_of(binding->firm.tensor ? binding->firm : binding->weak);
 }
 
-// Nodes
-// ----------------------------------------------------------------------------------------------------------------
+// Nodes ---------------------------------------------------------------------------------------------------------------
 
 static const Expr *read_tensor(Checker *checker, const Node *node, const Operand *subscripts) {
   Arena *arena = checker->arena;

@@ -70,10 +70,22 @@ static bool lanes_are_adjacent(const Home *home, const Access *access, const Nes
   return axis_bit(leaf->profile->stage, bare_index(access->subscripts[home->innermost])) == at.lane_axis;
 }
 
+static bool outgrows_cache(const Estimator *estimator, const Home *home) {
+  const Use first = home->uses.items[0];
+  double bytes = ckgen_dtype(home->tensor->dtype)->bytes;
+  for (int at = 0; at < home->tensor->rank; at++) {
+    const Index *index = bare_index(first.access->subscripts[at]);
+    const Nest *loop = index ? enclosing_loop(first.leaf, index) : NULL;
+    if (loop) bytes *= (double)step_of(loop) * (home->tiles[at] ? 1 : iteration_count(estimator->assumptions, loop));
+  }
+  return bytes > estimator->machine->stack_bytes;
+}
+
 // How many times over an access brings its bytes from an outer cache. The first use of a tensor in a root does, unless
 // it is one short row for all tasks; a walk across rows also wastes what the hardware fetches along them.
 static double traffic_factor(const Estimator *estimator, const Home *home, const Access *access, const Nest *leaf,
                              Placement at) {
+  if (home->kind == HOME_SHARE) return outgrows_cache(estimator, home);
   if (home->kind != HOME_PARAMETER && home->kind != HOME_WORKSPACE) return 0;
   if (home->tensor->rank < 2 && !(access->axes & axis_bit(leaf->profile->stage, estimator->root->index))) return 0;
   FOR_EACH (Use, use, home->uses) {
@@ -123,11 +135,12 @@ static void count_reduction(Estimator *estimator, const Nest *leaf) {
     tally->carried += results.copies * accumulators;
     tally->updates += all.copies;
   }
-  const int finish = accumulators - 1 + (terms.lanes > 1 ? op_info(OP_LANE_SUM)->cost : 0);
+  const bool across =
+      terms.lanes > 1 ? !lane_sum_heir(estimator->homes, leaf) : inherits_lane_sum(estimator->homes, leaf);
+  const int finish = accumulators - 1 + (across ? op_info(OP_LANE_SUM)->cost : 0);
   Tally *outside = tally_of(estimator, results.loop);
   outside->slots += results.copies * finish;
-  if (terms.lanes > 1 && results.loop && results.loop->scan)
-    outside->latency += LANE_REDUCTION_STEPS * machine->latency;
+  if (across && results.loop && results.loop->scan) outside->latency += LANE_REDUCTION_STEPS * machine->latency;
   estimator->instructions += estimator->versions * (all.copies * slots + results.copies * finish);
 }
 

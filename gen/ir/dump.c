@@ -126,8 +126,7 @@ const char *expr_text(Arena *arena, const Expr *expr) {
   return printer.text.bytes;
 }
 
-// Tensor IR and schedules
-// ----------------------------------------------------------------------------------------------
+// Tensor IR and schedules ---------------------------------------------------------------------------------------------
 
 static void dump_stage(Text *out, const Stage *stage) {
   Printer printer = {.text.arena = out->arena, .guards = true};
@@ -181,8 +180,7 @@ void dump_schedule(Text *out, const Schedule *schedule) {
                  home->scope ? home->scope->index->name : "-");
 }
 
-// Loop IR
-// --------------------------------------------------------------------------------------------------------------
+// Loop IR -------------------------------------------------------------------------------------------------------------
 
 static void dump_operand(Text *out, const Instruction *operand) {
   text_add(out, " ");

@@ -49,8 +49,7 @@ static int64_t element_at(const Interpreter *interpreter, const Tensor *tensor, 
   return at;
 }
 
-// Reductions
-// -----------------------------------------------------------------------------------------------------------
+// Reductions ----------------------------------------------------------------------------------------------------------
 
 typedef struct {
   Reduction reduction;
@@ -108,8 +107,7 @@ static void reduce(Interpreter *interpreter, const Expr *node, Accumulator *into
   }
 }
 
-// Expressions
-// ----------------------------------------------------------------------------------------------------------
+// Expressions ---------------------------------------------------------------------------------------------------------
 
 static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
   const Head *head = &node->head;
@@ -162,8 +160,7 @@ static int64_t evaluate_static(Interpreter *interpreter, const Expr *expr) {
   return value_of(interpreter, expr).integer;
 }
 
-// Statements
-// -----------------------------------------------------------------------------------------------------------
+// Statements ----------------------------------------------------------------------------------------------------------
 
 typedef struct {
   int64_t at;
@@ -255,8 +252,7 @@ static void run_stages(Interpreter *interpreter) {
   }
 }
 
-// Calls
-// ----------------------------------------------------------------------------------------------------------------
+// Calls ---------------------------------------------------------------------------------------------------------------
 
 static _Noreturn void refuse_call(const Interpreter *interpreter, const char *cause) {
   Arena *arena = interpreter->arena;

@@ -111,3 +111,30 @@ void place_homes(const Machine *machine, const Homes *homes) {
     }
   }
 }
+
+static const Nest *lane_loop(const Nest *leaf) {
+  while (leaf && leaf->lanes == 1) leaf = leaf->parent;
+  return leaf;
+}
+
+const Nest *lane_sum_heir(const Homes *homes, const Nest *leaf) {
+  const Stage *stage = leaf->profile->stage;
+  const Home *home = map_get(&homes->by_tensor, stage->target);
+  if (home->kind != HOME_REGISTERS || home->uses.count != 2 || !LAST(home->uses).access->factor) return NULL;
+  const Nest *lanes = lane_loop(leaf), *heir = LAST(home->uses).leaf;
+  if (!lanes || !is_reduced(stage, find_index(stage->axes, lanes->index)) || lane_loop(heir)) return NULL;
+  // A longer sum is cut into runs, whose total has no lanes.
+  int64_t terms = 1;
+  FOR_EACH (const Index *, axis, stage->axes)
+    if (is_reduced(stage, axis_at))
+      terms = lesser(terms * lesser(greater(axis->extent->range.high, 1), LONGEST_RUN + 1), LONGEST_RUN + 1);
+  return terms <= LONGEST_RUN ? heir : NULL;
+}
+
+bool inherits_lane_sum(const Homes *homes, const Nest *leaf) {
+  FOR_EACH (Access, access, leaf->profile->accesses)
+    if (access.factor)
+      return lane_sum_heir(homes, ((const Home *)map_get(&homes->by_tensor, access.tensor))->uses.items[0].leaf) ==
+             leaf;
+  return false;
+}

@@ -107,6 +107,8 @@ static Instruction *fold_integers(Builder *builder, const Instruction *model) {
                           apply_op(model->op, model->type, a->type, (Number[]){a->number, b->number}));
   switch (model->op) {
   case OP_ADD: return is_number(a, 0) ? b : is_number(b, 0) ? a : NULL;
+  case OP_SHIFT_LEFT:
+  case OP_SHIFT_RIGHT:
   case OP_SUBTRACT: return is_number(b, 0) ? a : NULL;
   case OP_COUNT_PRODUCT:
   case OP_MULTIPLY: return is_number(a, 1) || is_number(b, 0) ? b : is_number(b, 1) || is_number(a, 0) ? a : NULL;
@@ -189,6 +191,11 @@ Instruction *build_select(Builder *builder, Instruction *condition, Instruction 
 
 Instruction *build_convert(Builder *builder, Type type, Instruction *a) {
   return build(builder, (Instruction){.op = OP_CONVERT, .type = type, .operands = {a}});
+}
+
+Instruction *build_permute(Builder *builder, Instruction *table, Instruction *keys) {
+  if (keys->op == OP_BIT_AND && is_number(keys->operands[1], builder->function->lanes - 1)) keys = keys->operands[0];
+  return build(builder, (Instruction){.op = OP_PERMUTE, .type = table->type, .operands = {table, keys}});
 }
 
 Instruction *declare_variable(Builder *builder, const char *name, Instruction *initial) {

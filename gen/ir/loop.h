@@ -81,6 +81,8 @@ Instruction *build_binary(Builder *builder, Op op, Instruction *a, Instruction *
 Instruction *build_select(Builder *builder, Instruction *condition, Instruction *then, Instruction *otherwise);
 Instruction *build_convert(Builder *builder, Type type, Instruction *a);
 
+Instruction *build_permute(Builder *builder, Instruction *table, Instruction *keys);
+
 // `value` in every lane. A uniform integer gives its low bits to TYPE_I32.
 Instruction *build_varying(Builder *builder, Type type, Instruction *value);
 

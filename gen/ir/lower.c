@@ -37,8 +37,7 @@ Instruction *live_lanes(const Lowering *lowering) {
   return cursor && cursor->copy == cursor->copies - 1 ? cursor->last_mask : NULL;
 }
 
-// Comments
-// -------------------------------------------------------------------------------------------------------------
+// Comments ------------------------------------------------------------------------------------------------------------
 
 // The statements of a chain of loops are quoted above it, once for all its bodies.
 static bool is_chain(const Nest *nest) {
@@ -55,8 +54,7 @@ static void quote_statements(Lowering *lowering, const Nest *nest) {
     }
 }
 
-// Loops
-// ----------------------------------------------------------------------------------------------------------------
+// Loops ---------------------------------------------------------------------------------------------------------------
 
 // The part of a loop's extent that is to run. `end` is the extent or a multiple of the step.
 typedef struct {
@@ -211,8 +209,7 @@ static void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const 
     lower_loop(lowering, nest, quoted);
 }
 
-// Phases
-// ---------------------------------------------------------------------------------------------------------------
+// Phases --------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   Instruction *phase, *share, *shares;

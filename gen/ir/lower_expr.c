@@ -24,8 +24,7 @@ static void remember(Lowering *lowering, const Expr *expr, Lowered lowered) {
   if (lowered.low) suggest_name(lowered.low, expr->hint);
 }
 
-// Real arithmetic
-// ------------------------------------------------------------------------------------------------------
+// Real arithmetic -----------------------------------------------------------------------------------------------------
 
 // Arithmetic on sizes and indices may give a subscript, on which the call's checks rely. It stays as written.
 static bool may_rearrange(const Lowering *lowering, const Expr *expr) { return !lowering->exact && expr->reads; }
@@ -47,7 +46,9 @@ static Instruction *fuse(Builder *builder, const Instruction *product, bool nega
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term) {
   const Instruction *product = is_real(sum->type) ? fusable(lowering, term, sum) : NULL;
   if (product) return fuse(&lowering->builder, product, false, sum);
-  Instruction *value = build_convert(&lowering->builder, sum->type, lower_expr(lowering, term).value);
+  const Lowered lowered = lower_expr(lowering, term);
+  Instruction *value =
+      sum->type == TYPE_I32 ? low_bits(lowered) : build_convert(&lowering->builder, sum->type, lowered.value);
   return build(&lowering->builder,
                (Instruction){.op = OP_ADD, .type = sum->type, .operands = {sum, value}, .wraps = !is_real(sum->type)});
 }
@@ -71,8 +72,7 @@ static Instruction *lower_quotient(Lowering *lowering, const Expr *expr, Instruc
   return build_binary(builder, OP_MULTIPLY, a, inverse);
 }
 
-// Functions
-// ------------------------------------------------------------------------------------------------------------
+// Functions -----------------------------------------------------------------------------------------------------------
 
 static const Function *routine(Lowering *caller, Op op, bool on_lanes) {
   const Function *function = caller->builder.function;
@@ -104,6 +104,28 @@ static Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruc
   return build(&lowering->builder, model);
 }
 
+// Such as `(q & 15) - 8`, where there are 16 lanes.
+static bool is_table_of_small_integer(const Lowering *lowering, const Expr *integer) {
+  const Op op = op_of(integer);
+  if ((op != OP_ADD && op != OP_SUBTRACT) || type_of(integer) != TYPE_I64 || !is_constant(integer->operands[1]))
+    return false;
+  const Lowered *key = recall(lowering, integer->operands[0]);
+  return key && key->low && !key->slope &&
+         range_within(integer->operands[0]->range, 0, lowering->builder.function->lanes - 1) &&
+         range_within(integer->range, -UINT16_MAX, UINT16_MAX);
+}
+
+// Converts the integer for each value of its key, outside all loops, and picks from that.
+static Instruction *lower_table(Lowering *lowering, const Expr *integer) {
+  Builder *builder = &lowering->builder;
+  Instruction *lane = build(builder, (Instruction){.op = OP_LANE, .type = TYPE_I32, .varying = true});
+  Instruction *table = build_convert(
+      builder, TYPE_F32,
+      build_binary(builder, op_of(integer), lane, build_integer(builder, integer_of(integer->operands[1]))));
+  suggest_name(table, "table");
+  return build_permute(builder, table, recall(lowering, integer->operands[0])->low);
+}
+
 static Instruction *lower_real_op(Lowering *lowering, const Expr *expr, const Lowered *operands) {
   Instruction model = {.op = op_of(expr), .type = type_of(expr)};
   for (int at = 0; at < expr->count; at++) model.operands[at] = operands[at].value;
@@ -119,7 +141,10 @@ static Instruction *lower_real_op(Lowering *lowering, const Expr *expr, const Lo
   case OP_ROUND_F32:
     if (model.type == TYPE_F32) return a;
     break;
-  case OP_CONVERT: model.operands[0] = narrowest(operands[0], expr->operands[0]->range); break;
+  case OP_CONVERT:
+    if (is_table_of_small_integer(lowering, expr->operands[0])) return lower_table(lowering, expr->operands[0]);
+    model.operands[0] = narrowest(operands[0], expr->operands[0]->range);
+    break;
   case OP_LDEXP:
     model.operands[1] = narrowest(operands[1], expr->operands[1]->range);
     if (a->varying && has_narrow_lanes(lowering))
@@ -132,8 +157,7 @@ static Instruction *lower_real_op(Lowering *lowering, const Expr *expr, const Lo
   return is_function(model.op) ? lower_function(lowering, expr, model) : build(&lowering->builder, model);
 }
 
-// Choices
-// --------------------------------------------------------------------------------------------------------------
+// Choices -------------------------------------------------------------------------------------------------------------
 
 static bool is_costly_arm(const Lowering *lowering, const Expr *arm, const Instruction *condition) {
   const bool by_library = lowering->exact || !condition->varying || lowering->builder.function->real == TYPE_F64;
@@ -174,8 +198,7 @@ static Lowered lower_branches(Lowering *lowering, const Expr *expr, Instruction 
   return lowered_from(lowering, result);
 }
 
-// Walking
-// --------------------------------------------------------------------------------------------------------------
+// Walking -------------------------------------------------------------------------------------------------------------
 
 static bool branches(const Lowering *lowering, const Expr *expr) {
   const Lowered *condition = op_of(expr) == OP_SELECT ? recall(lowering, expr->operands[0]) : NULL;

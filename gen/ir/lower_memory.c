@@ -53,8 +53,7 @@ void declare_parameters(Lowering *lowering) {
           build_parameter(builder, stride_name(lowering->arena, tensor, at), TYPE_I64, CKGEN_I64);
 }
 
-// Homes
-// ----------------------------------------------------------------------------------------------------------------
+// Homes ---------------------------------------------------------------------------------------------------------------
 
 static const Expr *kept_count(Pool *pool, const Home *home, int dimension) {
   if (home->tiles[dimension]) return expr_integer(pool, step_of(home->tiles[dimension]));
@@ -140,8 +139,7 @@ static Lowered *register_at(const Lowering *lowering, const Storage *storage, co
   return &storage->registers[at];
 }
 
-// Accesses
-// -------------------------------------------------------------------------------------------------------------
+// Accesses ------------------------------------------------------------------------------------------------------------
 
 // When an access may be made.
 typedef struct {
@@ -252,6 +250,26 @@ static Instruction describe_access(Lowering *lowering, const Storage *storage, c
   return access;
 }
 
+// A gather within one register's worth of elements is a load of those, and a permute. NULL for any other load.
+static Instruction *load_from_table(Lowering *lowering, const Storage *storage, const Expr *read, Instruction load,
+                                    Permit permit) {
+  Builder *builder = &lowering->builder;
+  const Tensor *tensor = read->head.tensor;
+  Instruction *keys = load.operands[ACCESS_SPREAD];
+  if (load.op != OP_GATHER || keys->type != TYPE_I32 || load.type == TYPE_I64 || load.type == TYPE_F64 ||
+      !is_true(read_guard(read)) || !is_parameter(tensor))
+    return NULL;
+  const Range range = read_subscripts(read)[tensor->rank - 1]->range;
+  const Expr *count = tensor->dimensions[tensor->rank - 1];
+  const int lanes = builder->function->lanes;
+  if (keys != lower_expr(lowering, read_subscripts(read)[tensor->rank - 1]).low || !range_within(range, 0, lanes - 1) ||
+      count->range.low < lanes)
+    return NULL;
+  load.op = OP_LOAD;
+  load.operands[ACCESS_MASK] = load.operands[ACCESS_SPREAD] = NULL;
+  return build_permute(builder, build_load(builder, load, permit.floor, storage->version, NULL), keys);
+}
+
 Lowered lower_read(Lowering *lowering, const Expr *read) {
   Builder *builder = &lowering->builder;
   const Tensor *tensor = read->head.tensor;
@@ -263,7 +281,8 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
   }
   const Permit permit = permit_for(lowering, storage, read_guard(read));
   const Instruction load = describe_access(lowering, storage, read_subscripts(read), permit, false);
-  return lowered_from(lowering, build_load(builder, load, permit.floor, storage->version, NULL));
+  Instruction *picked = load_from_table(lowering, storage, read, load, permit);
+  return lowered_from(lowering, picked ? picked : build_load(builder, load, permit.floor, storage->version, NULL));
 }
 
 static void store_in_register(Lowering *lowering, const Storage *storage, const Stage *stage, Lowered value) {

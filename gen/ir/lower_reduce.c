@@ -16,7 +16,10 @@ typedef struct {
   const Nest *run_loop;  // the one that is cut into runs, or NULL
   int64_t run_steps;
   int accumulators;
-  bool rolled, varying, across_lanes;
+  Type type; // of an accumulator
+  bool rolled, varying;
+  bool across_lanes;    // its lanes hold parts of one result
+  bool keeps_lanes;     // which its reader adds up
   Partial *partials;    // by result, then by accumulator
   Instruction **totals; // by result
 } Sum;
@@ -34,6 +37,24 @@ static void plan_runs(Sum *sum) {
     }
     terms *= count;
   }
+}
+
+// Small integers are added in 32-bit lanes, if no run can overflow them.
+static void plan_narrow_runs(Sum *sum) {
+  plan_runs(sum);
+  Range range = sum->stage->body->range;
+  FOR_EACH (const Index *, axis, sum->reduced) {
+    const Nest *loop = enclosing_loop(sum->leaf, axis);
+    int64_t terms = greater(axis->extent->range.high, 0);
+    if (sum->run_loop && loop->depth <= sum->run_loop->depth)
+      terms = step_of(loop) * (loop == sum->run_loop ? sum->run_steps : 1);
+    bool wraps;
+    range = range_of_op(OP_MULTIPLY, (Range[]){range, {0, terms}}, &wraps);
+  }
+  if (range_within(range, INT32_MIN, INT32_MAX))
+    sum->type = TYPE_I32;
+  else
+    sum->run_loop = NULL;
 }
 
 static Sum *sum_of(Lowering *lowering, const Nest *leaf) {
@@ -54,7 +75,12 @@ static Sum *sum_of(Lowering *lowering, const Nest *leaf) {
     sum->across_lanes |= loop->lanes > 1 && axis_at >= kept;
     sum->rolled |= !loop->unrolled && axis_at >= kept;
   }
-  if (stage->reduction == REDUCE_SUM && type_of(stage->body) == TYPE_F32 && !lowering->exact) plan_runs(sum);
+  if (inherits_lane_sum(&lowering->schedule->homes, leaf)) sum->varying = sum->across_lanes = true;
+  sum->keeps_lanes = lane_sum_heir(&lowering->schedule->homes, leaf);
+  sum->type = type_of(stage->body);
+  if (stage->reduction == REDUCE_SUM && sum->type == TYPE_F32 && !lowering->exact) plan_runs(sum);
+  if (stage->reduction == REDUCE_SUM && sum->type == TYPE_I64 && sum->varying && has_narrow_lanes(lowering))
+    plan_narrow_runs(sum);
   map_put(lowering->arena, &lowering->sums, leaf, sum);
   return sum;
 }
@@ -72,7 +98,7 @@ static int current_copy(const Lowering *lowering, Indices axes) {
 }
 
 static Instruction *identity(Builder *builder, Reduction reduction, Type type, bool varying) {
-  Instruction *value = build_constant(builder, type, reduction_identity(reduction, type));
+  Instruction *value = build_constant(builder, type == TYPE_I32 ? TYPE_I64 : type, reduction_identity(reduction, type));
   return varying ? build_varying(builder, type, value) : value;
 }
 
@@ -110,12 +136,11 @@ static void start_partials(Lowering *lowering, Sum *sum) {
   if (stage->target->role != ROLE_LET) name = format(lowering->arena, "%s_%s", name, reduction_name(stage->reduction));
   first_copy(lowering, sum->leaf, sum->kept);
   for (int at = 0; at < count; at++)
-    sum->partials[at] = declare_partial(lowering, name, stage->reduction, type_of(stage->body),
-                                        sum->reduced.items[0]->extent, sum->varying);
+    sum->partials[at] =
+        declare_partial(lowering, name, stage->reduction, sum->type, sum->reduced.items[0]->extent, sum->varying);
 }
 
-// Terms
-// ----------------------------------------------------------------------------------------------------------------
+// Terms ---------------------------------------------------------------------------------------------------------------
 
 static void take_if_greater(Builder *builder, Partial partial, Instruction *term, Instruction *index,
                             Instruction *live) {
@@ -133,7 +158,10 @@ static void take_if_greater(Builder *builder, Partial partial, Instruction *term
 
 static Instruction *with_term(Lowering *lowering, Reduction reduction, Instruction *before, const Expr *term) {
   if (reduction == REDUCE_SUM) return add_term(lowering, before, term);
-  return combine(&lowering->builder, reduction, before, lower_expr(lowering, term).value);
+  Instruction *value = lower_expr(lowering, term).value;
+  // The first operand of MIN and MAX is tested for NaN, which should not lengthen the accumulator's chain.
+  return lowering->exact ? combine(&lowering->builder, reduction, before, value)
+                         : combine(&lowering->builder, reduction, value, before);
 }
 
 static void take_term(Lowering *lowering, const Sum *sum, Partial *partial) {
@@ -146,8 +174,8 @@ static void take_term(Lowering *lowering, const Sum *sum, Partial *partial) {
     return;
   }
   Instruction *before = sum->rolled ? get_variable(builder, partial->value) : partial->value;
-  const bool starts = !before && !lowering->exact;
-  if (!before) before = identity(builder, stage->reduction, term->type, false);
+  const bool starts = !before && !lowering->exact && is_real(sum->type);
+  if (!before) before = identity(builder, stage->reduction, sum->type, sum->varying);
   Instruction *after = starts ? term : with_term(lowering, stage->reduction, before, stage->body);
   if (live) after = build_select(builder, live, after, before);
   suggest_name(after, stage->target->name);
@@ -167,15 +195,17 @@ void accumulate(Lowering *lowering, const Nest *leaf) {
   } while (next_copy(lowering, sum->stage->axes));
 }
 
-// Results
-// --------------------------------------------------------------------------------------------------------------
+// Results -------------------------------------------------------------------------------------------------------------
 
 static Instruction *across_lanes(Builder *builder, Reduction reduction, Instruction *value) {
   static const Op ops[] = {[REDUCE_SUM] = OP_LANE_SUM,
                            [REDUCE_PROD] = OP_LANE_PRODUCT,
                            [REDUCE_MAX] = OP_LANE_MAX,
                            [REDUCE_MIN] = OP_LANE_MIN};
-  return build_unary(builder, ops[reduction], build_varying(builder, value->type, value));
+  const Type type = value->type == TYPE_I32 ? TYPE_I64 : value->type;
+  return build(
+      builder,
+      (Instruction){.op = ops[reduction], .type = type, .operands = {build_varying(builder, value->type, value)}});
 }
 
 // The least index among the lanes that hold the greatest value.
@@ -195,6 +225,7 @@ static Instruction *gather_partials(Lowering *lowering, const Sum *sum, int resu
   for (int gap = 1; gap < sum->accumulators; gap *= 2)
     for (int at = 0; at + gap < sum->accumulators; at += 2 * gap)
       partials[at].value = combine(builder, reduction, partials[at].value, partials[at + gap].value);
+  if (sum->keeps_lanes) return build_varying(builder, sum->type, partials->value);
   return sum->across_lanes ? across_lanes(builder, reduction, partials->value) : partials->value;
 }
 
@@ -211,8 +242,9 @@ void open_reductions(Lowering *lowering, const Nest *loop) {
     const char *name = format(lowering->arena, "%s_total", sum->stage->target->name);
     sum->totals = NEW_ARRAY(lowering->arena, Instruction *, count);
     for (int result = 0; result < count; result++)
-      sum->totals[result] =
-          declare_variable(builder, name, identity(builder, REDUCE_SUM, TYPE_F64, sum->varying && !sum->across_lanes));
+      sum->totals[result] = declare_variable(
+          builder, name,
+          identity(builder, REDUCE_SUM, is_real(sum->type) ? TYPE_F64 : TYPE_I64, sum->varying && !sum->across_lanes));
   }
 }
 
@@ -238,9 +270,9 @@ void close_runs(Lowering *lowering, const Nest *loop) {
     const Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
     if (!sum || sum->run_loop != loop) continue;
     for (int result = 0; result < count_copies(lowering, sum->kept); result++) {
-      Instruction *run = build_convert(builder, TYPE_F64, gather_partials(lowering, sum, result)),
-                  *total = sum->totals[result];
-      set_variable(builder, total, build_binary(builder, OP_ADD, get_variable(builder, total), run));
+      Instruction *total = sum->totals[result],
+                  *run = build_convert(builder, total->type, gather_partials(lowering, sum, result));
+      set_variable(builder, total, combine(builder, REDUCE_SUM, get_variable(builder, total), run));
     }
   }
 }
@@ -252,16 +284,16 @@ void close_reductions(Lowering *lowering, const Nest *loop) {
     first_copy(lowering, sum->leaf, sum->kept);
     do {
       const int result = current_copy(lowering, sum->kept);
-      Instruction *value = sum->run_loop ? build_convert(&lowering->builder, TYPE_F32, sum->totals[result])
-                                         : gather_partials(lowering, sum, result);
+      Instruction *value = sum->run_loop
+                               ? build_convert(&lowering->builder, sum->stage->target->type, sum->totals[result])
+                               : gather_partials(lowering, sum, result);
       lower_store(lowering, lowered_from(lowering, value));
     } while (next_copy(lowering, sum->kept));
     finish_stores(lowering);
   }
 }
 
-// Reductions within an expression
-// ----------------------------------------------------------------------------------------
+// Reductions within an expression -------------------------------------------------------------------------------------
 
 static void lower_inner_loop(Lowering *lowering, const Expr *reduction, Partial partial) {
   Builder *builder = &lowering->builder;

@@ -56,8 +56,7 @@ static double score(const Assumptions *assumptions, const Candidate *candidate, 
          (1 + total.instructions / INSTRUCTIONS_THAT_DOUBLE_A_COST + SHARE_OF_A_PHASE * candidate->roots.count);
 }
 
-// Copies
-// ---------------------------------------------------------------------------------------------------------------
+// Copies --------------------------------------------------------------------------------------------------------------
 
 enum { UNROLL = 0 };
 
@@ -133,8 +132,7 @@ static void tune(const Mapper *mapper, const Group *group, const Candidate *cand
   }
 }
 
-// Candidates
-// -----------------------------------------------------------------------------------------------------------
+// Candidates ----------------------------------------------------------------------------------------------------------
 
 static bool can_take_lanes(const Profile *profile, const Index *index) {
   return axis_bit(profile->stage, index) & (SCAN_AXIS - 1) & ~(profile->ordered | profile->pinned);
@@ -249,8 +247,7 @@ static const Candidate *choose(const Mapper *mapper, const Group *group, Choice 
   return group->candidates.items[best];
 }
 
-// Schedules
-// ------------------------------------------------------------------------------------------------------------
+// Schedules -----------------------------------------------------------------------------------------------------------
 
 // The outermost loop gives tasks. So does the next, if the first may well be short, and further ones while tasks are
 // long.

@@ -63,12 +63,40 @@ static void constrain_axes(const Kernel *kernel, Profile *profile) {
   }
 }
 
-static const Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners) {
+// The read of a sum that the stage's terms are proportional to, or NULL. An integer sum counts only if it is so small
+// that its parts are exact as reals.
+static const Expr *find_factor(Arena *arena, const Kernel *kernel, const Stage *stage, Exprs nodes,
+                               const bool *is_sum) {
+  enum { EXACT_IN_F32 = 1 << 24 };
+  if (kernel->strict || stage->reduction != REDUCE_SUM || !is_real(type_of(stage->body))) return NULL;
+  Map used = {0}, shared = {0};
+  FOR_EACH (const Expr *, node, nodes)
+    for (int at = 0; at < node->count; at++)
+      map_put(arena, map_get(&used, node->operands[at]) ? &shared : &used, node->operands[at], node);
+  Exprs factors = {0};
+  PUSH(arena, factors, stage->body);
+  while (factors.count) {
+    const Expr *factor = POP(factors);
+    const Op op = op_of(factor);
+    if (map_get(&shared, factor)) continue;
+    if (op == OP_READ && is_sum[factor->head.tensor->id] &&
+        (is_real(type_of(factor)) || range_within(factor->range, -EXACT_IN_F32, EXACT_IN_F32)))
+      return factor;
+    if (op == OP_MULTIPLY && is_real(type_of(factor))) PUSH(arena, factors, factor->operands[1]);
+    if ((op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_NEGATE || op == OP_CONVERT) && is_real(type_of(factor)))
+      PUSH(arena, factors, factor->operands[0]);
+  }
+  return NULL;
+}
+
+static const Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners,
+                                    const bool *is_sum) {
   Profile *profile = NEW(arena, Profile);
   profile->stage = stage;
   constrain_axes(kernel, profile);
   Map stepwise = {0};
   const Exprs nodes = stage_nodes(arena, stage);
+  const Expr *factor = find_factor(arena, kernel, stage, nodes, is_sum);
   FOR_EACH (const Expr *, node, nodes) {
     const Tensor *tensor = node->head.tensor;
     bool steps = stage->scan && tensor && tensor->role != ROLE_IN;
@@ -79,6 +107,7 @@ static const Profile *profile_stage(Arena *arena, const Kernel *kernel, const St
       FOR_EACH (const Index *, index, node->operands[1]->free) profile->pinned |= axis_bit(stage, index);
     if (!tensor || is_by_value(tensor)) continue;
     Access access = describe_access(kernel->pool, stage, tensor, read_subscripts(node));
+    access.factor = node == factor;
     PUSH(arena, profile->accesses, access);
     access.aliased = true;
     FOR_EACH (int, output, partners[tensor->id]) {
@@ -95,7 +124,11 @@ static const Profile *profile_stage(Arena *arena, const Kernel *kernel, const St
 Profiles profile_stages(Arena *arena, const Kernel *kernel) {
   Integers *partners = NEW_ARRAY(arena, Integers, kernel->tensors.count);
   FOR_EACH (InPlacePair, pair, kernel->in_place) PUSH(arena, partners[pair.input], pair.output);
+  bool *is_sum = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  FOR_EACH (const Stage *, stage, kernel->stages)
+    is_sum[stage->target->id] = stage->reduction == REDUCE_SUM && stage->target->role == ROLE_LET;
   Profiles profiles = {0};
-  FOR_EACH (const Stage *, stage, kernel->stages) PUSH(arena, profiles, profile_stage(arena, kernel, stage, partners));
+  FOR_EACH (const Stage *, stage, kernel->stages)
+    PUSH(arena, profiles, profile_stage(arena, kernel, stage, partners, is_sum));
   return profiles;
 }

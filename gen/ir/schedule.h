@@ -22,6 +22,7 @@ typedef struct {
   const Expr *const *subscripts;
   bool writes;
   bool aliased;       // it stands for a read of an input that may be this output's buffer
+  bool factor;        // it reads another stage's sum, and this stage sums a multiple of that
   AxisSet axes;       // that the address or the value depends on
   AxisSet contiguous; // along which the address moves by one element
 } Access;
@@ -50,8 +51,7 @@ Profiles profile_stages(Arena *arena, const Kernel *kernel);
 // The bit for `index`, or 0 if the stage does not hold it.
 AxisSet axis_bit(const Stage *stage, const Index *index);
 
-// Trees
-// ----------------------------------------------------------------------------------------------------------------
+// Trees ---------------------------------------------------------------------------------------------------------------
 
 typedef enum { NEST_STAGE, NEST_LOOP, NEST_SCAN } NestKind;
 
@@ -108,8 +108,7 @@ bool is_always_masked(const Machine *machine, const Nest *loop);
 // How many accumulators a reducing leaf keeps for each of its results.
 int accumulator_count(const Machine *machine, const Nest *leaf);
 
-// Homes
-// ----------------------------------------------------------------------------------------------------------------
+// Homes ---------------------------------------------------------------------------------------------------------------
 
 typedef enum { HOME_PARAMETER, HOME_REGISTERS, HOME_STACK, HOME_SHARE, HOME_WORKSPACE } HomeKind;
 
@@ -133,11 +132,16 @@ typedef struct {
 Homes find_homes(Arena *arena, Nests leaves, const int *use_counts);
 int *count_uses(Arena *arena, const Kernel *kernel, Profiles stages);
 
+// The leaf that sums multiples of this leaf's sum, if it can take that as unsummed lanes; or NULL.
+const Nest *lane_sum_heir(const Homes *homes, const Nest *leaf);
+
+// Whether this leaf is such an heir.
+bool inherits_lane_sum(const Homes *homes, const Nest *leaf);
+
 // Gives each home its kind, which depends on the copies of the loops.
 void place_homes(const Machine *machine, const Homes *homes);
 
-// Costs
-// ----------------------------------------------------------------------------------------------------------------
+// Costs ---------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   const Machine *machine;
@@ -158,8 +162,7 @@ Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *ro
 // Fills in the prefetches of loops, and the homes that stream.
 void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes);
 
-// Schedules
-// ------------------------------------------------------------------------------------------------------------
+// Schedules -----------------------------------------------------------------------------------------------------------
 
 typedef struct {
   Nests roots;

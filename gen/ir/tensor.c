@@ -138,6 +138,17 @@ static const Scan *substitute_scan(Substitution *substitution, const Scan *old) 
   return scan;
 }
 
+static Range range_of_result(const Stage *stage) {
+  if (stage->reduction != REDUCE_SUM) return stage->reduction ? ANY_INTEGER : stage->body->range;
+  Range range = stage->body->range;
+  FOR_EACH (const Index *, axis, stage->axes) {
+    bool wraps;
+    if (is_reduced(stage, axis_at))
+      range = range_of_op(OP_MULTIPLY, (Range[]){range, {0, greater(axis->extent->range.high, 0)}}, &wraps);
+  }
+  return range;
+}
+
 static Stage *substitute_stage(Substitution *substitution, const Stage *old) {
   Arena *arena = substitution->kernel->pool->arena;
   Tensor *target = (Tensor *)substitution->kernel->tensors.items[old->target->id];
@@ -149,7 +160,7 @@ static Stage *substitute_stage(Substitution *substitution, const Stage *old) {
   FOR_EACH (const Index *, axis, old->axes) PUSH(arena, stage->axes, substitute_index(substitution, axis));
   rewrite_stage(&substitution->rewriter, stage);
   // A `let` has one writer, which comes before its readers, so they can count on its range.
-  if (target->role == ROLE_LET && !stage->reduction) target->range = stage->body->range;
+  if (target->role == ROLE_LET) target->range = range_of_result(stage);
   return stage;
 }
 

@@ -3,8 +3,7 @@
 #include "gen/ir/loop.h"
 #include "gen/ir/schedule.h"
 
-// Tensor IR
-// ------------------------------------------------------------------------------------------------------------
+// Tensor IR -----------------------------------------------------------------------------------------------------------
 
 static void verify_node(Arena *arena, const Expr *node, const bool *defined) {
   const OpInfo *info = op_info(op_of(node));
@@ -61,8 +60,7 @@ void verify_kernel(const Kernel *kernel, bool normal) {
   arena_clear(arena);
 }
 
-// Schedules
-// ------------------------------------------------------------------------------------------------------------
+// Schedules -----------------------------------------------------------------------------------------------------------
 
 static void verify_leaf(Arena *arena, const Nest *leaf) {
   const Profile *profile = leaf->profile;
@@ -110,8 +108,7 @@ void verify_schedule(Arena *arena, const Schedule *schedule) {
     FOR_EACH (const Nest *, loop, phase.task_loops) EXPECT(arena, !loop->sequential && phase.roots.count == 1);
 }
 
-// Loop IR
-// --------------------------------------------------------------------------------------------------------------
+// Loop IR -------------------------------------------------------------------------------------------------------------
 
 static void verify_types(Arena *arena, const Instruction *instruction) {
   const OpKind kind = op_info(instruction->op)->kind;

@@ -45,8 +45,7 @@ static void count_uses(const Writer *writer, const Block *block) {
   }
 }
 
-// Phrases
-// --------------------------------------------------------------------------------------------------------------
+// Phrases -------------------------------------------------------------------------------------------------------------
 
 static const char *routine_name(const Writer *writer, const Function *routine);
 
@@ -106,8 +105,7 @@ static const char *routine_name(const Writer *writer, const Function *routine) {
   return name;
 }
 
-// Statements
-// -----------------------------------------------------------------------------------------------------------
+// Statements ----------------------------------------------------------------------------------------------------------
 
 static const char *wanted_name(const Instruction *instruction) {
   static const char *const nouns[OP_COUNT] = {

@@ -71,7 +71,9 @@ CKG_INLINE int64_t ckg_share_start(int64_t tasks, int64_t share, int64_t shares)
 }
 
 // Truncates and saturates. NaN gives 0.
-CKG_INLINE int64_t ckg_int(double x) { return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x < -0x1p63 ? INT64_MIN : (int64_t)x; }
+CKG_INLINE int64_t ckg_int(double x) {
+  return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x < -0x1p63 ? INT64_MIN : (int64_t)x;
+}
 
 CKG_INLINE uint32_t ckg_f32_bits(float x) {
   const union { float real; uint32_t bits; } both = {x};
@@ -243,4 +245,6 @@ static int ckg_check_views(const ckg_view *views, int count) {
   return 0;
 }
 
-CKG_INLINE void *ckg_allocate(int64_t bytes) { return bytes && (int64_t)(size_t)bytes == bytes ? malloc((size_t)bytes) : NULL; }
+CKG_INLINE void *ckg_allocate(int64_t bytes) {
+  return bytes && (int64_t)(size_t)bytes == bytes ? malloc((size_t)bytes) : NULL;
+}

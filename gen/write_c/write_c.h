@@ -6,8 +6,7 @@
 #include "gen/ir/loop.h"
 #include "gen/ir/machine.h"
 
-// Names
-// ----------------------------------------------------------------------------------------------------------------
+// Names ---------------------------------------------------------------------------------------------------------------
 
 // Whether C, C++, a header that the output includes, or a support routine may have taken the name.
 bool is_reserved_name(const char *name);
@@ -25,8 +24,7 @@ const char *claim_name(Scope *scope, const char *wanted, bool numbered);
 // Frees the names that were claimed since `scope->claims.count` was `mark`.
 void release_names(Scope *scope, int mark);
 
-// Lines
-// ----------------------------------------------------------------------------------------------------------------
+// Lines ---------------------------------------------------------------------------------------------------------------
 
 typedef struct {
   Text text;
@@ -39,8 +37,7 @@ size_t room_in_line(const Lines *lines);
 // One statement or comment, indented and wrapped.
 void write_line(Lines *lines, const char *pattern, ...) PRINTF_LIKE(2, 3);
 
-// Support routines
-// -----------------------------------------------------------------------------------------------------
+// Support routines ----------------------------------------------------------------------------------------------------
 
 // The macros, types and routines that generated code may call. Only those that it names are written.
 typedef struct {
@@ -59,8 +56,7 @@ bool has_support(const Support *support, const char *name);
 // Writes the definitions of one section that `code` needs, in an order that depends only on their names.
 void write_support(Text *out, const Support *support, const char *code, Section section);
 
-// Spelling
-// -------------------------------------------------------------------------------------------------------------
+// Spelling ------------------------------------------------------------------------------------------------------------
 
 typedef enum {
   PRECEDENCE_CHOICE,
@@ -119,8 +115,7 @@ Phrase spell_uniform(const Speller *speller, const Instruction *instruction, con
 // A stored element as a value of `type`.
 Phrase widen_element(const Speller *speller, CkgenDtype dtype, Type type, Phrase element);
 
-// Functions
-// ------------------------------------------------------------------------------------------------------------
+// Functions -----------------------------------------------------------------------------------------------------------
 
 // Writes the statements of `function`, whose parameters are in scope under `parameter_names`. If `returned` is given,
 // it gets the value of each OP_RETURN in place of a statement, and the names of temporaries stay claimed.
