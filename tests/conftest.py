@@ -81,6 +81,15 @@ def tool():
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Builds generated code in a folder that all the workers of a run share."""
+    from generated import Builder  # It imports this file.
+
+    folder = tmp_path_factory.getbasetemp()
+    return Builder((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "built")
+
+
 def totals(config):
     """In CI every test package is installed, so a skip there means that something is broken."""
     stats = config.pluginmanager.get_plugin("terminalreporter").stats

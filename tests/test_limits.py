@@ -1,0 +1,83 @@
+"""A spec at a limit is accepted, one past it is refused by name, and no depth overflows the stack."""
+
+import resource
+
+import numpy as np
+import pytest
+
+
+def scalar(expression, before=""):
+    return f"{before}kernel f(in x: f32, out y: f32) {{ y = {expression} }}\n"
+
+
+def of_rank(rank):
+    indices, ones = ", ".join(f"i{at}" for at in range(rank)), ", ".join("1" * rank)
+    return f"kernel f(out y: f32[{ones}]) {{ y[{indices}] = 1 }}"
+
+
+def let_of_rank(rank):
+    binders = ", ".join(f"i{at} < 1" for at in range(rank))
+    return f"kernel f(out y: f32) {{ let a[{binders}] = 1 y = a[{', '.join('0' * rank)}] }}"
+
+
+def with_variants(*counts):
+    lines = "".join(f"specialize {size} = {', '.join(map(str, range(count)))}\n" for size, count in zip("AB", counts))
+    return f"kernel f[A, B](out y: f32) {{ {lines} y = A + B }}"
+
+
+def chain(depth, body):
+    functions = "".join(f"fn g{at + 1}(x) = {body.format(f'g{at}')}\n" for at in range(depth))
+    return scalar(f"g{depth}(x)", "fn g0(x) = x + 1\n" + functions)
+
+
+def long_sum(terms):
+    return scalar(" + ".join(["x"] * terms))
+
+
+def parenthesised(depth):
+    return scalar("(" * depth + "x" + ")" * depth)
+
+
+LIMITS = {
+    "file": (scalar("x").ljust(4 << 20), scalar("x").ljust((4 << 20) + 1), "limit of 4 MiB"),
+    "nesting": (parenthesised(256), parenthesised(257), "nested more than 256 deep"),
+    "rank": (of_rank(8), of_rank(9), "rank above 8"),
+    "rank of a let": (let_of_rank(8), let_of_rank(9), "rank above 8"),
+    "variants": (with_variants(64), with_variants(65), "more than 64 specialized variants"),
+    "variants multiply": (with_variants(8, 8), with_variants(5, 13), "more than 64 specialized variants"),
+    "operations": (long_sum(99_000), long_sum(100_002), "more than 100,000 operations"),
+    "inlining": (chain(12, "{0}({0}(x))"), chain(60, "{0}({0}(x))"), "more than 100,000 operations"),
+}
+
+
+def small_stack():
+    """What a thread is often given: recursion in proportion to the spec would need far more."""
+    resource.setrlimit(resource.RLIMIT_STACK, (2 << 20, 2 << 20))
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_each_limit(ckgen, limit):
+    within, past, message = LIMITS[limit]
+    ckgen(ckgen.write("within.ck", within), "-t", "c", "-o", "out", preexec_fn=small_stack)
+    error = ckgen(ckgen.write("past.ck", past), "-o", "out", status=1, preexec_fn=small_stack).stderr
+    assert message in error and "limit" in error
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [("(", ")"), ("- ", ""), ("!", ""), ("exp(", ")"), ("x ? ", " : x"), ("x[0] ?? ", ""), ("x[", "]")],
+)
+def test_each_kind_of_nesting_is_limited(ckgen, opening, closing):
+    spec = ckgen.write("deep.ck", scalar(opening * 100_000 + "x" + closing * 100_000))
+    assert "which is the limit" in ckgen(spec, "-o", "out", status=1, preexec_fn=small_stack).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [(long_sum(99_000), 198_000), (chain(50_000, "{}(x) + 1"), 50_003), (scalar("x < 0 ? 1 : " * 30_000 + "x"), 2)],
+    ids=["sum", "calls", "choices"],
+)
+def test_deep_expressions_are_generated_and_interpreted(ckgen, text, expected):
+    spec = ckgen.write("deep.ck", text)
+    ckgen(spec, "-t", "avx2", "-o", "out", preexec_fn=small_stack)
+    np.testing.assert_equal(ckgen.run(spec, {"x": 2}, "-t", "ref", preexec_fn=small_stack)["y"], expected)
