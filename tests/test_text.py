@@ -3,6 +3,8 @@
 import re
 
 import pytest
+from generated import SHIPPED
+from workloads import OWN_SPEC
 
 RESPELLINGS = {
     "byte order mark": lambda text: "\ufeff" + text,
@@ -65,3 +67,10 @@ def test_a_kernel_reads_the_same_alone(ckgen, root):
     assert len(kernels) > 1
     for name, lines in kernels.items():
         assert sections(generate(ckgen, spec, "-k", name)[1])[1] == {name: lines}
+
+
+@pytest.mark.parametrize("spec", [*SHIPPED, *sorted(OWN_SPEC.parent.glob("*.ck"))], ids=lambda spec: spec.stem)
+def test_lines_are_tidy_and_fit_120_columns(ckgen, spec):
+    for text in generate(ckgen, spec):
+        assert text.endswith("\n")
+        assert [line for line in text.splitlines() if len(line) > 120 or line != line.rstrip() or "\t" in line] == []
