@@ -97,6 +97,7 @@ const char *format(Arena *arena, const char *pattern, ...) PRINTF_LIKE(2, 3);
 const char *copy_bytes(Arena *arena, const char *bytes, size_t length);
 const char *join(Arena *arena, Strings parts, const char *separator);
 bool same_name(const char *a, const char *b);
+bool has_string(Strings strings, const char *string);
 bool starts_with(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);
 

@@ -123,6 +123,9 @@ typedef struct {
 // The error says which check failed, in the spec's names.
 bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenShape *shapes, CkgenError *error);
 
+// As ckgen_shapes, but gives the number of elements and terms that the interpreter would visit, roughly.
+bool ckgen_count_work(const CkgenSpec *spec, int kernel, const int64_t *sizes, double *work, CkgenError *error);
+
 // Runs the reference interpreter. `arguments` has a pointer for each parameter, scalars included, to contiguous
 // elements of its type; none may overlap an output.
 bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,

@@ -84,11 +84,9 @@ static Routines expand_routines(const Job *job, const Kernel *kernel) {
 
 static void note_strategies(Job *job, const Schedule *schedule) {
   FOR_EACH (Choice, choice, schedule->choices)
-    FOR_EACH (Option, option, choice.options) {
-      bool known = false;
-      FOR_EACH (const char *, name, job->strategies) known |= same_name(name, option.name);
-      if (!known) PUSH(job->arena, job->strategies, format(job->arena, "%s", option.name));
-    }
+    FOR_EACH (Option, option, choice.options)
+      if (!has_string(job->strategies, option.name))
+        PUSH(job->arena, job->strategies, format(job->arena, "%s", option.name));
 }
 
 static void compile_variant(Job *job, CpuKernel *writer, const Routines *routines, CkgenTarget target,
@@ -259,8 +257,7 @@ static Pass find_pass(Arena *arena, const char *name) {
 
 static void require_strategy(const Job *job) {
   const char *wanted = job->options.strategy;
-  FOR_EACH (const char *, name, job->strategies)
-    if (!wanted || same_name(name, wanted)) return;
+  if (!wanted || has_string(job->strategies, wanted)) return;
   fail(job->arena, CKGEN_FAULT_OTHER, "there is no strategy '%s' here; there are %s", wanted,
        join(job->arena, job->strategies, ", "));
 }

@@ -21,9 +21,7 @@ static void check_gradient(Arena *arena, const Unit *unit, const KernelSyntax *s
   FOR_EACH (CkgenParameter, parameter, forward->parameters)
     if (parameter.direction == CKGEN_IN && ckgen_dtype(parameter.dtype)->real) PUSH(arena, inputs, parameter.name);
   FOR_EACH (const Token *, name, syntax->differentiated) {
-    bool found = false;
-    FOR_EACH (const char *, input, inputs) found |= same_name(input, name->text);
-    if (!found)
+    if (!has_string(inputs, name->text))
       fail_at(arena, name->span, "'%s' has no real input '%s'%s", forward->name, name->text,
               suggestion(arena, name->text, inputs));
   }
@@ -109,6 +107,7 @@ typedef struct {
   int kernel;
   const int64_t *sizes;
   CkgenShape *shapes;
+  double work;
   void *const *arguments;
 } Request;
 
@@ -145,6 +144,19 @@ static void run_request(Arena *arena, void *data) {
 bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenShape *shapes, CkgenError *error) {
   return protect(run_request, &(Request){.spec = spec, .kernel = kernel, .sizes = sizes, .shapes = shapes}, NULL,
                  error);
+}
+
+static void measure_request(Arena *arena, void *data) {
+  Request *request = data;
+  require_usable(arena, request->spec, request->kernel);
+  request->work = count_work(arena, request->spec->kernels.items[request->kernel], request->sizes);
+}
+
+bool ckgen_count_work(const CkgenSpec *spec, int kernel, const int64_t *sizes, double *work, CkgenError *error) {
+  Request request = {.spec = spec, .kernel = kernel, .sizes = sizes};
+  const bool counted = protect(measure_request, &request, NULL, error);
+  *work = request.work;
+  return counted;
 }
 
 bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,

@@ -69,6 +69,12 @@ const char *join(Arena *arena, Strings parts, const char *separator) {
 
 bool same_name(const char *a, const char *b) { return strcmp(a, b) == 0; }
 
+bool has_string(Strings strings, const char *string) {
+  FOR_EACH (const char *, held, strings)
+    if (same_name(held, string)) return true;
+  return false;
+}
+
 bool starts_with(const char *string, const char *prefix) { return strncmp(string, prefix, strlen(prefix)) == 0; }
 
 bool ends_with(const char *string, const char *suffix) {

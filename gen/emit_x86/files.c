@@ -1,5 +1,5 @@
 // What surrounds the kernels in STEM.h and STEM.c, and each kernel's part of the header.
-#include "gen/emit_x86/x86.h"
+#include "gen/emit_x86/writer.h"
 
 #include <string.h>
 
@@ -59,7 +59,7 @@ CpuOutput start_cpu_output(Arena *arena, const char *prefix, Strings kernels) {
       arena, prefix, {.arena = arena}, start_support(arena), {.text.arena = arena}, {.text.arena = arena}};
   add_support(&output.support, x86_support, SECTION_TARGET);
   FOR_EACH (const char *, kernel, kernels)
-    for (int entry = 0; entry < ENTRY_COUNT; entry++)
+    for (Entry entry = 0; entry < ENTRY_COUNT; entry++)
       map_put_name(arena, &output.names.taken, format(arena, "%s%s%s", prefix, kernel, ENTRY_SUFFIXES[entry]), kernel);
   return output;
 }
@@ -87,7 +87,7 @@ void write_declarations(const CpuKernel *writer) {
   describe_parameters(writer, header);
   FOR_EACH (CallCheck, check, writer->kernel->checks) write_line(header, "// Refused if %s.", check.message);
   if (writer->kernel->uses_sleef) write_line(header, "// Link with -lsleef. The CPU must have FMA.");
-  for (int entry = 0; entry < ENTRY_COUNT; entry++) write_line(header, "%s;", entry_prototype(writer, entry));
+  for (Entry entry = 0; entry < ENTRY_COUNT; entry++) write_line(header, "%s;", entry_prototype(writer, entry));
 }
 
 // `text`, with each byte that is neither a letter, a digit nor in `kept` written as `mark` and two hexadecimal digits.

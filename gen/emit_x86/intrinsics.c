@@ -147,9 +147,9 @@ typedef struct {
   const char *whole, *masked;
 } AccessRow;
 
-// Only an aligned register can go past the caches.
-static const char STREAM[] =
-    "if ($3 && (uintptr_t)$a % sizeof $4 == 0) @p_stream_@s($a, $4); else @p_storeu_@s($a, $4);";
+static const char STREAM[] = "// An output that no cache would hold goes past them, where it is aligned.\n"
+                             "if ($3 && (uintptr_t)$a % sizeof $4 == 0) @p_stream_@s($a, $4);\n"
+                             "else @p_storeu_@s($a, $4);";
 
 static const AccessRow ACCESSES[] = {
     {OP_LOAD, Z32, CKGEN_F32, "_mm512_loadu_ps($a)", "_mm512_maskz_loadu_ps($2, $a)"},

@@ -52,15 +52,17 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
 }
 
 static void begin_routine(Routine *routine, const char *linkage) {
-  static const char *const plain[] = {"a", "b", "c"}, *const access[] = {"address", "0", "live", "spread", "value"};
+  static const char *const plain[MAX_INPUTS] = {"a", "b", "c", "d", "e"}, *const access[] = {"address", "0", "live",
+                                                                                             "spread", "value"};
   const Speller *speller = routine->speller;
   const Instruction *instruction = routine->instruction;
   Strings declarations = {0};
   for (int at = 0; at < MAX_INPUTS; at++) {
     const Instruction *operand = instruction->operands[at];
     if (!operand) continue;
-    const char *name =
-        instruction->op == OP_STREAM && at == ACCESS_SPREAD ? "streams" : (is_access(instruction) ? access : plain)[at];
+    const char *name = instruction->op == OP_STREAM && at == ACCESS_SPREAD
+                           ? "is_large"
+                           : (is_access(instruction) ? access : plain)[at];
     routine->parameters[at] = atom(name);
     if (operand->type == TYPE_POINTER)
       PUSH(routine->arena, declarations,
@@ -199,6 +201,14 @@ static void write_lane_by_lane(Routine *routine) {
 
 // Spelling ------------------------------------------------------------------------------------------------------------
 
+static void write_statements(Routine *routine, const char *text) {
+  for (; *text; text += *text == '\n') {
+    const int length = (int)strcspn(text, "\n");
+    write_line(&routine->lines, "%.*s", length, text);
+    text += length;
+  }
+}
+
 static void define_routine(const Speller *speller, const Instruction *instruction, const char *name, const char *body) {
   Routine routine = {.speller = speller,
                      .arena = speller->arena,
@@ -209,7 +219,7 @@ static void define_routine(const Speller *speller, const Instruction *instructio
   const bool loops = !body && !splits_in_halves(speller, instruction);
   begin_routine(&routine, loops ? "static inline" : "CKG_INLINE");
   if (body)
-    write_line(&routine.lines, "%s", fill_pattern(speller->arena, body, PRECEDENCE_ATOM, routine.parameters, 0).text);
+    write_statements(&routine, fill_pattern(speller->arena, body, PRECEDENCE_ATOM, routine.parameters, 0).text);
   else if (loops)
     write_lane_by_lane(&routine);
   else

@@ -7,8 +7,9 @@
 
 const Dialect *cpu_dialect(CkgenTarget target);
 
-// The names that a kernel's entries add to the prefix and its own name.
-enum { ENTRY_COUNT = 4 };
+typedef enum { ENTRY_PLAIN, ENTRY_WORKSPACE, ENTRY_PHASES, ENTRY_SHARE, ENTRY_COUNT } Entry;
+
+// What each entry adds to the prefix and the kernel's name.
 extern const char *const ENTRY_SUFFIXES[ENTRY_COUNT];
 
 // A header and a source file that are being written.
@@ -55,9 +56,5 @@ void end_cpu_kernel(CpuKernel *writer);
 // The finished texts. `spec_name` has no folder.
 const char *cpu_header(const CpuOutput *output, const char *spec_name, const char *stem);
 const char *cpu_source(const CpuOutput *output, const char *spec_name);
-
-// Between the files of this folder.
-const char *entry_prototype(const CpuKernel *writer, int entry);
-void write_declarations(const CpuKernel *writer);
 
 #endif

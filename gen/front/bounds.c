@@ -3,6 +3,8 @@
 #include "gen/front/checker.h"
 #include "gen/ir/poly.h"
 
+enum { SPARE_NODES = 500 };
+
 // A missing end is unknown.
 typedef struct {
   const Expr *low, *high;
@@ -115,7 +117,7 @@ static Interval eliminate(Pool *pool, const Expr *expr, const Index *index) {
     for (int at = 0; at < node->count; at++) operands[at] = *(Interval *)map_get(&places, node->operands[at]);
     if (!node->reads && !has_index(node->free, index))
       *interval = (Interval){node, node};
-    else if (bare_index(node))
+    else if (index && bare_index(node) == index)
       *interval =
           (Interval){expr_integer(pool, 0), expr_binary(pool, OP_SUBTRACT, index->extent, expr_integer(pool, 1))};
     else
@@ -127,10 +129,13 @@ static Interval eliminate(Pool *pool, const Expr *expr, const Index *index) {
 
 // Indices go from the innermost out, with like terms gathered in between, so that `i - j` is 0 or more for `j < i + 1`.
 static const Expr *extreme(Pool *pool, const Expr *expr, bool highest) {
+  // Each index that goes may multiply the size of the result.
+  const int most_nodes = SPARE_NODES + 4 * postorder(pool->arena, &expr, 1).count;
   while (expr && !is_static(expr)) {
     if (bare_index(expr) && !highest) return expr_integer(pool, 0);
     const Interval interval = eliminate(pool, poly_canonical(pool, expr), expr->free.count ? LAST(expr->free) : NULL);
     expr = highest ? interval.high : interval.low;
+    if (expr && postorder(pool->arena, &expr, 1).count > most_nodes) return NULL;
   }
   return expr ? poly_canonical(pool, expr) : NULL;
 }
@@ -157,18 +162,42 @@ void add_call_check(Checker *checker, const Expr *fails, CallError error, const 
   PUSH(checker->arena, checker->kernel->checks, (CallCheck){fails, error, message});
 }
 
+static bool may_wrap(Arena *arena, const Expr *expr) {
+  const Exprs nodes = postorder(arena, &expr, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->wraps || (is_real(type_of(node)) && !is_static(node))) return true;
+  return false;
+}
+
+static bool is_polynomial(Arena *arena, const Expr *expr) {
+  const Exprs nodes = postorder(arena, &expr, 1);
+  FOR_EACH (const Expr *, node, nodes) {
+    const Op op = op_of(node);
+    if (!is_static(node) && op != OP_INDEX && op != OP_ADD && op != OP_SUBTRACT && op != OP_MULTIPLY && op != OP_NEGATE)
+      return false;
+  }
+  return true;
+}
+
+// An extent that varies has a bound only if it cannot wrap, and the call checks that one of sizes alone does not.
+static bool indices_are_bounded(const Expr *expr) {
+  FOR_EACH (const Index *, index, expr->free)
+    if (!bound_of(index)) return false;
+  return true;
+}
+
 // Intervals assume exact, ordered arithmetic. That holds for a polynomial whose extremes do not overflow, but not where
 // a wrapped value or a NaN goes on into another kind of operation.
 static bool intervals_hold(Arena *arena, const Expr *subscript) {
-  const Exprs nodes = postorder(arena, &subscript, 1);
-  bool wraps = false, polynomial = true;
-  FOR_EACH (const Expr *, node, nodes) {
-    const Op op = op_of(node);
-    if (is_static(node) || !node->count) continue;
-    wraps |= node->wraps || is_real(type_of(node));
-    polynomial &= op == OP_ADD || op == OP_SUBTRACT || op == OP_MULTIPLY || op == OP_NEGATE;
-  }
-  return polynomial || !wraps;
+  return indices_are_bounded(subscript) &&
+         (!subscript->count || is_polynomial(arena, subscript) || !may_wrap(arena, subscript));
+}
+
+void bound_extent(Pool *pool, Index *index) {
+  // Reductions within extents can form a long chain, which each would walk again.
+  if (!is_static(index->extent) && !index->extent->calls && indices_are_bounded(index->extent) &&
+      !may_wrap(pool->arena, index->extent))
+    index->bound = extreme(pool, index->extent, true);
 }
 
 // What is known wherever the statement runs.
@@ -180,22 +209,25 @@ typedef struct {
 static Running running(Pool *pool, const Binding *scope) {
   Running result = {.holds = expr_truth(pool, true)};
   for (; scope; scope = scope->outer) {
-    const Expr *extent = extreme(pool, scope->index->extent, true);
+    const Expr *extent = bound_of(scope->index);
     if (!extent) continue;
     PUSH(pool->arena, result.facts, expr_binary(pool, OP_SUBTRACT, extent, expr_integer(pool, 1)));
-    // An overflowed bound says nothing, so the statement is taken to run.
+
     const Expr *positive = expr_binary(pool, OP_GREATER, extent, expr_integer(pool, 0));
-    if (!is_static(scope->index->extent))
-      positive = expr_binary(pool, OP_OR, positive, overflow_condition(pool, extent));
+
     result.holds = expr_binary(pool, OP_AND, positive, result.holds);
   }
   return result;
 }
 
+static const char *choice_advice(const Checker *checker) {
+  return checker->chooses ? " (a read needs '?\?' even in an arm of '?:')" : "";
+}
+
 static _Noreturn void refuse_read(const Checker *checker, const Site *site, int dimension, const char *cause) {
   const Operand *subscript = &site->subscripts[dimension];
-  fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; say what to read outside it, as in %s ?? 0",
-          site->symbol->tensor->name, cause, expr_text(checker->arena, site->read));
+  fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; say what to read outside it, as in %s ?? 0%s",
+          site->symbol->tensor->name, cause, expr_text(checker->arena, site->read), choice_advice(checker));
 }
 
 // The condition on the sizes under which one end of one subscript is out of range where the statement runs. Sets
@@ -216,7 +248,8 @@ static const Expr *check_end(const Checker *checker, const Site *site, int dimen
                 data ? "has a range that depends on data" : "has a range that cannot be worked out");
   }
   const Expr *room = highest ? expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_SUBTRACT, count, one), end) : end;
-  if (poly_nonnegative(pool, poly_canonical(pool, room), (Exprs){0})) return never;
+  // A later pass could fold the index out of any other subscript, and so move the read out of its empty loop.
+  if (is_polynomial(arena, subscript) && poly_nonnegative(pool, poly_canonical(pool, room), (Exprs){0})) return never;
 
   const Running runs = running(pool, site->scope);
   *conditional = true;
@@ -232,6 +265,17 @@ static const Expr *check_end(const Checker *checker, const Site *site, int dimen
   return expr_binary(pool, OP_OR, overflow_condition(pool, end), outside);
 }
 
+// Where the sizes alone make a subscript wrap, the call can say so, which is better than reading a guard's 0.
+static void refuse_overflowing_sizes(Checker *checker, const Site *site, const Expr *subscript) {
+  Pool *pool = checker->pool;
+  const Exprs nodes = postorder(checker->arena, &subscript, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    for (int at = 0; at < node->count && !is_static(node) && op_of(node) != OP_READ; at++)
+      if (is_static(node->operands[at]))
+        add_call_check(checker, overflow_condition(pool, node->operands[at]), CALL_BAD_SIZE,
+                       format(checker->arena, "a subscript of '%s' overflows", site->symbol->tensor->name));
+}
+
 const Expr *check_bounds(Checker *checker, const Site *site) {
   Arena *arena = checker->arena;
   Pool *pool = checker->pool;
@@ -240,15 +284,19 @@ const Expr *check_bounds(Checker *checker, const Site *site) {
   bool trusted = true, conditional = false;
   for (int dimension = 0; dimension < tensor->rank; dimension++) {
     const Expr *subscript = site->subscripts[dimension].expr;
+    if (subscript->range.low >= 0 && subscript->range.high < tensor->dimensions[dimension]->range.low) continue;
     const Expr *below = check_end(checker, site, dimension, false, &conditional);
     const Expr *outside = expr_binary(pool, OP_OR, below, check_end(checker, site, dimension, true, &conditional));
-    trusted &= !subscript->count || intervals_hold(arena, subscript);
+    if (!intervals_hold(arena, subscript)) {
+      trusted = false;
+      refuse_overflowing_sizes(checker, site, subscript);
+    }
     // If the read is safe only where the statement runs, it must not be moved out of an empty loop.
     if (conditional) guard = running(pool, site->scope).holds;
     if (is_integer_constant(outside, 0)) continue;
     add_call_check(checker, expr_binary(pool, OP_AND, guard, outside), CALL_BAD_SIZE,
-                   format(arena, "%s reads outside '%s', whose dimension there is %s", expr_text(arena, site->read),
-                          tensor->name, expr_text(arena, tensor->dimensions[dimension])));
+                   format(arena, "%s reads outside '%s', whose dimension there is %s%s", expr_text(arena, site->read),
+                          tensor->name, expr_text(arena, tensor->dimensions[dimension]), choice_advice(checker)));
   }
   return trusted ? guard : expr_inside(pool, tensor, read_subscripts(site->read));
 }

@@ -30,7 +30,8 @@ const Expr *as_integer(const Checker *checker, Operand operand, const char *what
   if (!is_real(type_of(operand.expr))) return as_number(checker, operand.expr);
   const bool divides = memchr(operand.span.source->text + operand.span.offset, '/', operand.span.length);
   fail_at(checker->arena, operand.span, "%s must be an integer, but this is real; %s", what,
-          divides ? "'/' is real division and '//' is integer division" : "int(...) truncates it");
+          divides ? "'/' is real division and '//' is integer division"
+                  : "int(...) truncates it, and int(round(...)) rounds it");
 }
 
 // Integers become real where they meet a real.
@@ -107,6 +108,7 @@ static _Noreturn void fail_unknown_function(const Checker *checker, const File *
   const Symbol *symbol = find_symbol(checker, name->text);
   if (symbol && symbol->tensor)
     fail_at(arena, name->span, "'%s' is a tensor, not a function; subscripts go in square brackets", name->text);
+  fail_with_idiom(arena, name, "unknown function");
   Strings names = {0};
   FOR_EACH (const FunctionSyntax *, function, file->functions) PUSH(arena, names, function->name->text);
   PUSH(arena, names, "relu");
@@ -149,7 +151,8 @@ static const Expr *apply_cast(const Checker *checker, CkgenDtype dtype, const Ex
     return expr_clamp(pool, expr_convert(pool, OP_CONVERT, TYPE_I64, as_number(checker, value)), info->lowest,
                       info->highest);
   value = as_real(checker, value);
-  if (dtype == CKGEN_F64) return value;
+  if (dtype == CKGEN_F64 || (dtype == CKGEN_F32 && type_of(value) == TYPE_F32))
+    return expr_unary(pool, OP_ROUNDED, value);
   return expr_unary(pool,
                     dtype == CKGEN_F16    ? OP_ROUND_F16
                     : dtype == CKGEN_BF16 ? OP_ROUND_BF16
@@ -186,7 +189,12 @@ const Expr *apply_builtin(Checker *checker, const File *file, const Node *call, 
   const char *name = call->token->text;
   const Expr *a = arguments[0].expr, *b = arguments[call->count - 1].expr;
   CkgenDtype dtype;
-  if (file == checker->unit->file && find_dtype(checker, name, &dtype)) return apply_cast(checker, dtype, a);
+  if (file == checker->unit->file && find_dtype(checker, name, &dtype)) {
+    if (same_name(name, "f64") && dtype == CKGEN_F64 && real == TYPE_F32)
+      fail_at(checker->arena, call->token->span,
+              "this kernel works in f32, and 'f64' cannot widen a value; it works in f64 if any parameter is f64");
+    return apply_cast(checker, dtype, a);
+  }
   if (same_name(name, "int")) return apply_cast(checker, CKGEN_I64, a);
   if (same_name(name, "relu")) return expr_binary(pool, OP_MAX, expr_real(pool, real, 0), as_real(checker, a));
   const Op op = find_builtin(name, true);

@@ -5,10 +5,16 @@
 #include <errno.h>
 #include <stdlib.h>
 
+// The name tokens of the carries that some assignment makes real.
+typedef struct {
+  Arena *arena;
+  Map names;
+} RealCarries;
+
 typedef struct {
   Checker checker;
-  Map *real_carries; // the names of carries that some assignment makes real
-  bool retry;        // one was found after it had been taken for an integer
+  RealCarries *real_carries;
+  bool retry; // one was found after it had been taken for an integer
   const Scan *scan;
   VECTOR(Site) scan_reads;
 } Body;
@@ -29,6 +35,7 @@ static Symbol *declare(Checker *checker, const Token *name) {
 
 static void start_statement(Checker *checker) {
   checker->sites.count = checker->indices.count = 0;
+  checker->chooses = false;
   checker->results = (Map){0};
 }
 
@@ -46,10 +53,7 @@ static Operand check_static(Checker *checker, Code code, const char *what) {
 }
 
 static void check_extent(Checker *checker, Binding *binding, Code code) {
-  const Operand extent = check_static(checker, code, "an extent outside a reduction");
-  set_extent(checker, binding, extent);
-  add_call_check(checker, overflow_condition(checker->pool, extent.expr), CALL_BAD_SIZE,
-                 format(checker->arena, "the extent %s overflows", expr_text(checker->arena, extent.expr)));
+  set_extent(checker, binding, check_static(checker, code, "an extent outside a reduction"));
 }
 
 // Sizes and parameters ------------------------------------------------------------------------------------------------
@@ -155,6 +159,7 @@ static const Expr *guard_read(void *data, const Expr *old, const Expr *const *op
 static void finish_stage(Body *body, Stage *stage, const Statement *statement) {
   Checker *checker = &body->checker;
   checker->results = (Map){0};
+  FOR_EACH (Index *, index, checker->indices) bound_extent(checker->pool, index);
   Rewriter rewriter = {.pool = checker->pool, .rule = guard_read, .data = checker};
   FOR_EACH (Site, site, checker->sites) {
     if (body->scan) PUSH(checker->arena, body->scan_reads, site);
@@ -222,7 +227,7 @@ static void check_definition(Body *body, const Statement *statement) {
   Binding *bindings[CKGEN_MAX_RANK];
   const Indices shape = bind_shape(body, statement, bindings);
   const Expr *value = check_code(checker, statement->code).expr;
-  value = map_get(body->real_carries, statement->name) ? as_real(checker, value) : as_number(checker, value);
+  value = map_get(&body->real_carries->names, statement->name) ? as_real(checker, value) : as_number(checker, value);
   close_statement_scope(body);
 
   Symbol *symbol = declare(checker, statement->name);
@@ -230,6 +235,8 @@ static void check_definition(Body *body, const Statement *statement) {
       add_temporary(checker->kernel, symbol->name->text, carries ? ROLE_CARRY : ROLE_LET, type_of(value), shape);
   Stage *stage = new_stage(checker->pool, tensor, shape, body->scan, value);
   symbol->tensor = tensor;
+  if (!carries && !shape.count && type_of(value) == TYPE_I64 && is_static(value) && !checker->sites.count)
+    symbol->constant = value;
   symbol->scan = body->scan;
   symbol->step_dimension = step_dimension(stage);
   finish_stage(body, stage, statement);
@@ -274,9 +281,7 @@ static Indices bind_new_names(Checker *checker, const Statement *statement) {
     FOR_EACH (Node, node, subscript.code) {
       if (node.kind == NODE_BIND) PUSH(checker->arena, reduced, node.token->text);
       if (node.kind == NODE_REDUCE) reduced.count -= node.count;
-      bool free = node.kind == NODE_NAME;
-      FOR_EACH (const char *, name, reduced) free &= !same_name(name, node.token->text);
-      if (free) bind_if_new(checker, node.token, &axes);
+      if (node.kind == NODE_NAME && !has_string(reduced, node.token->text)) bind_if_new(checker, node.token, &axes);
     }
   }
   return axes;
@@ -322,7 +327,8 @@ static Symbol *assignable(const Body *body, const Statement *statement) {
   else if (role == ROLE_CARRY && !body->scan)
     fault = "is a carry, which only a statement inside a scan may assign";
   else if (role != ROLE_INOUT && statement->kind == STATEMENT_ADD)
-    fault = "is not an 'inout', so it takes '=' and not '+='";
+    fault = role == ROLE_CARRY ? "is not an 'inout', so it takes '=' and not '+='; add its old value on the right"
+                               : "is not an 'inout', so it takes '=' and not '+='; sum(...) adds over an index";
   if (fault)
     fail_with_note(arena, name->span, format(arena, "'%s' %s", name->text, fault), symbol->name->span,
                    "it is declared here");
@@ -351,7 +357,7 @@ static void check_assignment(Body *body, const Statement *statement) {
   const Operand value = check_code(checker, statement->code);
   close_statement_scope(body);
   if (tensor->role == ROLE_CARRY && !is_real(tensor->type) && is_real(type_of(value.expr))) {
-    map_put(checker->arena, body->real_carries, symbol->name, symbol->name);
+    map_put(body->real_carries->arena, &body->real_carries->names, symbol->name, symbol->name);
     body->retry = true;
     return;
   }
@@ -432,21 +438,37 @@ static void check_body(Body *body) {
       fail_at(checker->arena, symbol->name->span, "output '%s' is never assigned", symbol->name->text);
 }
 
+// NULL if it finds another carry that must be real.
+static Kernel *attempt(Arena *arena, Checker checker, const char *name, RealCarries *real_carries) {
+  checker.arena = arena;
+  checker.pool = NEW(arena, Pool);
+  checker.pool->arena = arena;
+  checker.kernel = NEW(arena, Kernel);
+  *checker.kernel = (Kernel){.name = name, .pool = checker.pool, .real = TYPE_F32};
+  Body body = {.checker = checker, .real_carries = real_carries};
+  check_body(&body);
+  return body.retry ? NULL : checker.kernel;
+}
+
 Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax) {
-  const char *name = syntax->name->text;
+  const Token *name = syntax->name;
   bool gradient = false;
   const Map *types = type_overrides(arena, unit, &syntax, &gradient);
   if (gradient) return NULL;
-  Map real_carries = {0};
-  for (;;) {
-    Pool *pool = NEW(arena, Pool);
-    Kernel *kernel = NEW(arena, Kernel);
-    pool->arena = arena;
-    *kernel = (Kernel){.name = name, .pool = pool, .real = TYPE_F32};
-    Body body = {.real_carries = &real_carries};
-    body.checker =
-        (Checker){.arena = arena, .pool = pool, .unit = unit, .syntax = syntax, .types = *types, .kernel = kernel};
-    check_body(&body);
-    if (!body.retry) return kernel;
+  const Checker checker = {.unit = unit, .syntax = syntax, .types = *types};
+  RealCarries real_carries = {.arena = arena};
+  Kernel *kernel = attempt(arena, checker, name->text, &real_carries);
+  if (kernel) return kernel;
+
+  // A carry that turns real may turn others, which were assigned before it.
+  Arena *scratch = arena_scratch(arena);
+  for (int depth = 1; !attempt(scratch, checker, name->text, &real_carries); depth++) {
+    if (depth == MAX_NESTING)
+      fail_at(arena, name->span,
+              "carries take their type from one another more than %d deep, which is the limit; start them as 0.0",
+              MAX_NESTING);
+    arena_clear(scratch);
   }
+  arena_clear(scratch);
+  return attempt(arena, checker, name->text, &real_carries);
 }

@@ -42,7 +42,9 @@ static const char *suggest_value(const Checker *checker, const char *name, bool 
   for (const Binding *binding = checker->scope; binding && indices; binding = binding->outer)
     PUSH(checker->arena, names, binding->name->text);
   FOR_EACH (const Symbol *, symbol, checker->symbol_list)
-    if (!symbol->expired) PUSH(checker->arena, names, symbol->name->text);
+    // An index that is named after its size, as `n` is after `N`, is no misspelling of that.
+    if (!symbol->expired && (name[1] || !symbol->size || !checker->scope))
+      PUSH(checker->arena, names, symbol->name->text);
   PUSH(checker->arena, names, "inf");
   return suggestion(checker->arena, name, names);
 }
@@ -56,8 +58,8 @@ void fail_unknown_name(const Checker *checker, const Token *name, const char *ad
                           "'%s' lasts for one step of its scan; to read it afterwards, give it '%s' as a subscript",
                           name->text, expired->scan->index->name),
                    expired->name->span, "it is defined here");
-  const char *hint = suggest_value(checker, name->text, true);
-  fail_at(arena, name->span, "unknown name '%s'%s", name->text, *hint ? hint : advice);
+  fail_with_idiom(arena, name, "unknown name");
+  fail_at(arena, name->span, "unknown name '%s'%s%s", name->text, advice, suggest_value(checker, name->text, true));
 }
 
 static const char *shape_text(Arena *arena, const Tensor *tensor) {
@@ -105,6 +107,9 @@ void set_extent(Checker *checker, Binding *binding, Operand extent) {
   const Expr *count = as_integer(checker, extent, "an extent");
   binding->index->extent = is_static(count) ? poly_canonical(checker->pool, count) : count;
   binding->inferred = false;
+  if (is_static(count))
+    add_call_check(checker, overflow_condition(checker->pool, count), CALL_BAD_SIZE,
+                   format(checker->arena, "the extent %s overflows", expr_text(checker->arena, count)));
 }
 
 static const Expr *dimension_of(Evidence evidence) { return evidence.tensor->dimensions[evidence.dimension]; }
@@ -116,7 +121,9 @@ static _Noreturn void fail_two_extents(const Checker *checker, const Binding *bi
   fail_with_note(arena, second.span,
                  format(arena, "index '%s' runs to %s in '%s', but to %s in '%s'", name,
                         expr_text(arena, dimension_of(second)), second.tensor->name, extent, first.tensor->name),
-                 first.span, format(arena, "'%s' runs to %s here", name, extent));
+                 first.span,
+                 format(arena, "'%s' runs to %s here; to choose, write its extent where it is bound, as in '%s < %s'",
+                        name, extent, name, extent));
 }
 
 void note_dimension(Checker *checker, Binding *binding, Evidence evidence, bool firm) {
@@ -137,11 +144,21 @@ void close_binding(Checker *checker) {
   if (!binding->firm.tensor && !binding->weak.tensor)
     fail_at(checker->arena, binding->name->span,
             "index '%s' has no extent: use it as a bare subscript, or give it one as in '%s < N'%s", name, name,
-            suggest_value(checker, name, false));
+            name[1] ? suggest_value(checker, name, false) : "");
   binding->index->extent = dimension_of(binding->firm.tensor ? binding->firm : binding->weak);
 }
 
 // Nodes ---------------------------------------------------------------------------------------------------------------
+
+// A name of a letter or two is more likely undeclared than misspelt.
+static const char *advise_on_unknown(const Checker *checker, const Node *node) {
+  const char *name = node->token->text;
+  if (node->count) return "";
+  if (checker->kernel->parameters.count < checker->syntax->parameters.count)
+    return "; sizes are declared after the kernel's name, as in 'kernel f[N, D]'";
+  return !name[1] || !*suggest_value(checker, name, true) ? "; an index must be on the left, or be bound by a reduction"
+                                                          : "";
+}
 
 static const Expr *read_tensor(Checker *checker, const Node *node, const Operand *subscripts) {
   Arena *arena = checker->arena;
@@ -150,8 +167,7 @@ static const Expr *read_tensor(Checker *checker, const Node *node, const Operand
   const Symbol *symbol = find_symbol(checker, name->text);
   if (symbol ? symbol->size != NULL : find_binding(checker, name->text) != NULL)
     fail_at(arena, name->span, "'%s' is %s, so it takes no subscripts", name->text, symbol ? "a size" : "an index");
-  if (!symbol)
-    fail_unknown_name(checker, name, node->count ? "" : "; an index must be on the left, or be bound by a reduction");
+  if (!symbol) fail_unknown_name(checker, name, advise_on_unknown(checker, node));
   const Tensor *tensor = symbol->tensor;
   if (tensor->role == ROLE_OUT)
     fail_at(arena, name->span, "'%s' is an 'out', which is never read; keep its value in a 'let', or make it 'inout'",
@@ -212,12 +228,13 @@ static Operand resolve_name(Evaluator *evaluator, const Node *node) {
       if (same_name(parameter->text, name))
         return (Operand){.expr = evaluator->stack.items[frame->arguments + parameter_at].expr};
   const Symbol *symbol = frame->function ? NULL : find_symbol(checker, name);
-  if (symbol && symbol->size) return (Operand){.expr = symbol->size};
+  if (symbol && (symbol->size || symbol->constant))
+    return (Operand){.expr = symbol->size ? symbol->size : symbol->constant};
   const Expr *constant = symbol ? NULL : builtin_constant(checker, name);
   return (Operand){.expr = constant ? constant : read_tensor(checker, node, NULL)};
 }
 
-static void count_work(const Evaluator *evaluator, const Node *node, int *count, int limit) {
+static void charge(const Evaluator *evaluator, const Node *node, int *count, int limit) {
   if (++*count <= limit) return;
   const Span span = evaluator->frames.count > 1 ? evaluator->frames.items[1].call : node->token->span;
   fail_at(evaluator->checker->arena, span,
@@ -257,7 +274,7 @@ static const Expr *call(Evaluator *evaluator, const Node *node, const Operand *a
   check_call(checker, file, node);
   const FunctionSyntax *function = map_get_name(&file->functions_by_name, node->token->text);
   if (!function) return apply_builtin(checker, file, node, arguments);
-  count_work(evaluator, node, &checker->calls, MAX_CALLS);
+  charge(evaluator, node, &checker->calls, MAX_CALLS);
   const Expr *known = *result_place(checker, function, arguments);
   if (!known) enter(evaluator, file, function, node->span);
   return known;
@@ -270,7 +287,7 @@ static void step(Evaluator *evaluator, const Node *node) {
   const Operand *operands = evaluator->stack.items + (evaluator->stack.count - taken);
   const bool inlines = node->kind == NODE_CALL && map_get_name(&frame.file->functions_by_name, node->token->text);
   if (node->kind >= NODE_FALLBACK && !inlines && node->kind != NODE_REDUCE && frame.file != checker->unit->prelude)
-    count_work(evaluator, node, &checker->operations, MAX_OPERATIONS);
+    charge(evaluator, node, &checker->operations, MAX_OPERATIONS);
 
   Operand result = {0};
   switch (node->kind) {
@@ -282,7 +299,10 @@ static void step(Evaluator *evaluator, const Node *node) {
   case NODE_READ:
   case NODE_GUARDED_READ: result.expr = read_tensor(checker, node, operands); break;
   case NODE_FALLBACK: result.expr = fall_back(checker, operands); break;
-  case NODE_OPERATOR: result.expr = apply_operator(checker, node, operands); break;
+  case NODE_OPERATOR:
+    checker->chooses |= node->op == OP_SELECT && !frame.function;
+    result.expr = apply_operator(checker, node, operands);
+    break;
   case NODE_REDUCE: result.expr = reduce(checker, node, operands->expr); break;
   case NODE_CALL:
     result.expr = call(evaluator, node, operands);

@@ -10,6 +10,7 @@ typedef struct {
   const Token *name;
   const Expr *size;
   const Tensor *tensor;
+  const Expr *constant;  // of an integer `let` that depends on sizes alone, and so may stand where they may
   const Token *assigned; // where an output is
   const Scan *scan;      // the scan that writes it
   int step_dimension;    // where that scan's index is a bare subscript, or -1
@@ -65,8 +66,12 @@ typedef struct {
   // Of the current statement.
   VECTOR(Site) sites;
   VECTOR(Index *) indices;
-  Map results; // of calls of functions
+  Map results;  // of calls of functions
+  bool chooses; // it has a `?:`
 } Checker;
+
+// idioms.c: fails, saying what to write instead, if the name is one from another language.
+void fail_with_idiom(Arena *arena, const Token *name, const char *fault);
 
 // declarations.c
 const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **syntax, bool *gradient);
@@ -99,6 +104,7 @@ const Expr *builtin_constant(const Checker *checker, const char *name);
 // bounds.c
 void add_call_check(Checker *checker, const Expr *fails, CallError error, const char *message);
 const Expr *overflow_condition(Pool *pool, const Expr *expr);
+void bound_extent(Pool *pool, Index *index);                  // once the outer indices have their bounds
 const Expr *check_bounds(Checker *checker, const Site *site); // gives the read's guard
 
 #endif

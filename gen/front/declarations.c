@@ -37,22 +37,15 @@ bool find_dtype(const Checker *checker, const char *name, CkgenDtype *dtype) {
 CkgenDtype resolve_dtype(const Checker *checker, const Token *name) {
   CkgenDtype dtype;
   if (find_dtype(checker, name->text, &dtype)) return dtype;
-  static const char *const others[][2] = {{"float", "f32"}, {"double", "f64"}, {"half", "f16"}, {"int", "i32"}};
-  for (int at = 0; at < COUNT_OF(others); at++)
-    if (same_name(name->text, others[at][0]))
-      fail_at(checker->arena, name->span, "unknown type '%s'; did you mean '%s'?", name->text, others[at][1]);
+  fail_with_idiom(checker->arena, name, "unknown type");
   Strings names = {0};
   FOR_EACH (const TypeSyntax *, type, checker->unit->file->types) PUSH(checker->arena, names, type->name->text);
   for (dtype = CKGEN_F16; dtype <= CKGEN_I64; dtype++) PUSH(checker->arena, names, ckgen_dtype(dtype)->name);
-  const char *hint = suggestion(checker->arena, name->text, names);
+  // Another width or kind of number is no misspelling.
+  const bool sized = (name->text[0] == 'i' || name->text[0] == 'u') && name->text[1] >= '1' && name->text[1] <= '9';
+  const char *hint = sized ? "" : suggestion(checker->arena, name->text, names);
   fail_at(checker->arena, name->span, "unknown type '%s'%s", name->text,
           *hint ? hint : "; the types are f16, bf16, f32, f64, i8, u8, i32 and i64");
-}
-
-static bool has_name(Strings names, const char *name) {
-  FOR_EACH (const char *, held, names)
-    if (same_name(held, name)) return true;
-  return false;
 }
 
 // Types are checked where a function is called, since it takes integers or reals. Its names are checked here.
@@ -63,7 +56,7 @@ static void check_function_names(const Checker *checker, const FunctionSyntax *f
     fail_at(arena, function->name->span, "'%s' has more than %d arguments, which is the limit", function->name->text,
             MAX_NESTING);
   FOR_EACH (const Token *, parameter, function->parameters) {
-    if (has_name(names, parameter->text))
+    if (has_string(names, parameter->text))
       fail_at(arena, parameter->span, "'%s' has two arguments called '%s'", function->name->text, parameter->text);
     PUSH(arena, names, parameter->text);
   }
@@ -74,12 +67,12 @@ static void check_function_names(const Checker *checker, const FunctionSyntax *f
     if (node.kind == NODE_READ || node.kind == NODE_GUARDED_READ)
       fail_at(arena, node.span, "a function works on scalars, so '%s' cannot have subscripts; pass the element instead",
               name);
-    if (node.kind == NODE_NAME && !has_name(names, name) && !same_name(name, "inf") && !same_name(name, "pi")) {
+    if (node.kind == NODE_NAME && !has_string(names, name) && !same_name(name, "inf") && !same_name(name, "pi")) {
       const char *hint = suggestion(arena, name, names);
       fail_at(arena, node.span, "unknown name '%s'%s", name, *hint ? hint : "; a function sees only its arguments");
     }
     if (node.kind != NODE_BIND) continue;
-    if (has_name(names, name)) fail_at(arena, node.token->span, "index '%s' reuses a name that is in scope", name);
+    if (has_string(names, name)) fail_at(arena, node.token->span, "index '%s' reuses a name that is in scope", name);
     if (!node.count) fail_at(arena, node.span, "index '%s' needs an extent here, as in '%s < 4'", name, name);
     if (names.count > 2 * MAX_NESTING)
       fail_at(arena, node.span, "indices are nested more than %d deep, which is the limit", MAX_NESTING);

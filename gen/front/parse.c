@@ -1,6 +1,8 @@
 // Parses the declarations and statements of a spec. Each function sits under the rule that it reads.
 #include "gen/front/parser.h"
 
+#include <string.h>
+
 enum { LONGEST_QUOTED_STATEMENT = 1000 };
 
 bool accept(Parser *parser, const char *text) {
@@ -12,7 +14,8 @@ bool accept(Parser *parser, const char *text) {
 static const char *found(const Parser *parser) {
   const Token *token = parser->next;
   if (token->kind == TOKEN_END) return "the end of the file";
-  if (token_is(token, "//")) return "'//'; a comment starts with '#'";
+  if (token_is(token, "//") || (token_is(token, "/") && token_is(token + 1, "*")))
+    return format(parser->arena, "'%s'; a comment starts with '#'", token->text);
   return format(parser->arena, token->kind == TOKEN_KEYWORD ? "the reserved word '%s'" : "'%s'", token->text);
 }
 
@@ -114,6 +117,9 @@ static void parse_assignment(Parser *parser, Statement *statement) {
     while (accept(parser, ","));
     expect_closing(parser, "]", opening);
   } else if (!defines && opening->kind == TOKEN_NAME) {
+    if (token_is(statement->name, "for"))
+      fail_at(parser->arena, statement->name->span,
+              "there is no 'for'; a statement runs for every value of the indices on its left");
     static const char *keywords[] = {"let", "carry", "scan", "require", "specialize", "numerics"};
     parser->next--;
     fail_expecting_word(parser, "a statement", keywords, COUNT_OF(keywords));
@@ -133,6 +139,36 @@ static void parse_specialize(Parser *parser, Statement *statement) {
     if (parser->next->kind != TOKEN_INTEGER) fail_expecting(parser, "an integer, 0 or more");
     PUSH(parser->arena, statement->values, parser->next++);
   } while (accept(parser, ","));
+}
+
+static bool same_line(const Token *a, const Token *b) {
+  const char *gap = a->span.source->text + a->span.offset;
+  const size_t length = b->span.offset - a->span.offset;
+  return !memchr(gap, '\n', length) && !memchr(gap, '\r', length);
+}
+
+// Whether `name`, with any subscripts, is followed by `=` or `+=`.
+static bool starts_assignment(const Token *name) {
+  const Token *token = name + 1;
+  for (int depth = 0; token->kind != TOKEN_END && (depth || token_is(token, "[")); token++)
+    depth += token_is(token, "[") - token_is(token, "]");
+  return token_is(token, "=") || token_is(token, "+=");
+}
+
+// Line ends are white space, so the rest of a faulty statement would be taken for the next one.
+static void refuse_leftovers(Parser *parser, const Token *first) {
+  const Token *next = parser->next;
+  if (token_is(first, "require") && token_is(next, "="))
+    fail_at(parser->arena, next->span, "a condition compares with '==', not '='");
+  if (next->kind != TOKEN_NAME || token_is(first, "scan") || starts_assignment(next) || !same_line(next - 1, next))
+    return;
+  const char *advice = token_is(next, "and") ? "; write '&&'" : token_is(next, "or") ? "; write '||'" : "";
+  for (const Token *token = first; token <= next; token++) {
+    if (token_is(token, "if")) advice = "; a choice is written condition ? a : b";
+    if (token_is(token, "//")) advice = "; '//' divides, and a comment starts with '#'";
+  }
+  fail_at(parser->arena, next->span, "expected an operator or the end of the statement, but found '%s'%s", next->text,
+          advice);
 }
 
 // stmt, without a scan's body
@@ -160,6 +196,7 @@ static Statement parse_statement(Parser *parser) {
                                                : STATEMENT_ASSIGN;
     parse_assignment(parser, &statement);
   }
+  refuse_leftovers(parser, first);
   statement.text = text_since(parser, first);
   return statement;
 }

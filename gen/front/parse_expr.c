@@ -64,11 +64,17 @@ static void parse_reduction(Parser *parser, Code *code, const Token *name) {
     PUSH(parser->arena, names, reduction_name(reduction));
     if (token_is(name, reduction_name(reduction))) node.reduction = reduction;
   }
+  if (token_is(name, "mean") || token_is(name, "argmin"))
+    fail_at(parser->arena, name->span, "'%s' is not a reduction; write %s", name->text,
+            token_is(name, "mean") ? "sum(i: x[i]) / N" : "argmax(i: -x[i])");
   if (!node.reduction)
     fail_at(parser->arena, name->span, "'%s' is not a reduction, so it takes no ':'%s", name->text,
             suggestion(parser->arena, name->text, names));
   do {
     const Token *binder = expect_name(parser, "the name of an index");
+    if (token_is(parser->next, "<="))
+      fail_at(parser->arena, parser->next->span, "an index runs to below its extent; write '%s < ... + 1'",
+              binder->text);
     const bool bounded = accept(parser, "<");
     if (bounded) nest(parser, code, parse_expression);
     add_node(parser, code, binder, (Node){.kind = NODE_BIND, .token = binder, .count = bounded});
@@ -99,6 +105,8 @@ static void parse_primary(Parser *parser, Code *code) {
     if (accept(parser, "[")) {
       node.kind = NODE_READ;
       node.count = parse_list(parser, code, "]");
+      if (token_is(parser->next, "["))
+        fail_at(parser->arena, parser->next->span, "all subscripts go in one pair of brackets, as in x[i, j]");
     } else if (accept(parser, "(")) {
       if (first[1].holds_binders) {
         parse_reduction(parser, code, first);
@@ -142,6 +150,8 @@ static void parse_binary(Parser *parser, Code *code, Level floor, const Operator
       fail_at(parser->arena, token->span, "'%s' beside '%s' needs parentheses", binary->text, (*previous)->text);
     if (last == LEVEL_COMPARE && binary->level == LEVEL_COMPARE)
       fail_at(parser->arena, token->span, "comparisons do not chain; join them with '&&'");
+    if (binary->op == OP_MULTIPLY && token_is(parser->next, "*"))
+      fail_at(parser->arena, token->span, "there is no '**'; write a power as pow(x, y)");
     *previous = binary;
     last = binary->level;
     parse_binary(parser, code, binary->level, previous);

@@ -45,7 +45,10 @@ Offset add_offsets(Lowering *lowering, Offset a, Offset b) {
 }
 
 static Instruction *name_offset(const Builder *builder, Instruction *offset) {
-  suggest_name(offset, offset->block == builder->block ? "at" : "row");
+  const Block *block = offset->block;
+  while (block->owner && !block->owner->counter) block = block->parent;
+  if (!offset->name)
+    offset->name = block->owner ? format(builder->arena, "at_%s", block->owner->counter->name) : "step";
   return offset;
 }
 
@@ -69,19 +72,27 @@ Offset scale_offset(Lowering *lowering, Offset offset, Instruction *factor) {
   Builder *builder = &lowering->builder;
   if (is_number(factor, 1)) return offset;
   Offset scaled = {0};
-  if (offset.step) scaled.step = name_offset(builder, build_binary(builder, OP_MULTIPLY, offset.step, factor));
+  // The step is worked out before its loop, which may have too few lanes to take one.
+  if (offset.step)
+    scaled.step = name_offset(
+        builder,
+        build(builder,
+              (Instruction){.op = OP_MULTIPLY, .type = TYPE_I64, .operands = {offset.step, factor}, .wraps = true}));
   if (offset.scattered)
     scaled.scattered = build_binary(builder, OP_MULTIPLY, widened(builder, offset.scattered), factor);
   if (factor->op == OP_CONSTANT) {
     FOR_EACH (Addend, addend, offset.addends)
       add_addend(lowering, &scaled,
                  (Addend){addend.value, wrapping(OP_MULTIPLY, addend.factor, factor->number.integer)});
-  } else {
-    add_addend(
-        lowering, &scaled,
-        (Addend){name_offset(builder, build_binary(builder, OP_MULTIPLY, sum_addends(lowering, offset), factor)), 1});
+    scaled.constant = wrapping(OP_MULTIPLY, offset.constant, factor->number.integer);
+    return scaled;
   }
-  if (offset.constant) add_addend(lowering, &scaled, (Addend){factor, offset.constant});
+  // The constant is multiplied with the rest. Alone, that product would leave the loop that keeps it in range.
+  const bool falls = offset.constant < 0 && offset.constant != INT64_MIN;
+  Instruction *sum = build_binary(builder, falls ? OP_SUBTRACT : OP_ADD, sum_addends(lowering, offset),
+                                  build_integer(builder, falls ? -offset.constant : offset.constant));
+  add_addend(lowering, &scaled,
+             (Addend){name_offset(builder, build_binary(builder, OP_MULTIPLY, name_offset(builder, sum), factor)), 1});
   return scaled;
 }
 

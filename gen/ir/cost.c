@@ -55,7 +55,7 @@ static Tally *tally_of(Estimator *estimator, const Nest *loop) {
   return &estimator->tallies[loop ? loop->depth + 1 : 0];
 }
 
-static void count_work(Estimator *estimator, const Nest *leaf, Work work, const Nest *innermost) {
+static void count_operations(Estimator *estimator, const Nest *leaf, Work work, const Nest *innermost) {
   const Placement at = place(leaf, work.axes);
   const double call = (double)estimator->machine->library_call * estimator->machine->issue_width;
   const double functions = at.lanes > 1 ? work.function_slots : work.functions * call;
@@ -147,7 +147,7 @@ static void count_reduction(Estimator *estimator, const Nest *leaf) {
 static void count_stage(Estimator *estimator, const Nest *leaf) {
   const Profile *profile = leaf->profile;
   const Nest *innermost = place(leaf, ~0U).loop;
-  FOR_EACH (Work, work, profile->work) count_work(estimator, leaf, work, innermost);
+  FOR_EACH (Work, work, profile->work) count_operations(estimator, leaf, work, innermost);
   FOR_EACH (Access, access, profile->accesses)
     if (!access.aliased) count_access(estimator, leaf, &access, innermost);
   if (profile->stage->reduction) count_reduction(estimator, leaf);

@@ -299,6 +299,31 @@ void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, C
   for (int at = 0; at < kernel->parameters.count; at++) shapes[at] = interpreter.buffers[at].shape;
 }
 
+static double count_values(Interpreter *interpreter, const Index *index) {
+  enum { GUESS_FOR_DATA = 32 };
+  return bound_of(index) ? (double)greater(evaluate_static(interpreter, bound_of(index)), 0) : GUESS_FOR_DATA;
+}
+
+double count_work(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
+  Interpreter interpreter = start_call(arena, kernel, sizes);
+  double work = 0;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    double elements = stage->scan ? count_values(&interpreter, stage->scan->index) : 1, visits = 1;
+    FOR_EACH (const Index *, axis, stage->axes) elements *= count_values(&interpreter, axis);
+    const Exprs nodes = stage_nodes(arena, stage);
+    FOR_EACH (const Expr *, node, nodes) {
+      if (op_of(node) != OP_REDUCE) continue;
+      double terms = count_values(&interpreter, node->head.index);
+      FOR_EACH (const Index *, outer, node->free)
+        if (!has_index(stage->axes, outer) && (!stage->scan || outer != stage->scan->index))
+          terms *= count_values(&interpreter, outer);
+      visits += terms;
+    }
+    work += elements * visits;
+  }
+  return work;
+}
+
 void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments) {
   Interpreter interpreter = start_call(arena, kernel, sizes);
   bool stores = false;

@@ -21,22 +21,36 @@ static const char *describe_split(Arena *arena, const Nest *loop, bool tasks) {
   return join(arena, parts, ", ");
 }
 
-static void summarise_nests(Arena *arena, Nests nests, Nests task_loops, Map *seen, Strings *parts) {
-  enum { MOST_PARTS = 16 };
+// The different ways in which the loops over one name are split.
+typedef struct {
+  const char *name;
+  Strings splits;
+} Axis;
+
+typedef VECTOR(Axis) Axes;
+
+static void summarise_nests(Arena *arena, Nests nests, Nests task_loops, Axes *axes) {
+  enum { MOST_AXES = 16, MOST_SPLITS = 4 };
   FOR_EACH (const Nest *, nest, nests) {
     if (nest->kind == NEST_STAGE) continue;
     const char *split = describe_split(arena, nest, nest->depth < task_loops.count);
-    const char *part = format(arena, "%s: %s.", nest->index->name, split);
-    if (*split && !map_get_name(seen, part) && parts->count < MOST_PARTS) PUSH(arena, *parts, part);
-    map_put_name(arena, seen, part, part);
-    summarise_nests(arena, nest->children, task_loops, seen, parts);
+    int at = 0;
+    while (at < axes->count && !same_name(axes->items[at].name, nest->index->name)) at++;
+    if (*split && at == axes->count && at < MOST_AXES) PUSH(arena, *axes, (Axis){.name = nest->index->name});
+    if (*split && at < axes->count) {
+      Strings *splits = &axes->items[at].splits;
+      if (splits->count < MOST_SPLITS && !has_string(*splits, split)) PUSH(arena, *splits, split);
+    }
+    summarise_nests(arena, nest->children, task_loops, axes);
   }
 }
 
 const char *summarise_schedule(Arena *arena, const Schedule *schedule) {
-  Map seen = {0};
+  Axes axes = {0};
   Strings parts = {0};
-  FOR_EACH (Phase, phase, schedule->phases) summarise_nests(arena, phase.roots, phase.task_loops, &seen, &parts);
+  FOR_EACH (Phase, phase, schedule->phases) summarise_nests(arena, phase.roots, phase.task_loops, &axes);
+  FOR_EACH (Axis, axis, axes)
+    PUSH(arena, parts, format(arena, "%s: %s.", axis.name, join(arena, axis.splits, "; later ")));
   return join(arena, parts, "  ");
 }
 

@@ -31,9 +31,10 @@ static Indices unite(Arena *arena, Indices a, Indices b, const Index *bound) {
   return both;
 }
 
+// An index that may have no value must not look like a constant, or its reads could leave its empty loop.
 static Range range_of_index(const Index *index) {
-  const int64_t count = index->extent ? lesser(index->extent->range.high, GREATEST_INDEX) : GREATEST_INDEX;
-  return (Range){0, greater(count, 1) - 1};
+  const Range extent = index->extent ? index->extent->range : ANY_INTEGER;
+  return (Range){0, greater(lesser(extent.high, GREATEST_INDEX), extent.low > 0 ? 1 : 2) - 1};
 }
 
 static Range range_of_node(Head head, const Expr *const *operands, int count, bool *wraps) {
@@ -235,7 +236,8 @@ static void collect(Arena *arena, Arena *brief, const Expr *root, Map *seen, Exp
   while (stack.count) {
     Visit *top = &LAST(stack);
     if (top->next < top->expr->count) {
-      const Expr *operand = top->expr->operands[top->next++];
+      const Expr *operand = top->expr->operands[op_of(top->expr) == OP_REDUCE ? 1 - top->next : top->next];
+      top->next++;
       if (!map_get(seen, operand)) PUSH(brief, stack, (Visit){operand, 0});
       continue;
     }

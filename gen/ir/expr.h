@@ -13,6 +13,7 @@ typedef VECTOR(const Expr *) Exprs;
 typedef struct {
   const char *name;
   const Expr *extent; // NULL only while the checker has yet to infer it; a negative one is empty
+  const Expr *bound;  // of an extent that varies: the greatest that it can be at given sizes, if that is known
   int id;             // in a checked kernel, an index bound further in has a greater id
 } Index;
 
@@ -103,13 +104,16 @@ static inline bool is_static(const Expr *expr) { return !expr->reads && !expr->f
 static inline const Index *bare_index(const Expr *expr) { return op_of(expr) == OP_INDEX ? expr->head.index : NULL; }
 static inline const Expr *read_guard(const Expr *read) { return read->operands[0]; }
 static inline const Expr *const *read_subscripts(const Expr *read) { return read->operands + 1; }
+static inline const Expr *bound_of(const Index *index) {
+  return is_static(index->extent) ? index->extent : index->bound;
+}
 bool is_integer_constant(const Expr *expr, int64_t value);
 static inline bool is_true(const Expr *expr) { return is_integer_constant(expr, 1); }
 
 int find_index(Indices indices, const Index *index); // or -1
 static inline bool has_index(Indices indices, const Index *index) { return find_index(indices, index) >= 0; }
 
-// Each node under the roots once, operands first.
+// Each node under the roots once, operands first, and a reduction's extent before its term.
 Exprs postorder(Arena *arena, const Expr *const *roots, int count);
 
 // Rebuilds expressions from the leaves up. `rule` gets each old node and its new operands, and gives the new node, or

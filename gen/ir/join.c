@@ -14,6 +14,7 @@ typedef struct Class {
 typedef struct {
   Pool *pool;
   Map classes;
+  Map binders; // of the reductions that are still within expressions; a loop over one of those would capture it
   const Index *(*anchors)[CKGEN_MAX_RANK]; // by tensor: the first axis that subscripts each dimension
 } Joiner;
 
@@ -40,7 +41,7 @@ static void join_classes(const Joiner *joiner, const Index *first, const Index *
 static void join_access(const Joiner *joiner, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts) {
   for (int at = 0; at < tensor->rank; at++) {
     const Index *axis = bare_index(subscripts[at]), **anchor = &joiner->anchors[tensor->id][at];
-    if (!has_index(stage->axes, axis) || !is_static(axis->extent)) continue;
+    if (!has_index(stage->axes, axis) || !is_static(axis->extent) || map_get(&joiner->binders, axis)) continue;
     if (*anchor)
       join_classes(joiner, *anchor, axis);
     else
@@ -64,6 +65,12 @@ Kernel *join_axes(const Kernel *normal) {
       Class *class = class_of(&joiner, axis);
       PUSH(arena, class->holders, stage);
     }
+
+  FOR_EACH (const Stage *, stage, normal->stages) {
+    const Exprs nodes = stage_nodes(arena, stage);
+    FOR_EACH (const Expr *, node, nodes)
+      if (op_of(node) == OP_REDUCE) map_put(arena, &joiner.binders, node->head.index, node);
+  }
 
   // Producers and their consumers gain most from one loop, so they go before stages that merely read one input.
   for (int inputs = 0; inputs < 2; inputs++)

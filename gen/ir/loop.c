@@ -212,6 +212,9 @@ Instruction *get_variable(Builder *builder, Instruction *variable) {
 }
 
 void set_variable(Builder *builder, Instruction *variable, Instruction *value) {
+  const bool unchanged = value->op == OP_GET && value->operands[0] == variable && value->block == builder->block &&
+                         (!variable->writers.count || LAST(variable->writers)->id < value->id);
+  if (unchanged) return;
   if (variable->varying) value = build_varying(builder, variable->type, value);
   append(builder, (Instruction){.op = OP_SET, .operands = {variable, value}});
 }

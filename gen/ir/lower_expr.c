@@ -2,6 +2,8 @@
 // functions meet the prelude or a library, and where a costly choice becomes a branch.
 #include "gen/ir/lowering.h"
 
+#include <float.h>
+
 // Each level of branching may evaluate shared nodes twice.
 enum { MAX_BRANCH_DEPTH = 4 };
 
@@ -63,13 +65,22 @@ static Instruction *lower_sum(Lowering *lowering, const Expr *expr, Instruction 
   return build_binary(builder, op_of(expr), a, b);
 }
 
+// A quotient by one value for all lanes is a product with its reciprocal. That of a subnormal divisor would overflow,
+// so both sides are first scaled up.
 static Instruction *lower_quotient(Lowering *lowering, const Expr *expr, Instruction *a, Instruction *b) {
   Builder *builder = &lowering->builder;
-  if (!a->varying || b->varying || !may_rearrange(lowering, expr->operands[1]))
+  if (!a->varying || b->varying || lowering->divides_exactly || !may_rearrange(lowering, expr->operands[1]))
     return build_binary(builder, OP_DIVIDE, a, b);
-  Instruction *inverse = build_binary(builder, OP_DIVIDE, build_constant(builder, b->type, (Number){.real = 1}), b);
-  suggest_name(inverse, format(lowering->arena, "%s_inverse", b->name ? b->name : "divisor"));
-  return build_binary(builder, OP_MULTIPLY, a, inverse);
+  const char *name = b->name ? b->name : "divisor";
+  Instruction *one = build_constant(builder, b->type, (Number){.real = 1});
+  Instruction *least_normal =
+      build_constant(builder, b->type, (Number){.real = b->type == TYPE_F32 ? FLT_MIN : DBL_MIN});
+  Instruction *subnormal = build_binary(builder, OP_LESS, build_unary(builder, OP_ABS, b), least_normal);
+  Instruction *lift = build_select(builder, subnormal, build_constant(builder, b->type, (Number){.real = 0x1p64}), one);
+  suggest_name(lift, format(lowering->arena, "%s_lift", name));
+  Instruction *inverse = build_binary(builder, OP_DIVIDE, one, build_binary(builder, OP_MULTIPLY, b, lift));
+  suggest_name(inverse, format(lowering->arena, "%s_inverse", name));
+  return build_binary(builder, OP_MULTIPLY, build_binary(builder, OP_MULTIPLY, a, lift), inverse);
 }
 
 // Functions -----------------------------------------------------------------------------------------------------------
@@ -138,9 +149,7 @@ static Instruction *lower_real_op(Lowering *lowering, const Expr *expr, const Lo
   case OP_MAX:
     if (a->op == OP_CONSTANT) model.op = model.op == OP_MIN ? OP_LESSER : OP_LARGER;
     break;
-  case OP_ROUND_F32:
-    if (model.type == TYPE_F32) return a;
-    break;
+  case OP_ROUNDED: return a;
   case OP_CONVERT:
     if (is_table_of_small_integer(lowering, expr->operands[0])) return lower_table(lowering, expr->operands[0]);
     model.operands[0] = narrowest(operands[0], expr->operands[0]->range);

@@ -69,7 +69,7 @@ static const Expr *carve_homes(Lowering *lowering, HomeKind kind, Instruction *s
     if (home->kind != kind) continue;
     const Tensor *tensor = home->tensor;
     Instruction *skipped = lower_expr(lowering, used).value;
-    suggest_name(skipped, format(lowering->arena, "%s_start", tensor->name));
+    suggest_name(skipped, "offset");
     if (start)
       storage_of(lowering, tensor)->pointer = build(&lowering->builder, (Instruction){.op = OP_CARVE,
                                                                                       .type = TYPE_POINTER,
@@ -307,7 +307,7 @@ static Instruction *is_large(Lowering *lowering, const Tensor *tensor) {
   const Expr *least = expr_integer(pool, STREAMED_BYTES);
   Instruction *large =
       lower_expr(lowering, expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, tensor, 0), least)).value;
-  suggest_name(large, "streams");
+  suggest_name(large, "is_large");
   return large;
 }
 
@@ -345,7 +345,9 @@ void lower_store(Lowering *lowering, Lowered value) {
   const Permit permit = permit_for(lowering, storage, stage->guard);
   Instruction store = describe_access(lowering, storage, stage->subscripts, permit, true);
   Instruction *stored = store.type == TYPE_I32 ? low_bits(value) : value.value;
-  suggest_name(stored, stage->target->name);
+  suggest_name(stored, stage->target->role == ROLE_CARRY || stage->target->role == ROLE_INOUT
+                           ? format(lowering->arena, "%s_new", stage->target->name)
+                           : stage->target->name);
   store.operands[ACCESS_VALUE] = store.varying ? build_varying(builder, store.type, stored) : stored;
   if (storage->home->streams && store.op == OP_STORE && !store.operands[ACCESS_MASK] &&
       !is_number(is_large(lowering, stage->target), 0)) {

@@ -48,6 +48,7 @@ void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) {
   suggest_name(limit, format(lowering->arena, "%s_last", loop->index->name));
   suggest_name(cursor.start, format(lowering->arena, "%s_ahead", loop->index->name));
   place_cursor(lowering, loop->index, cursor);
+  append_comment(builder, "Fetch what a later step will use.");
   Indices done = {0};
   FOR_EACH (Use, use, loop->prefetched) {
     if (cursor_of(lowering, last_axis(use))) {

@@ -127,13 +127,21 @@ static Partial declare_partial(Lowering *lowering, const char *name, Reduction r
   return partial;
 }
 
+// An accumulator has the name of its `let` only if it ends as that value.
+static const char *partial_name(const Lowering *lowering, const Sum *sum) {
+  const Tensor *target = sum->stage->target;
+  const bool whole = sum->rolled && sum->accumulators == 1 && !sum->across_lanes && !sum->run_loop;
+  return whole && target->role == ROLE_LET
+             ? target->name
+             : format(lowering->arena, "%s_%s", target->name, whole ? reduction_name(sum->stage->reduction) : "part");
+}
+
 static void start_partials(Lowering *lowering, Sum *sum) {
   const Stage *stage = sum->stage;
   const int count = count_copies(lowering, sum->kept) * sum->accumulators;
   sum->partials = NEW_ARRAY(lowering->arena, Partial, count);
   if (!sum->rolled && stage->reduction != REDUCE_ARGMAX) return;
-  const char *name = stage->target->name;
-  if (stage->target->role != ROLE_LET) name = format(lowering->arena, "%s_%s", name, reduction_name(stage->reduction));
+  const char *name = partial_name(lowering, sum);
   first_copy(lowering, sum->leaf, sum->kept);
   for (int at = 0; at < count; at++)
     sum->partials[at] =
@@ -178,7 +186,7 @@ static void take_term(Lowering *lowering, const Sum *sum, Partial *partial) {
   if (!before) before = identity(builder, stage->reduction, sum->type, sum->varying);
   Instruction *after = starts ? term : with_term(lowering, stage->reduction, before, stage->body);
   if (live) after = build_select(builder, live, after, before);
-  suggest_name(after, stage->target->name);
+  if (!sum->rolled && !after->name) after->name = partial_name(lowering, sum);
   if (sum->rolled)
     set_variable(builder, partial->value, after);
   else

@@ -29,7 +29,8 @@ typedef struct {
   const Machine *machine; // NULL where no lanes are in use
   const Schedule *schedule;
   const Routines *routines;
-  bool exact;
+  bool exact;           // every operation is done as written
+  bool divides_exactly; // no quotient becomes a product
 
   Instruction **arguments, **sizes;
   const Function *called[OP_COUNT][2]; // by whether they work on lanes

@@ -1,4 +1,4 @@
-// Chooses a schedule. Stages that can share their outermost loop form a group. A candidate for a group says which axis
+// Chooses a schedule. Stages that may share their outermost loop form a group. A candidate for a group says which axis
 // of each stage takes the lanes, and how far to fuse; the copies of its loops are then tuned, and the cheapest wins.
 #include "gen/ir/schedule.h"
 
@@ -29,7 +29,7 @@ typedef VECTOR(Candidate *) Candidates;
 
 typedef struct {
   Profiles stages;
-  Indices shared; // the axes of the loops that can go around all of them
+  Indices *shared[FUSE_ALL + 1]; // by fusion and stage: the axes of the loops that hold all the stages of its root
   bool tunable;
   Candidates candidates;
 } Group;
@@ -183,14 +183,17 @@ static void add_candidate(const Mapper *mapper, Group *group, const char *name, 
 // A stage that lacks `axis` finds its own. It leaves the shared loops alone, unless the candidate is "split".
 static void add_lane_candidates(const Mapper *mapper, Group *group, const Index *axis) {
   const Index **lane_axes = NEW_ARRAY(mapper->arena, const Index *, group->stages.count);
-  for (int split = 0; split < 2; split++) {
-    FOR_EACH (const Profile *, profile, group->stages)
-      lane_axes[profile_at] =
-          can_take_lanes(profile, axis) ? axis : own_lane_axis(mapper, profile, split ? (Indices){0} : group->shared);
-    const char *name = format(mapper->arena, "lanes-%s%s", axis->name, split ? "-split" : "");
-    add_candidate(mapper, group, name, lane_axes, FUSE_ALL);
-    add_candidate(mapper, group, format(mapper->arena, "%s-rows", name), lane_axes, FUSE_IN_ORDER);
-  }
+  for (int split = 0; split < 2; split++)
+    for (Fusion fusion = FUSE_ALL; fusion != FUSE_NONE; fusion--) {
+      FOR_EACH (const Profile *, profile, group->stages)
+        lane_axes[profile_at] =
+            can_take_lanes(profile, axis)
+                ? axis
+                : own_lane_axis(mapper, profile, split ? (Indices){0} : group->shared[fusion][profile_at]);
+      const char *name =
+          format(mapper->arena, "lanes-%s%s%s", axis->name, split ? "-split" : "", fusion == FUSE_ALL ? "" : "-rows");
+      add_candidate(mapper, group, name, lane_axes, fusion);
+    }
 }
 
 static void list_candidates(const Mapper *mapper, Group *group) {
@@ -210,22 +213,41 @@ static void list_candidates(const Mapper *mapper, Group *group) {
   add_candidate(mapper, group, "trivial", NULL, FUSE_NONE);
 }
 
-static void find_groups(Mapper *mapper, Profiles stages) {
-  Arena *arena = mapper->arena;
-  const Nests roots = build_nests(arena, stages, NULL, 1, FUSE_ALL), leaves = number_leaves(arena, roots);
-  mapper->groups.count = 0;
+// Fuses without regard to lanes. Gives each stage the axes that its whole root shares, and marks as `tied` to the next
+// stage each one after which the list cannot be cut between roots.
+static Indices *survey_fusion(Arena *arena, Profiles stages, Fusion fusion, bool *tied) {
+  const Nests roots = build_nests(arena, stages, NULL, 1, fusion), leaves = number_leaves(arena, roots);
+  Indices *shared = NEW_ARRAY(arena, Indices, stages.count);
+  int latest = 0;
   FOR_EACH (const Nest *, root, roots) {
-    Group group = {0};
-    int accesses = 0;
-    for (int at = root->first; at <= root->last; at++) {
-      PUSH(arena, group.stages, leaves.items[at]->profile);
-      accesses += leaves.items[at]->profile->accesses.count;
-    }
-    for (const Nest *nest = root; nest->kind != NEST_STAGE; nest = nest->children.items[0]) {
-      PUSH(arena, group.shared, nest->index);
+    Indices axes = {0};
+    for (const Nest *nest = root; root->first < root->last; nest = nest->children.items[0]) {
+      PUSH(arena, axes, nest->index);
       if (nest->children.count > 1) break;
     }
-    group.tunable = accesses <= MAX_TUNED_ACCESSES;
+    for (int at = root->first; at <= root->last; at++) {
+      const int place = leaves.items[at]->profile->place;
+      shared[place] = axes;
+      latest = (int)greater(latest, place);
+      tied[at] |= at < root->last || latest > at;
+    }
+  }
+  return shared;
+}
+
+static void find_groups(Mapper *mapper, Profiles stages) {
+  Arena *arena = mapper->arena;
+  bool *tied = NEW_ARRAY(arena, bool, stages.count);
+  Indices *in_order = survey_fusion(arena, stages, FUSE_IN_ORDER, tied),
+          *all = survey_fusion(arena, stages, FUSE_ALL, tied);
+  mapper->groups.count = 0;
+  for (int first = 0, end = 0; first < stages.count; first = end) {
+    int accesses = 0;
+    do accesses += stages.items[end]->accesses.count;
+    while (tied[end++]);
+    Group group = {.stages = {stages.items + first, end - first, 0}, .tunable = accesses <= MAX_TUNED_ACCESSES};
+    group.shared[FUSE_IN_ORDER] = in_order + first;
+    group.shared[FUSE_ALL] = all + first;
     list_candidates(mapper, &group);
     PUSH(arena, mapper->groups, group);
   }

@@ -42,6 +42,8 @@ static bool is_ready(const Nester *nester, int place, const Index *index) {
   const Profile *profile = nester->stages.items[place];
   const int axis = find_index(profile->stage->axes, index);
   if (axis < 0 || nester->bound[place] & 1U << axis) return false;
+  FOR_EACH (const Index *, needed, index->extent->free)
+    if (axis_bit(profile->stage, needed) & ~nester->bound[place] & ~SCAN_AXIS) return false;
   const AxisSet earlier = ((1U << axis) - 1) & ~nester->bound[place];
   if (is_reduced(profile->stage, axis) || nester->fusion != FUSE_ALL) return !earlier;
   return !(profile->ordered & 1U << axis) || !(earlier & profile->ordered);
@@ -88,6 +90,7 @@ static bool can_enter(const Nester *nester, Item item, const Index *index, bool 
   for (int place = item.first; place < item.end; place++)
     if (!is_ready(nester, place, index) || takes_lanes(nester, place, index) != lanes) return false;
   if (!item.is_scan) return true;
+  if (!is_static(index->extent)) return false;
   // Each step of a scan depends on the last, so its stages must agree with themselves too.
   Map own = {0};
   record(nester, &own, item, index, true);
@@ -169,6 +172,7 @@ static void place_loop(const Nester *nester, Run run, Nest *parent, Nests *sibli
       const int axis = find_index(profile->stage->axes, run.index);
       nester->bound[place] |= 1U << axis;
       loop->sequential |= is_reduced(profile->stage, axis) || profile->ordered & 1U << axis;
+      loop->sequential |= !is_static(run.index->extent); // tasks are counted before any index has a value
       loop->pinned |= (profile->pinned & 1U << axis) != 0;
     }
   place_items(nester, run.inside, loop, &loop->children);

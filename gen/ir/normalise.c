@@ -1,8 +1,8 @@
 // Takes a checked kernel, and gives one whose stages can store as they go:
 //
 // - A cheap `let` is inlined.
-// - A reduction becomes a stage, and so does a costly value that has fewer axes than its reader. A reduction under an
-//   index whose extent varies has no rectangle to fill, and stays in its expression.
+// - A reduction becomes a stage, and so does a costly value that has fewer axes than its reader. An axis whose extent
+//   varies is stored up to its bound. Under one that has no bound, a value stays in its expression.
 // - A statement that reads its own target elsewhere than at the stored element goes through a temporary.
 // - `+=` and the saturation of integers are spelt out.
 //
@@ -29,11 +29,13 @@ typedef struct {
   int *last_read;        // by tensor: the last statement that may run while it is still to be read
   const Stage **inlined; // by tensor
   Stages done, in_scan;
+  Map name_counts;
   Map stepwise; // the tensors that the current scan writes
 
   // Of the current statement.
   const Stage *statement;
   Strings texts;
+  Rewriter rewriter;
   Map facts, extracted, continued;
 } Normaliser;
 
@@ -65,15 +67,15 @@ static void add_stage(Normaliser *normaliser, Stage *stage) {
   if (stage->scan) map_put(arena, &normaliser->stepwise, stage->target, stage);
 }
 
-// The indices over which a value would be stored. False if they do not make a rectangle.
+// The indices over which a value would be stored, each after those that its extent needs. False if no tensor could.
 static bool shape_of(const Normaliser *normaliser, const Expr *value, Indices *shape) {
   const Scan *scan = normaliser->statement->scan;
-  bool rectangular = true;
   FOR_EACH (const Index *, index, value->free) {
-    rectangular &= is_static(index->extent);
-    if (!scan || index != scan->index) PUSH(normaliser->pool->arena, *shape, index);
+    if ((scan && index == scan->index) || has_index(*shape, index)) continue;
+    if (!bound_of(index) || !shape_of(normaliser, index->extent, shape) || shape->count == CKGEN_MAX_RANK) return false;
+    PUSH(normaliser->pool->arena, *shape, index);
   }
-  return rectangular && shape->count <= CKGEN_MAX_RANK;
+  return true;
 }
 
 static void absorb_reduction(Arena *arena, Stage *stage) {
@@ -96,9 +98,14 @@ static const Expr *extract(Normaliser *normaliser, const Expr *value, Indices sh
   Pool *pool = normaliser->pool;
   const Expr *read = map_get(&normaliser->extracted, value);
   if (read) return read;
-  const char *name = format(pool->arena, "%s_%s", normaliser->statement->target->name, role);
+  const char *stem = format(pool->arena, "%s_%s", normaliser->statement->target->name, role);
+  int *count = map_get_name(&normaliser->name_counts, stem);
+  if (!count) map_put_name(pool->arena, &normaliser->name_counts, stem, count = NEW(pool->arena, int));
+  const char *name = ++*count > 1 ? format(pool->arena, "%s%d", stem, *count) : stem;
   const Tensor *tensor = add_temporary(normaliser->kernel, name, ROLE_LET, type_of(value), shape);
-  const Scan *scan = facts_of(normaliser, value).stepwise ? normaliser->statement->scan : NULL;
+  bool stepwise = facts_of(normaliser, value).stepwise;
+  FOR_EACH (const Index *, index, shape) stepwise |= facts_of(normaliser, index->extent).stepwise;
+  const Scan *scan = stepwise ? normaliser->statement->scan : NULL;
   Stage *stage = new_stage(pool, tensor, shape, scan, value);
   if (can_absorb(value)) absorb_reduction(pool->arena, stage);
   add_stage(normaliser, stage);
@@ -148,15 +155,31 @@ static const Expr *inline_let(Normaliser *normaliser, Stage *let, const Expr *co
   return value;
 }
 
+// In exp(x * c - top), `top` is as a rule the greatest of those products, each rounded. A fused product would differ
+// from it by a rounding error, which for large products overflows the exponential.
+static const Expr *round_before_subtracting(Pool *pool, const Expr *exponent) {
+  if (op_of(exponent) != OP_SUBTRACT) return exponent;
+  const Expr *sides[2];
+  for (int at = 0; at < 2; at++) {
+    const Expr *side = exponent->operands[at];
+    sides[at] = op_of(side) == OP_MULTIPLY ? expr_unary(pool, OP_ROUNDED, side) : side;
+  }
+  return expr_binary(pool, OP_SUBTRACT, sides[0], sides[1]);
+}
+
 static const Expr *rebuild(Normaliser *normaliser, const Expr *old, const Expr *const *operands) {
   Pool *pool = normaliser->pool;
   if (op_of(old) == OP_READ && normaliser->inlined[old->head.tensor->id])
     return inline_let(normaliser, (Stage *)normaliser->inlined[old->head.tensor->id], operands);
-  if (op_of(old) == OP_REDUCE) ((Index *)old->head.index)->extent = operands[1];
+  // An extent is rewritten before its index is met. The indices are this pass's own copies.
+  const Index *index = old->head.index;
+  const Expr *extent = index && !is_static(index->extent) ? map_get(&normaliser->rewriter.done, index->extent) : NULL;
+  if (extent) ((Index *)index)->extent = extent;
   const Expr *whole = expr_make(pool, old->head, operands, old->count), *parts[MAX_OPERANDS];
   const bool stepwise = facts_of(normaliser, whole).stepwise;
   for (int at = 0; at < old->count; at++)
     parts[at] = extract_if_repeated(normaliser, operands[at], whole->free.count, stepwise);
+  if (op_of(old) == OP_EXP || op_of(old) == OP_EXP2) parts[0] = round_before_subtracting(pool, parts[0]);
   return expr_make(pool, old->head, parts, old->count);
 }
 
@@ -271,12 +294,23 @@ static void add_indexed_sum(Normaliser *normaliser, const Stage *stage) {
   add_store(normaliser, stage, target, expr_convert(pool, OP_CONVERT, target->type, sum));
 }
 
+// The stages of an indexed sum must agree on each subscript, though they may round its real arithmetic differently.
+static const Expr *settle_subscript(Normaliser *normaliser, const Stage *stage, const Expr *subscript) {
+  const Exprs nodes = postorder(normaliser->pool->arena, &subscript, 1);
+  bool rounds = false;
+  FOR_EACH (const Expr *, node, nodes) rounds |= is_real(type_of(node)) && node->reads;
+  Indices shape = {0};
+  if (stage->adds && rounds && shape_of(normaliser, subscript, &shape))
+    return extract(normaliser, subscript, shape, "at");
+  return read_before_storing(normaliser, stage, subscript, "at");
+}
+
 static void store_statement(Normaliser *normaliser, Stage *stage) {
   Pool *pool = normaliser->pool;
   const Tensor *target = stage->target;
   if (target->role == ROLE_INOUT) {
     for (int at = 0; at < target->rank; at++)
-      stage->subscripts[at] = read_before_storing(normaliser, stage, stage->subscripts[at], "at");
+      stage->subscripts[at] = settle_subscript(normaliser, stage, stage->subscripts[at]);
     stage->guard = expr_inside(pool, target, stage->subscripts);
   }
   if (stage->adds && !all_parallel(pool, stage)) {
@@ -297,8 +331,8 @@ static void normalise_statement(Normaliser *normaliser, Stage *stage, int positi
   const Exprs nodes = stage_nodes(arena, stage);
   FOR_EACH (const Expr *, node, nodes)
     if (node->head.continues) map_put(arena, &normaliser->continued, node->operands[0], node);
-  Rewriter rewriter = {.pool = normaliser->pool, .rule = normalise_node, .data = normaliser};
-  rewrite_stage(&rewriter, stage);
+  normaliser->rewriter = (Rewriter){.pool = normaliser->pool, .rule = normalise_node, .data = normaliser};
+  rewrite_stage(&normaliser->rewriter, stage);
 
   if (stage->target->role == ROLE_LET && merge_with_reduction(normaliser, stage)) return;
   if (should_inline(normaliser, stage, position)) {

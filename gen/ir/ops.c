@@ -126,6 +126,7 @@ static double on_reals(Op op, bool single, const Number *operands) {
   case OP_ROUND_F16: return round_to(CKGEN_F16, a);
   case OP_ROUND_BF16: return round_to(CKGEN_BF16, a);
   case OP_ROUND_F32: return (float)a;
+  case OP_ROUNDED: return a;
   default: return NAN;
   }
 }

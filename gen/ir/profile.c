@@ -89,8 +89,8 @@ static const Expr *find_factor(Arena *arena, const Kernel *kernel, const Stage *
   return NULL;
 }
 
-static const Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners,
-                                    const bool *is_sum) {
+static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners,
+                              const bool *is_sum) {
   Profile *profile = NEW(arena, Profile);
   profile->stage = stage;
   constrain_axes(kernel, profile);
@@ -128,7 +128,10 @@ Profiles profile_stages(Arena *arena, const Kernel *kernel) {
   FOR_EACH (const Stage *, stage, kernel->stages)
     is_sum[stage->target->id] = stage->reduction == REDUCE_SUM && stage->target->role == ROLE_LET;
   Profiles profiles = {0};
-  FOR_EACH (const Stage *, stage, kernel->stages)
-    PUSH(arena, profiles, profile_stage(arena, kernel, stage, partners, is_sum));
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    Profile *profile = profile_stage(arena, kernel, stage, partners, is_sum);
+    profile->place = stage_at;
+    PUSH(arena, profiles, profile);
+  }
   return profiles;
 }

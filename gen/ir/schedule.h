@@ -38,6 +38,7 @@ typedef struct {
 // What scheduling needs to know of a stage.
 typedef struct {
   const Stage *stage;
+  int place; // among the kernel's stages
   VECTOR(Access) accesses;
   VECTOR(Work) work;
   AxisSet ordered; // its values must be taken in index order: they may store to one element, or are strict terms

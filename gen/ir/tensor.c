@@ -9,7 +9,7 @@ Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, In
   Tensor *tensor = NEW(arena, Tensor);
   *tensor = (Tensor){.name = name, .id = kernel->tensors.count, .role = role, .type = type, .range = ANY_INTEGER};
   tensor->dtype = type == TYPE_F32 ? CKGEN_F32 : type == TYPE_F64 ? CKGEN_F64 : CKGEN_I64;
-  FOR_EACH (const Index *, index, shape) tensor->dimensions[tensor->rank++] = index->extent;
+  FOR_EACH (const Index *, index, shape) tensor->dimensions[tensor->rank++] = bound_of(index);
   PUSH(arena, kernel->tensors, tensor);
   return tensor;
 }
@@ -79,8 +79,11 @@ void remove_dead_stages(Kernel *kernel) {
 
 const Expr *tensor_bytes(Pool *pool, const Tensor *tensor, int first_dimension) {
   const Expr *bytes = expr_integer(pool, ckgen_dtype(tensor->dtype)->bytes);
-  for (int at = first_dimension; at < tensor->rank; at++)
-    bytes = expr_binary(pool, OP_COUNT_PRODUCT, bytes, tensor->dimensions[at]);
+  // Constants go first, where they fold.
+  for (int constants = 1; constants >= 0; constants--)
+    for (int at = first_dimension; at < tensor->rank; at++)
+      if (is_constant(tensor->dimensions[at]) == constants)
+        bytes = expr_binary(pool, OP_COUNT_PRODUCT, bytes, tensor->dimensions[at]);
   expr_suggest_name(bytes, format(pool->arena, "%s_bytes", tensor->name), true);
   return bytes;
 }
@@ -105,11 +108,14 @@ static const Index *substitute_index(Substitution *substitution, const Index *ol
   Pool *pool = substitution->kernel->pool;
   const Index *leader = substitution->joined ? map_get(substitution->joined, old) : NULL;
   if (leader) old = leader;
-  const Index *index = map_get(&substitution->indices, old);
+  Index *index = map_get(&substitution->indices, old);
   if (!index) {
-    // This may run in the middle of a rewrite, whose memory holds nodes that are not yet done.
+    // This may run in the middle of a rewrite, which cannot be entered again. A varying extent is done by now.
     Rewriter inner = {.pool = pool, .rule = substitute_node, .data = substitution};
-    index = new_index(pool, old->name, rewrite(&inner, old->extent));
+    index = new_index(pool, old->name,
+                      is_static(old->extent) ? rewrite(&inner, old->extent)
+                                             : map_get(&substitution->rewriter.done, old->extent));
+    if (old->bound) index->bound = rewrite(&inner, old->bound);
     map_put(pool->arena, &substitution->indices, old, index);
   }
   return index;
@@ -157,7 +163,10 @@ static Stage *substitute_stage(Substitution *substitution, const Stage *old) {
   stage->target = target;
   stage->axes = (Indices){0};
   if (old->scan) stage->scan = substitute_scan(substitution, old->scan);
-  FOR_EACH (const Index *, axis, old->axes) PUSH(arena, stage->axes, substitute_index(substitution, axis));
+  FOR_EACH (const Index *, axis, old->axes) {
+    rewrite(&substitution->rewriter, axis->extent);
+    PUSH(arena, stage->axes, substitute_index(substitution, axis));
+  }
   rewrite_stage(&substitution->rewriter, stage);
   // A `let` has one writer, which comes before its readers, so they can count on its range.
   if (target->role == ROLE_LET) target->range = range_of_result(stage);

@@ -57,7 +57,7 @@ typedef struct {
   VECTOR(InPlacePair) in_place;
 } Kernel;
 
-// A `let` or `carry` that holds values of the given type, with the indices' extents as its dimensions.
+// A `let` or `carry` that holds values of the given type, with the indices' bounds as its dimensions.
 Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, Indices shape);
 
 // A stage that stores to all of `target`, at the bare `shape`, which may hold the scan's index.
@@ -85,18 +85,19 @@ bool are_alike(Pool *pool, const Tensor *a, const Tensor *b);
 
 // The kernel with each index replaced by the one that `joined` maps it to, if any, and with constants for the sizes
 // whose `values` are not negative. Either may be NULL.
-Kernel *substitute_kernel(const Kernel *kernel, const Map *joined, const int64_t *values);
+Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *values);
 
 // Passes, in their order. Each keeps the meaning, and none depends on a target or on the value of a size.
 Kernel *normalise(const Kernel *checked);
 Kernel *join_axes(const Kernel *normal);
-void find_in_place_pairs(Kernel *joined);
+void find_in_place_pairs(Kernel *kernel);
 
 void verify_kernel(const Kernel *kernel, bool normal);
 void dump_kernel(Text *out, const Kernel *kernel);
 
 // The reference interpreter, for a checked kernel. See ckgen_shapes and ckgen_interpret.
 void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenShape *shapes);
+double count_work(Arena *arena, const Kernel *kernel, const int64_t *sizes);
 void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments);
 
 #endif

@@ -31,14 +31,17 @@ static void verify_stage(Arena *arena, const Stage *stage, const bool *defined, 
   EXPECT(arena, type_of(stage->body) == stage->target->type || stage->reduction == REDUCE_ARGMAX);
   EXPECT(arena, normal ? !stage->adds && !stage->reduced == !stage->reduction : !stage->reduction);
   FOR_EACH (const Index *, axis, stage->axes) {
-    EXPECT(arena, find_index(stage->axes, axis) == axis_at && (is_static(axis->extent) || is_reduced(stage, axis_at)));
+    EXPECT(arena, find_index(stage->axes, axis) == axis_at && (bound_of(axis) || is_reduced(stage, axis_at)));
     verify_bound(arena, stage, axis->extent);
   }
   for (int at = 0; at < stage->target->rank; at++) verify_bound(arena, stage, stage->subscripts[at]);
   verify_bound(arena, stage, stage->guard);
   verify_bound(arena, stage, stage->body);
   const Exprs nodes = stage_nodes(arena, stage);
-  FOR_EACH (const Expr *, node, nodes) verify_node(arena, node, defined);
+  FOR_EACH (const Expr *, node, nodes) {
+    verify_node(arena, node, defined);
+    EXPECT(arena, op_of(node) != OP_REDUCE || !has_index(stage->axes, node->head.index));
+  }
 }
 
 void verify_kernel(const Kernel *kernel, bool normal) {
@@ -72,6 +75,7 @@ static void verify_leaf(Arena *arena, const Nest *leaf) {
     EXPECT(arena, bit && !(held & bit));
     EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1);
     EXPECT(arena, !(profile->ordered & bit) || (loop->lanes == 1 && loop->sequential));
+    FOR_EACH (const Index *, needed, loop->index->extent->free) EXPECT(arena, enclosing_loop(loop, needed));
     // A reduction's own loops are its innermost, in the order of its binders.
     if (reduced_loops < stage->reduced)
       EXPECT(arena, loop->index == stage->axes.items[stage->axes.count - ++reduced_loops]);

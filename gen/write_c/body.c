@@ -107,17 +107,18 @@ static const char *routine_name(const Writer *writer, const Function *routine) {
 
 // Statements ----------------------------------------------------------------------------------------------------------
 
-static const char *wanted_name(const Instruction *instruction) {
+static const char *wanted_name(Arena *arena, const Instruction *instruction) {
   static const char *const nouns[OP_COUNT] = {
-      [OP_NEGATE] = "negated",      [OP_ADD] = "sum",           [OP_FMA] = "sum",
-      [OP_SUBTRACT] = "difference", [OP_MULTIPLY] = "product",  [OP_DIVIDE] = "quotient",
-      [OP_SELECT] = "chosen",       [OP_CONVERT] = "converted", [OP_LANE_SUM] = "sum",
-      [OP_MIN] = "least",           [OP_LESSER] = "least",      [OP_MAX] = "greatest",
-      [OP_LARGER] = "greatest",     [OP_ABS] = "magnitude",     [OP_F32_BITS] = "bits",
-      [OP_BIT_AND] = "bits",        [OP_BIT_OR] = "bits",       [OP_SHIFT_LEFT] = "shifted",
+      [OP_NEGATE] = "negated",     [OP_ADD] = "sum",         [OP_FMA] = "sum",       [OP_SUBTRACT] = "difference",
+      [OP_MULTIPLY] = "product",   [OP_DIVIDE] = "quotient", [OP_SELECT] = "chosen", [OP_CONVERT] = "converted",
+      [OP_LANE_SUM] = "sum",       [OP_MIN] = "least",       [OP_LESSER] = "least",  [OP_MAX] = "greatest",
+      [OP_LARGER] = "greatest",    [OP_ABS] = "magnitude",   [OP_F32_BITS] = "bits", [OP_COUNT_PRODUCT] = "count",
+      [OP_COUNT_SUM] = "offset",   [OP_BIT_AND] = "bits",    [OP_BIT_OR] = "bits",   [OP_SHIFT_LEFT] = "shifted",
       [OP_SHIFT_RIGHT] = "shifted"};
   while (!instruction->name && (instruction->op == OP_BROADCAST || instruction->op == OP_GET))
     instruction = instruction->operands[0];
+  const Instruction *source = instruction->op == OP_CONVERT && !instruction->name ? instruction->operands[0] : NULL;
+  if (source && source->name) return format(arena, "%s_%s", source->name, type_name(instruction->type));
   if (instruction->name) return instruction->name;
   if (instruction->type == TYPE_BOOL) return "holds";
   return instruction->callee      ? instruction->callee->name
@@ -165,7 +166,7 @@ typedef struct {
 } Frame;
 
 static const char *declare(const Writer *writer, const Frame *frame, const Instruction *instruction) {
-  const char *wanted = wanted_name(instruction);
+  const char *wanted = wanted_name(writer->arena, instruction);
   const char *name = claim_name(writer->scope, wanted, map_get_name(&frame->repeated, wanted) == frame);
   value_of(writer, instruction)->phrase = atom(name);
   return name;
@@ -278,7 +279,7 @@ static void write_block(const Writer *writer, const Block *block) {
     if (op_info(instruction->op)->kind == KIND_STATEMENT ||
         (deferrable[instruction_at] && is_inlined(instruction, atom(""))))
       continue;
-    const char *wanted = wanted_name(instruction);
+    const char *wanted = wanted_name(writer->arena, instruction);
     map_put_name(writer->arena, &frame.repeated, wanted,
                  map_get_name(&frame.repeated, wanted) ? (const void *)&frame : wanted);
   }

@@ -169,6 +169,9 @@ static void check_kernel(Check *check, const CkgenSpec *spec, int number) {
     print_rows(check, kernel, check->targets[t], &contenders[t], sizes.count);
     ckrt_unload(contenders[t].loaded);
   }
+  if (sizes.refused)
+    printf("  %d awkward size%s refused, the first because %s\n", sizes.refused, sizes.refused == 1 ? " was" : "s were",
+           sizes.refusal);
   fflush(stdout);
 }
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/ckrt.h"
 #include "runtime/cli/commands.h"
@@ -89,6 +90,8 @@ static void open_argument(const Run *run, int p) {
       cli_fail("'%s' is %s and takes a .npy file, not the number %s", parameter->name, describe_type(parameter), value);
     return;
   }
+  if (!parameter->rank && access(value, F_OK))
+    cli_fail("'%s' is a scalar, but '%s' is neither a number nor a file", parameter->name, value);
   const Npy *npy = run->files[p] = npy_open(value);
   if (npy->rank != parameter->rank)
     cli_fail("'%s' is %s, of rank %d, but '%s' has shape %s, of rank %d", parameter->name, describe_type(parameter),

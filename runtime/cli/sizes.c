@@ -46,15 +46,12 @@ const char *cli_describe_sizes(const CkgenKernel *kernel, const int64_t *sizes) 
   return text;
 }
 
-// A guess at the interpreter's work. A nest of loops may run over every size, and over one of them twice.
-static double cost_of_candidate(const Search *search) {
-  double product = 1, largest = 1, elements = 0;
-  for (int s = 0; s < search->kernel->size_count; s++) {
-    product *= fmax((double)search->candidate[s], 1);
-    if (search->given[s] == FREE) largest = fmax(largest, (double)search->candidate[s]);
-  }
+// The interpreter's work, or that of making and comparing the tensors if it is more.
+static double cost_of_candidate(Search *search) {
+  double work = 0, elements = 0;
+  if (!ckgen_count_work(search->spec, search->number, search->candidate, &work, &search->refusal)) return INFINITY;
   for (int p = 0; p < search->kernel->parameter_count; p++) elements += (double)search->shapes[p].elements;
-  return fmax(product * fmin(largest, 64), 16 * elements);
+  return fmax(8 * work, 16 * elements);
 }
 
 static bool candidate_writes(const Search *search) {
@@ -118,7 +115,11 @@ static void choose_awkward(Search *search, double budget) {
     for (int s = 0; s < search->kernel->size_count; s++) {
       if (search->given[s] != FREE) continue;
       search->pins[s] = awkward[a];
-      if (search_pinned(search, ATTEMPTS, budget, awkward[a] != 0) <= budget) keep_found(search);
+      *search->refusal.message = 0;
+      const double cost = search_pinned(search, ATTEMPTS, budget, awkward[a] != 0);
+      if (cost <= budget) keep_found(search);
+      if (isinf(cost) && *search->refusal.message && !search->chosen.refused++)
+        search->chosen.refusal = cli_format("%s", search->refusal.message);
       search->pins[s] = FREE;
     }
   }

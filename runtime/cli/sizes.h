@@ -7,6 +7,8 @@
 typedef struct {
   int64_t **tuples; // each has a value for each of the kernel's sizes
   int count;
+  int refused;         // awkward values at which the kernel accepted no tuple
+  const char *refusal; // the reason for the first of those
 } SizeTuples;
 
 // Distinct valid tuples, the same on every run. A size that the options give or fix keeps its value in all of them.
