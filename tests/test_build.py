@@ -111,7 +111,7 @@ def test_a_build_in_the_tree_and_another_outside_it(root, tmp_path):
     stage = tmp_path / "stage"
     call(build, "make", "install", f"DESTDIR={stage}")
     installed = stage / "opt/c k"
-    assert (stage / "manual/commands.md").is_file()
+    assert (stage / "manual/docs/commands.md").is_file()
     hidden = source.rename(tmp_path / "hidden")
     call(tmp_path, installed / "bin/ckgen", installed / "share/ckgen/specs/wkv7.ck", "-o", "out")
     assert set(files_in(tmp_path / "out")) == {"wkv7.c", "wkv7.h"}
