@@ -57,8 +57,10 @@ static Variants list_variants(const Kernel *kernel) {
       }
       if (sizes[size_at] >= 0) text_print(&label, ", %s = %lld", size.name, (long long)sizes[size_at]);
     }
-    PUSH(arena, variants, (Variant){sizes, text_string(&label), substitute_kernel(kernel, NULL, sizes)});
-    verify_kernel(LAST(variants).kernel, true);
+    Kernel *variant = substitute_kernel(kernel, NULL, sizes);
+    variant->is_fallback = combinations && number == combinations;
+    verify_kernel(variant, true);
+    PUSH(arena, variants, (Variant){sizes, text_string(&label), variant});
   }
   return variants;
 }

@@ -7,6 +7,7 @@
 
 enum {
   MAX_DEPTH = MAX_AXES + 2,
+  TEXT_BUDGET = 2000,
   SPARE_REGISTERS = 3,      // for the values between operations
   LANE_REDUCTION_STEPS = 5, // dependent operations in a sum across lanes
   STRETCH_BYTES = 256,      // adjacent bytes from which a walk across rows costs little more than one along them
@@ -82,21 +83,24 @@ static bool outgrows_cache(const Estimator *estimator, const Home *home) {
 }
 
 // How many times over an access brings its bytes from an outer cache. The first use of a tensor in a root does, unless
-// it is one short row for all tasks; a walk across rows also wastes what the hardware fetches along them.
-static double traffic_factor(const Estimator *estimator, const Home *home, const Access *access, const Nest *leaf,
-                             Placement at) {
-  if (home->kind == HOME_SHARE) return outgrows_cache(estimator, home);
+// it is one short row for all tasks.
+static double traffic_factor(const Estimator *estimator, const Home *home, const Access *access, const Nest *leaf) {
+  if (home->kind == HOME_SHARE || home->kind == HOME_OUTPUT) return outgrows_cache(estimator, home);
   if (home->kind != HOME_PARAMETER && home->kind != HOME_WORKSPACE) return 0;
   if (home->tensor->rank < 2 && !(access->axes & axis_bit(leaf->profile->stage, estimator->root->index))) return 0;
   FOR_EACH (Use, use, home->uses) {
     if (use.leaf == leaf && use.access->subscripts == access->subscripts) break;
     if (encloses(estimator->root, use.leaf)) return 0;
   }
-  const double base = home->kind == HOME_WORKSPACE ? 2 : 1;
+  return home->kind == HOME_WORKSPACE ? 2 : 1;
+}
+
+// A walk across rows defeats the hardware's prefetching, and its stalls hide behind nothing. Relative to its traffic.
+static double walk_penalty(const Home *home, const Access *access, const Nest *leaf, Placement at) {
   const Placement along = place(leaf, access->contiguous);
-  if (!along.loop || along.loop == at.loop) return base;
+  if (!along.loop || along.loop == at.loop) return 0;
   const double stretch = along.copies * along.lanes * ckgen_dtype(home->tensor->dtype)->bytes;
-  return base * (1 + fmin(STRETCH_BYTES / stretch, 16));
+  return fmin(STRETCH_BYTES / stretch, 16) / 2;
 }
 
 static void count_access(Estimator *estimator, const Nest *leaf, const Access *access, const Nest *innermost) {
@@ -113,11 +117,14 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   const bool scattered = at.lanes > 1 && !lanes_are_adjacent(home, access, leaf, at);
   const double count = at.copies * (scattered ? at.lanes : 1);
   *(access->writes ? &tally->stores : &tally->loads) += count;
-  tally->traffic += at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes *
-                    traffic_factor(estimator, home, access, leaf, at);
+  const double bytes =
+      at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes * traffic_factor(estimator, home, access, leaf);
+  tally->traffic += bytes;
+  if (home->kind == HOME_PARAMETER || home->kind == HOME_WORKSPACE)
+    tally->inner += bytes / estimator->machine->cache_bytes * walk_penalty(home, access, leaf, at);
   if (scattered) tally->slots += count;
   if (at.loop != innermost) inside->held += at.copies;
-  estimator->instructions += estimator->versions * count;
+  estimator->instructions += estimator->versions * at.copies * (scattered ? 3 : 1);
 }
 
 static void count_reduction(Estimator *estimator, const Nest *leaf) {
@@ -163,12 +170,17 @@ static double cycles_of(const Machine *machine, Tally tally) {
   const double loads = (tally.loads + reloaded + spilled) / machine->load_width, stores = tally.stores + spilled;
   const double traffic = tally.traffic / machine->cache_bytes,
                busiest = fmax(fmax(slots, traffic), fmax(loads, stores));
-  // The units never overlap perfectly, so the idler ones still count a little.
-  return fmax(busiest + (slots + loads + stores + traffic - busiest) / 8 + tally.inner, tally.latency);
+  // Nothing overlaps perfectly, so the idler units still count a little, and so does a chain that is nearly as long.
+  const double issue = busiest + (slots + loads + stores + traffic - busiest) / 8 + tally.inner;
+  const double chain = tally.latency;
+  return sqrt(sqrt(issue * issue * issue * issue + chain * chain * chain * chain));
 }
 
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps) {
-  Assumptions assumptions = {.machine = machine, .kernel = kernel, .scan_steps = scan_steps};
+  Assumptions assumptions = {
+      .machine = machine, .kernel = kernel, .scan_steps = scan_steps, .text_budget = TEXT_BUDGET};
+  // Less is spent on what seldom runs: portable code, and the fallback of a kernel whose author has named its sizes.
+  if (kernel->is_fallback || !machine->register_bytes) assumptions.text_budget /= 4;
   FOR_EACH (const Stage *, stage, kernel->stages)
     FOR_EACH (const Index *, axis, stage->axes) {
       const Stage *widest = map_get(&assumptions.ranks, axis);
@@ -197,7 +209,7 @@ static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
   const double versions = estimator->versions;
   const Expr *extent = nest->index->extent;
   const bool divides = is_constant(extent) ? integer_of(extent) % step_of(nest) == 0 : step_of(nest) == 1;
-  if (!nest->unrolled && !divides && !is_always_masked(estimator->machine, nest))
+  if (!nest->unrolled && !divides && (nest->copies > 1 || !masks_wide_steps(estimator->machine, nest)))
     estimator->versions *= 1 + 1.0 / nest->copies;
   FOR_EACH (const Nest *, child, nest->children) count_nest(estimator, child, tally);
   estimator->versions = versions;

@@ -169,7 +169,7 @@ void dump_nests(Text *out, Nests roots) {
 }
 
 void dump_schedule(Text *out, const Schedule *schedule) {
-  static const char *const kinds[] = {"parameter", "registers", "stack", "share", "workspace"};
+  static const char *const kinds[] = {"parameter", "registers", "stack", "share", "workspace", "output"};
   FOR_EACH (Phase, phase, schedule->phases) {
     text_print(out, "phase %d task_loops=%d\n", phase_at, phase.task_loops.count);
     dump_nests(out, phase.roots);
@@ -205,7 +205,8 @@ static void dump_block(Text *out, const Block *block) {
       if (at < op_info(instruction->op)->operands || instruction->operands[at])
         dump_operand(out, instruction->operands[at]);
     if (instruction->number.integer) text_print(out, " %+lld", (long long)instruction->number.integer);
-    text_print(out, "%s%s%s%s\n", instruction->wraps ? " wraps" : "", instruction->whole ? " whole" : "",
+    text_print(out, "%s%s%s%s\n", instruction->wraps ? " wraps" : "",
+               instruction->least_left > 1 ? format(out->arena, " needs %lld", (long long)instruction->least_left) : "",
                result->name ? "  # " : "", result->name ? result->name : "");
     if (instruction->body) dump_block(out, instruction->body);
   }

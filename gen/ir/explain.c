@@ -96,6 +96,7 @@ static const char *describe_home(Arena *arena, const Home *home) {
     return format(arena, "in %lld bytes of stack, within the loop over %s",
                   (long long)home->elements * ckgen_dtype(home->tensor->dtype)->bytes, loop);
   case HOME_SHARE: return format(arena, "in each share's workspace, within the loop over %s", loop);
+  case HOME_OUTPUT: return format(arena, "in %s, until that is stored", home->host->name);
   default: return "in the workspace, since no loop holds all its uses";
   }
 }

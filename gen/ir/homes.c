@@ -2,6 +2,8 @@
 // only the part that the current iteration covers. If unrolled loops cover the rest, the value stays in registers.
 #include "gen/ir/schedule.h"
 
+enum { LONGEST_WAIT = 16 }; // in stages, which keeps the search for hosts linear
+
 int *count_uses(Arena *arena, const Kernel *kernel, Profiles stages) {
   int *counts = NEW_ARRAY(arena, int, kernel->tensors.count);
   FOR_EACH (const Profile *, profile, stages)
@@ -39,6 +41,35 @@ static void find_innermost(Home *home) {
     }
 }
 
+static bool at_same_element(const Access *a, const Access *b) {
+  for (int at = 0; at < a->tensor->rank; at++)
+    if (a->subscripts[at] != b->subscripts[at]) return false;
+  return true;
+}
+
+// A value can wait in the output that its last reader stores at the same element, once nothing more is to be read from
+// an input that may be that output.
+static const Tensor *find_host(const Homes *homes, const Home *home, Nests leaves) {
+  const Tensor *tensor = home->tensor;
+  const Use first = home->uses.items[0], last = LAST(home->uses);
+  const Access *store = &LAST(last.leaf->profile->accesses);
+  const Tensor *output = store->tensor;
+  if (tensor->role != ROLE_LET || output->role != ROLE_OUT || output->dtype != tensor->dtype ||
+      output->rank != tensor->rank || !tensor->rank)
+    return NULL;
+  if (last.leaf->profile->stage->reduction || first.leaf->profile->stage->scan || last.leaf->profile->stage->scan ||
+      last.leaf->first - first.leaf->first > LONGEST_WAIT)
+    return NULL;
+  FOR_EACH (Use, use, home->uses)
+    if (!at_same_element(use.access, store)) return NULL;
+  for (int at = first.leaf->first + 1; at <= last.leaf->first; at++)
+    FOR_EACH (Access, access, leaves.items[at]->profile->accesses)
+      if (access.aliased && access.tensor == output) return NULL;
+  FOR_EACH (Access, access, last.leaf->profile->accesses)
+    if (!access.aliased && ((const Home *)map_get(&homes->by_tensor, access.tensor))->host == output) return NULL;
+  return output;
+}
+
 Homes find_homes(Arena *arena, Nests leaves, const int *use_counts) {
   Homes homes = {0};
   FOR_EACH (const Nest *, leaf, leaves)
@@ -57,6 +88,7 @@ Homes find_homes(Arena *arena, Nests leaves, const int *use_counts) {
   FOR_EACH (Home *, home, homes.list) {
     if (!is_parameter(home->tensor) && home->uses.count == use_counts[home->tensor->id]) find_scope(home);
     find_innermost(home);
+    if (home->scope && home->innermost == home->tensor->rank - 1) home->host = find_host(&homes, home, leaves);
   }
   return homes;
 }
@@ -107,7 +139,7 @@ void place_homes(const Machine *machine, const Homes *homes) {
       home->kind = HOME_STACK;
       stack_left -= home->elements * bytes;
     } else {
-      home->kind = HOME_SHARE;
+      home->kind = home->host ? HOME_OUTPUT : HOME_SHARE;
     }
   }
 }

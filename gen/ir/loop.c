@@ -18,6 +18,7 @@ static Instruction *create(Builder *builder, Instruction model, Block *block) {
   *instruction = model;
   instruction->id = builder->function->instruction_count++;
   instruction->block = block;
+  instruction->purpose = builder->purpose;
   return instruction;
 }
 

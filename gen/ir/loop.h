@@ -33,14 +33,15 @@ struct Instruction {
   bool wraps;    // integer arithmetic that may overflow, and must then wrap
   bool constant; // a pointer that is only read through
   const Function *callee;
-  const char *name; // a suggestion; the text of a comment
+  const char *name;    // a suggestion; the text of a comment
+  const char *purpose; // the name of what it helps to compute
 
   // Loops and branches.
   Block *body;
   Instruction *counter;
   Instruction *resumes; // the loop whose counter this one goes on from
   bool resumed;
-  bool whole; // it stops unless a whole step is left
+  int64_t least_left; // if above 1, it stops unless this much of its range is left
 
   Block *block;
   int id;
@@ -63,6 +64,7 @@ typedef struct {
   Function *function;
   Block *block;
   Map made;
+  const char *purpose;
 } Builder;
 
 Builder start_function(Arena *arena, const char *name, Type real, int lanes);

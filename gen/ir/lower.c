@@ -12,14 +12,17 @@ Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor) {
 
 void first_copy(Lowering *lowering, const Nest *leaf, Indices axes) {
   lowering->leaf = leaf;
+  lowering->builder.purpose = leaf->profile->stage->target->name;
   lowering->stamp++;
-  FOR_EACH (const Index *, axis, axes) cursor_of(lowering, axis)->copy = 0;
+  FOR_EACH (const Index *, axis, axes)
+    if (!cursor_of(lowering, axis)->held) cursor_of(lowering, axis)->copy = 0;
 }
 
 bool next_copy(Lowering *lowering, Indices axes) {
   lowering->stamp++;
   for (int at = axes.count - 1; at >= 0; at--) {
     Cursor *cursor = cursor_of(lowering, axes.items[at]);
+    if (cursor->held) continue;
     if (++cursor->copy < cursor->copies) return true;
     cursor->copy = 0;
   }
@@ -79,10 +82,15 @@ static void lower_stage(Lowering *lowering, const Nest *leaf) {
 static void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted) {
   cursor.lanes = loop->lanes;
   if (loop->prefetched.count) prefetch_ahead(lowering, loop, cursor);
-  place_cursor(lowering, loop->index, cursor);
+  // Copies must be side by side only to share inner loops. One after another, they need fewer registers.
+  cursor.held = is_innermost(loop);
+  Cursor *placed = place_cursor(lowering, loop->index, cursor);
   if (!quoted) lowering->last_comment = NULL;
   open_homes(lowering, loop);
-  FOR_EACH (const Nest *, child, loop->children) lower_nest(lowering, child, quoted, NULL);
+  for (int copy = 0; copy < (cursor.held ? cursor.copies : 1); copy++) {
+    placed->copy = copy;
+    FOR_EACH (const Nest *, child, loop->children) lower_nest(lowering, child, quoted, NULL);
+  }
   map_put(lowering->arena, &lowering->cursors, loop->index, NULL);
 }
 
@@ -104,10 +112,24 @@ static Cursor cover(Lowering *lowering, const Nest *loop, Instruction *start, in
 static Instruction *lower_whole_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool has_rest,
                                       bool quoted) {
   Instruction *whole = open_loop(&lowering->builder, loop->index->name, stretch.begin, stretch.end, step_of(loop));
-  whole->whole = has_rest;
+  whole->least_left = has_rest ? step_of(loop) : 1;
   lower_body(lowering, loop, (Cursor){.start = whole->counter, .copies = loop->copies}, quoted);
   close_block(&lowering->builder);
   return whole;
+}
+
+// Steps that need only one lane of their last copy.
+static Instruction *lower_masked_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Builder *builder = &lowering->builder;
+  Instruction *wide = open_loop(builder, loop->index->name, stretch.begin, stretch.end, step_of(loop));
+  wide->least_left = step_of(loop) - loop->lanes + 1;
+  Instruction *last = build_binary(builder, OP_ADD, wide->counter, build_integer(builder, wide->least_left - 1));
+  lower_body(
+      lowering, loop,
+      (Cursor){.start = wide->counter, .copies = loop->copies, .last_mask = lanes_below(lowering, last, stretch.end)},
+      quoted);
+  close_block(builder);
+  return wide;
 }
 
 static void lower_constant_steps(Lowering *lowering, const Nest *loop, Stretch stretch, int64_t extent, bool quoted) {
@@ -135,8 +157,10 @@ static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, b
     return;
   }
   Instruction *whole = NULL;
-  if (!is_always_masked(lowering->machine, loop))
+  if (!masks_wide_steps(lowering->machine, loop))
     whole = lower_whole_steps(lowering, loop, stretch, step_of(loop) > 1, quoted);
+  else if (loop->copies > 1)
+    whole = lower_masked_steps(lowering, loop, stretch, quoted);
   if (step_of(loop) == 1) return;
   Instruction *rest = open_loop(builder, loop->index->name, whole ? NULL : stretch.begin, stretch.end, loop->lanes);
   rest->resumes = whole;
@@ -159,7 +183,7 @@ static void lower_runs(Lowering *lowering, const Nest *loop, Instruction *extent
       build_binary(builder, OP_MIN, build_binary(builder, OP_ADD, begin, build_integer(builder, length)), extent);
   open_runs(lowering, loop);
   lower_steps(lowering, loop, (Stretch){begin, named(lowering, end, name, "_end"), true}, quoted);
-  close_runs(lowering, loop);
+  close_runs(lowering, loop, build_binary(builder, OP_LESS, end, extent));
   close_block(builder);
 }
 
@@ -195,7 +219,7 @@ static void lower_scan(Lowering *lowering, const Nest *nest) {
 }
 
 static void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch *tasks) {
-  if (!quoted && is_chain(nest) && (!nest->unrolled || nest->first == nest->last)) {
+  if (!quoted && is_chain(nest) && (!nest->unrolled || nest->copies > 1 || nest->first == nest->last)) {
     quote_statements(lowering, nest);
     quoted = true;
   }
@@ -237,7 +261,7 @@ static Instruction *open_rows(Lowering *lowering, Nests outer, Instruction *firs
     if (is_number(count, 0)) count = build_integer(builder, 1);
     Instruction *index = at ? build_binary(builder, OP_REMAINDER, rest, count) : rest;
     place_cursor(lowering, outer.items[at]->index,
-                 (Cursor){named(lowering, index, outer.items[at]->index->name, ""), 1, 1, NULL, 0, NULL});
+                 (Cursor){.start = named(lowering, index, outer.items[at]->index->name, ""), .lanes = 1, .copies = 1});
     rest = build_binary(builder, OP_QUOTIENT, rest, count);
   }
   return row;

@@ -20,11 +20,18 @@ typedef VECTOR(Storage *) Residents;
 static Storage *storage_of(Lowering *lowering, const Tensor *tensor) {
   Storage *storage = map_get(&lowering->storage, tensor);
   if (storage) return storage;
-  storage = NEW(lowering->arena, Storage);
-  storage->home = map_get(&lowering->schedule->homes.by_tensor, tensor);
-  if (storage->home)
-    FOR_EACH (Use, use, storage->home->uses)
-      if (use.access->writes) PUSH(lowering->arena, storage->writers, use.leaf);
+  const Home *home = map_get(&lowering->schedule->homes.by_tensor, tensor);
+  if (home && home->kind == HOME_OUTPUT) {
+    // Its one writer comes before the output's one.
+    storage = storage_of(lowering, home->host);
+    PUSH(lowering->arena, storage->writers, storage->writers.items[0]);
+    storage->writers.items[0] = home->uses.items[0].leaf;
+  } else {
+    storage = NEW(lowering->arena, Storage);
+    storage->home = home;
+    for (int at = 0; home && at < home->uses.count; at++)
+      if (home->uses.items[at].access->writes) PUSH(lowering->arena, storage->writers, home->uses.items[at].leaf);
+  }
   map_put(lowering->arena, &lowering->storage, tensor, storage);
   return storage;
 }

@@ -2,6 +2,8 @@
 // into runs, and each run is added to an f64 total. All of that depends on the sizes alone.
 #include "gen/ir/lowering.h"
 
+enum { LARGE_TILE = 8 }; // results, from which it takes noticeable time to add each to a total of two registers
+
 // A running reduction: a variable inside a loop, and otherwise just its latest value.
 typedef struct {
   Instruction *value; // NULL while it has no term
@@ -19,6 +21,7 @@ typedef struct {
   Type type; // of an accumulator
   bool rolled, varying;
   bool across_lanes;    // its lanes hold parts of one result
+  bool spills_late;     // its last run stays in the accumulators, so a sum of one run never touches its totals
   bool keeps_lanes;     // which its reader adds up
   Partial *partials;    // by result, then by accumulator
   Instruction **totals; // by result
@@ -228,7 +231,8 @@ static Instruction *best_lane(Builder *builder, Partial partial) {
 static Instruction *gather_partials(Lowering *lowering, const Sum *sum, int result) {
   Builder *builder = &lowering->builder;
   const Reduction reduction = sum->stage->reduction;
-  Partial *partials = sum->partials + (ptrdiff_t)result * sum->accumulators;
+  Partial *partials = NEW_ARRAY(lowering->arena, Partial, sum->accumulators);
+  for (int at = 0; at < sum->accumulators; at++) partials[at] = sum->partials[result * sum->accumulators + at];
   if (reduction == REDUCE_ARGMAX) return sum->across_lanes ? best_lane(builder, *partials) : partials->where;
   for (int gap = 1; gap < sum->accumulators; gap *= 2)
     for (int at = 0; at + gap < sum->accumulators; at += 2 * gap)
@@ -242,11 +246,11 @@ void open_reductions(Lowering *lowering, const Nest *loop) {
   for (int at = loop->first; at <= loop->last; at++) {
     Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
     if (!sum || sum->outermost != loop) continue;
-    if (!sum->run_loop) {
-      start_partials(lowering, sum);
-      continue;
-    }
     const int count = count_copies(lowering, sum->kept);
+    sum->spills_late =
+        sum->run_loop == loop && sum->type == TYPE_F32 && sum->varying && !sum->across_lanes && count >= LARGE_TILE;
+    if (!sum->run_loop || sum->spills_late) start_partials(lowering, sum);
+    if (!sum->run_loop) continue;
     const char *name = format(lowering->arena, "%s_total", sum->stage->target->name);
     sum->totals = NEW_ARRAY(lowering->arena, Instruction *, count);
     for (int result = 0; result < count; result++)
@@ -268,33 +272,59 @@ int64_t run_length(Lowering *lowering, const Nest *loop) {
 void open_runs(Lowering *lowering, const Nest *loop) {
   for (int at = loop->first; at <= loop->last; at++) {
     Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
-    if (sum && sum->run_loop == loop) start_partials(lowering, sum);
+    if (sum && sum->run_loop == loop && !sum->spills_late) start_partials(lowering, sum);
   }
 }
 
-void close_runs(Lowering *lowering, const Nest *loop) {
+static Instruction *total_with_run(Lowering *lowering, const Sum *sum, int result) {
+  Builder *builder = &lowering->builder;
+  Instruction *total = sum->totals[result],
+              *run = build_convert(builder, total->type, gather_partials(lowering, sum, result));
+  return combine(builder, REDUCE_SUM, get_variable(builder, total), run);
+}
+
+void close_runs(Lowering *lowering, const Nest *loop, Instruction *more) {
   Builder *builder = &lowering->builder;
   for (int at = loop->first; at <= loop->last; at++) {
     const Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
     if (!sum || sum->run_loop != loop) continue;
-    for (int result = 0; result < count_copies(lowering, sum->kept); result++) {
-      Instruction *total = sum->totals[result],
-                  *run = build_convert(builder, total->type, gather_partials(lowering, sum, result));
-      set_variable(builder, total, combine(builder, REDUCE_SUM, get_variable(builder, total), run));
-    }
+    const int results = count_copies(lowering, sum->kept);
+    if (sum->spills_late) open_if(builder, more);
+    for (int result = 0; result < results; result++)
+      set_variable(builder, sum->totals[result], total_with_run(lowering, sum, result));
+    if (!sum->spills_late) continue;
+    for (int part = 0; part < results * sum->accumulators; part++)
+      set_variable(builder, sum->partials[part].value, identity(builder, REDUCE_SUM, sum->type, true));
+    close_block(builder);
   }
+}
+
+// Brings the earlier runs back into the accumulators, if there were any.
+static void recall_totals(Lowering *lowering, const Sum *sum, const Nest *loop) {
+  Builder *builder = &lowering->builder;
+  open_if(builder, build_binary(builder, OP_GREATER, lower_extent(lowering, loop),
+                                build_integer(builder, run_length(lowering, loop))));
+  for (int result = 0; result < count_copies(lowering, sum->kept); result++) {
+    Instruction *first = sum->partials[(ptrdiff_t)result * sum->accumulators].value,
+                *run = build_convert(builder, TYPE_F64, get_variable(builder, first));
+    set_variable(builder, first,
+                 build_convert(builder, TYPE_F32, combine(builder, REDUCE_SUM, sum->totals[result], run)));
+  }
+  close_block(builder);
 }
 
 void close_reductions(Lowering *lowering, const Nest *loop) {
   for (int at = loop->first; at <= loop->last; at++) {
     const Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
     if (!sum || sum->outermost != loop) continue;
+    if (sum->spills_late) recall_totals(lowering, sum, loop);
     first_copy(lowering, sum->leaf, sum->kept);
     do {
       const int result = current_copy(lowering, sum->kept);
-      Instruction *value = sum->run_loop
+      Instruction *value = sum->run_loop && !sum->spills_late
                                ? build_convert(&lowering->builder, sum->stage->target->type, sum->totals[result])
                                : gather_partials(lowering, sum, result);
+      if (!sum->rolled && op_info(value->op)->kind == KIND_ARITHMETIC) value->name = sum->stage->target->name;
       lower_store(lowering, lowered_from(lowering, value));
     } while (next_copy(lowering, sum->kept));
     finish_stores(lowering);

@@ -20,6 +20,7 @@ typedef struct {
   Instruction *last_mask; // the live lanes of the last copy; NULL if all are
   int copy;               // the one that is being evaluated
   Block *block;
+  bool held; // its loop goes through the copies itself, so its statements do not
 } Cursor;
 
 typedef struct {
@@ -98,7 +99,7 @@ void open_reductions(Lowering *lowering, const Nest *loop);
 int64_t run_length(Lowering *lowering, const Nest *loop); // 0 if the loop needs no runs
 void open_runs(Lowering *lowering, const Nest *loop);
 void accumulate(Lowering *lowering, const Nest *leaf);
-void close_runs(Lowering *lowering, const Nest *loop);
+void close_runs(Lowering *lowering, const Nest *loop, Instruction *more); // whether another run follows
 void close_reductions(Lowering *lowering, const Nest *loop);
 Lowered lower_inner_reduction(Lowering *lowering, const Expr *reduction);
 

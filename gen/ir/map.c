@@ -1,29 +1,18 @@
 // Chooses a schedule. Stages that may share their outermost loop form a group. A candidate for a group says which axis
 // of each stage takes the lanes, and how far to fuse; the copies of its loops are then tuned, and the cheapest wins.
-#include "gen/ir/schedule.h"
+#include "gen/ir/tune.h"
+
+#include <math.h>
 
 enum {
   MAX_LANE_CHOICES = 8,
   MAX_TUNED_ACCESSES = 400, // a larger group keeps one copy in each loop, so that compiling stays linear
-  MAX_UNROLLED = 16,
-  MAX_TUNED_INSTRUCTIONS = 1500,
-  TUNING_ROUNDS = 3,
+
   LONG_SCAN = 256,
   LARGE_TASK_CYCLES = 20000, // a task that takes longer is split along its next loop
 };
 
-// The text's length matters too, to the instruction cache, the C compiler and the reader.
-static const double INSTRUCTIONS_THAT_DOUBLE_A_COST = 2000;
-// A further phase costs a barrier and an allocation, which only a small call notices.
-static const double SHARE_OF_A_PHASE = 0.05;
-static const double WORTH_A_CHANGE = 0.97, WORTH_A_SIZE_TEST = 0.85;
-
-typedef struct {
-  const char *name;
-  const char *shape; // equal for equal trees
-  Nests roots;
-  Homes homes;
-} Candidate;
+static const double NEAR_THE_BEST = 1.3, WORTH_A_SIZE_TEST = 0.85;
 
 typedef VECTOR(Candidate *) Candidates;
 
@@ -42,95 +31,6 @@ typedef struct {
   const int *use_counts;
   VECTOR(Group) groups;
 } Mapper;
-
-static double score(const Assumptions *assumptions, const Candidate *candidate, double *instructions) {
-  Cost total = {0};
-  place_homes(assumptions->machine, &candidate->homes);
-  FOR_EACH (const Nest *, root, candidate->roots) {
-    const Cost cost = estimate(assumptions, &candidate->homes, root);
-    total.cycles += cost.cycles;
-    total.instructions += cost.instructions;
-  }
-  if (instructions) *instructions = total.instructions;
-  return total.cycles *
-         (1 + total.instructions / INSTRUCTIONS_THAT_DOUBLE_A_COST + SHARE_OF_A_PHASE * candidate->roots.count);
-}
-
-// Copies --------------------------------------------------------------------------------------------------------------
-
-enum { UNROLL = 0 };
-
-static bool set_copies(Nest *loop, int copies) {
-  const Expr *extent = loop->index->extent;
-  const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
-  if (copies == UNROLL) {
-    // An outermost loop with loops inside is where the tasks come from.
-    const bool has_tasks = !loop->parent && !loop->sequential && loop->children.items[0]->kind != NEST_STAGE;
-    if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED) || loop->scan) return false;
-  } else if (copies > 1 && (loop->pinned || copies >= registers || (loop->lanes > 1 && copies > 4))) {
-    return false;
-  }
-  loop->unrolled = copies == UNROLL;
-  loop->copies = loop->unrolled ? (int)registers : copies;
-  return true;
-}
-
-static void collect_loops(Arena *arena, Nests nests, Nests *loops) {
-  FOR_EACH (Nest *, nest, nests) {
-    if (nest->kind == NEST_LOOP) PUSH(arena, *loops, nest);
-    collect_loops(arena, nest->children, loops);
-  }
-}
-
-// Gives `copies` to the loops, and keeps that if it is clearly better than `*best`.
-static bool try_copies(const Mapper *mapper, const Candidate *candidate, Nests loops, int copies, int *saved,
-                       double *best) {
-  bool changed = false;
-  FOR_EACH (Nest *, loop, loops) {
-    saved[loop_at] = loop->unrolled ? UNROLL : loop->copies;
-    const bool single = loop->unrolled && loop->copies == 1;
-    changed |= saved[loop_at] != copies && !single && set_copies(loop, copies);
-  }
-  double instructions = 0;
-  const double cost = changed ? score(&mapper->assumptions, candidate, &instructions) : *best;
-  if (cost < *best * WORTH_A_CHANGE && instructions <= MAX_TUNED_INSTRUCTIONS) {
-    *best = cost;
-    return true;
-  }
-  FOR_EACH (Nest *, loop, loops) set_copies(loop, saved[loop_at]);
-  return false;
-}
-
-// Climbs one move at a time. A value reaches registers only when all the loops over its index unroll, so those that are
-// alike move together before each moves alone.
-static void tune(const Mapper *mapper, const Group *group, const Candidate *candidate) {
-  static const int options[] = {1, 2, 4, 6, UNROLL};
-  Arena *arena = mapper->arena;
-  Nests loops = {0};
-  collect_loops(arena, candidate->roots, &loops);
-  FOR_EACH (Nest *, loop, loops)
-    if (!set_copies(loop, UNROLL) || loop->copies > 1) set_copies(loop, 1);
-  if (!group->tunable) return;
-
-  VECTOR(Nests) moves = {0};
-  FOR_EACH (Nest *, loop, loops) {
-    Nests alike = {0};
-    FOR_EACH (Nest *, other, loops)
-      if (other->index == loop->index && other->lanes == loop->lanes) PUSH(arena, alike, other);
-    if (alike.count > 1 && alike.items[0] == loop) PUSH(arena, moves, alike);
-  }
-  for (int at = loops.count - 1; at >= 0; at--) PUSH(arena, moves, (Nests){&loops.items[at], 1, 1});
-
-  int *saved = NEW_ARRAY(arena, int, loops.count);
-  double best = score(&mapper->assumptions, candidate, NULL);
-  bool improved = true;
-  for (int round = 0; round < TUNING_ROUNDS && improved; round++) {
-    improved = false;
-    FOR_EACH (Nests, move, moves)
-      for (int at = 0; at < COUNT_OF(options); at++)
-        improved |= try_copies(mapper, candidate, move, options[at], saved, &best);
-  }
-}
 
 // Candidates ----------------------------------------------------------------------------------------------------------
 
@@ -176,7 +76,7 @@ static void add_candidate(const Mapper *mapper, Group *group, const char *name, 
   FOR_EACH (const Candidate *, other, group->candidates)
     if (fusion != FUSE_NONE && same_name(other->shape, candidate->shape)) return;
   candidate->homes = find_homes(arena, number_leaves(arena, candidate->roots), mapper->use_counts);
-  if (fusion != FUSE_NONE) tune(mapper, group, candidate);
+  if (fusion != FUSE_NONE) tune(arena, &mapper->assumptions, candidate, group->tunable ? TUNE_SINGLY : TUNE_LITTLE);
   PUSH(arena, group->candidates, candidate);
 }
 
@@ -196,6 +96,14 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
     }
 }
 
+static void refine_candidates(const Mapper *mapper, Candidates candidates) {
+  double best = INFINITY;
+  FOR_EACH (const Candidate *, candidate, candidates) best = fmin(best, score(&mapper->assumptions, candidate));
+  FOR_EACH (const Candidate *, candidate, candidates)
+    if (score(&mapper->assumptions, candidate) <= NEAR_THE_BEST * best)
+      tune(mapper->arena, &mapper->assumptions, candidate, TUNE_IN_PAIRS);
+}
+
 static void list_candidates(const Mapper *mapper, Group *group) {
   // Each stage's own favourite comes first, in case there are too many to try.
   Indices axes = {0};
@@ -210,6 +118,7 @@ static void list_candidates(const Mapper *mapper, Group *group) {
   FOR_EACH (const Index *, axis, axes) add_lane_candidates(mapper, group, axis);
   add_candidate(mapper, group, "scalar", NULL, FUSE_ALL);
   add_candidate(mapper, group, "scalar-rows", NULL, FUSE_IN_ORDER);
+  if (group->tunable) refine_candidates(mapper, group->candidates);
   add_candidate(mapper, group, "trivial", NULL, FUSE_NONE);
 }
 
@@ -256,8 +165,7 @@ static void find_groups(Mapper *mapper, Profiles stages) {
 static const Candidate *choose(const Mapper *mapper, const Group *group, Choice *choice) {
   *choice = (Choice){.stages = group->stages, .declined = mapper->strategy != NULL};
   FOR_EACH (const Candidate *, candidate, group->candidates) {
-    PUSH(mapper->arena, choice->options,
-         (Option){candidate->name, score(&mapper->assumptions, candidate, NULL), false});
+    PUSH(mapper->arena, choice->options, (Option){candidate->name, score(&mapper->assumptions, candidate), false});
     choice->declined = choice->declined && !same_name(candidate->name, mapper->strategy);
   }
   int best = -1;
@@ -332,9 +240,8 @@ Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine,
     Schedule *brief = assemble(&mapper, &for_short);
     Assumptions at = mapper.assumptions;
     if (!same_name(for_short.shape, for_long.shape) &&
-        score(&at, &for_short, NULL) < WORTH_A_SIZE_TEST * score(&at, &for_long, NULL)) {
-      while (at.scan_steps < LONG_SCAN && score(&at, &for_short, NULL) < score(&at, &for_long, NULL))
-        at.scan_steps *= 2;
+        score(&at, &for_short) < WORTH_A_SIZE_TEST * score(&at, &for_long)) {
+      while (at.scan_steps < LONG_SCAN && score(&at, &for_short) < score(&at, &for_long)) at.scan_steps *= 2;
       brief->only_if = expr_binary(kernel->pool, OP_LESS, steps, expr_integer(kernel->pool, at.scan_steps));
       PUSH(arena, schedules, brief);
     }

@@ -244,10 +244,14 @@ const Nest *enclosing_loop(const Nest *nest, const Index *index) {
   return nest;
 }
 
-bool is_always_masked(const Machine *machine, const Nest *loop) {
-  bool has_loops = false;
-  FOR_EACH (const Nest *, child, loop->children) has_loops |= child->kind != NEST_STAGE;
-  return machine->cheap_masks && loop->lanes > 1 && loop->copies == 1 && has_loops && !is_constant(loop->index->extent);
+bool is_innermost(const Nest *loop) {
+  FOR_EACH (const Nest *, child, loop->children)
+    if (child->kind != NEST_STAGE) return false;
+  return true;
+}
+
+bool masks_wide_steps(const Machine *machine, const Nest *loop) {
+  return machine->cheap_masks && loop->lanes > 1 && !is_innermost(loop) && !is_constant(loop->index->extent);
 }
 
 int accumulator_count(const Machine *machine, const Nest *leaf) {

@@ -101,17 +101,17 @@ static inline bool encloses(const Nest *outer, const Nest *leaf) {
   return outer->first <= leaf->first && leaf->first <= outer->last;
 }
 static inline int64_t step_of(const Nest *loop) { return (int64_t)loop->lanes * loop->copies; }
-static inline bool is_rolled(const Nest *nest) { return nest->kind != NEST_STAGE && !nest->unrolled; }
+bool is_innermost(const Nest *loop);
 
-// Whether a loop over lanes has only a masked body, rather than a whole one and then a masked one.
-bool is_always_masked(const Machine *machine, const Nest *loop);
+// Whether a loop over lanes masks its last copy in every step. That costs little where inner loops do most of the work.
+bool masks_wide_steps(const Machine *machine, const Nest *loop);
 
 // How many accumulators a reducing leaf keeps for each of its results.
 int accumulator_count(const Machine *machine, const Nest *leaf);
 
 // Homes ---------------------------------------------------------------------------------------------------------------
 
-typedef enum { HOME_PARAMETER, HOME_REGISTERS, HOME_STACK, HOME_SHARE, HOME_WORKSPACE } HomeKind;
+typedef enum { HOME_PARAMETER, HOME_REGISTERS, HOME_STACK, HOME_SHARE, HOME_WORKSPACE, HOME_OUTPUT } HomeKind;
 
 typedef struct {
   const Tensor *tensor;
@@ -121,6 +121,7 @@ typedef struct {
   const Nest *tiles[CKGEN_MAX_RANK]; // for each dimension, the loop around `scope` that keeps only its current part
   int innermost;                     // the dimension that is adjacent in memory, unless a tile has lanes
   int64_t elements;                  // or -1 if that depends on the sizes
+  const Tensor *host;                // the output in which it can wait, or NULL
   bool streams;                      // a large one is stored past the caches
 } Home;
 
@@ -148,6 +149,8 @@ typedef struct {
   const Machine *machine;
   const Kernel *kernel;
   int64_t scan_steps; // taken for a scan of unknown length
+  double text_budget; // the instructions that are as bad as doubling the time, to the caches, the C compiler and the
+                      // reader
   Map ranks;          // by index: the stage with the most axes that holds it
 } Assumptions;
 

@@ -49,6 +49,7 @@ typedef struct {
   Pool *pool;
   Type real; // the working type
   bool strict, uses_sleef;
+  bool is_fallback; // it serves the sizes that no specialized variant does
   VECTOR(CkgenSize) sizes;
   VECTOR(CkgenParameter) parameters;
   Tensors tensors; // the parameters come first

@@ -68,4 +68,7 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
       plan_prefetch(arena, assumptions, homes, use);
       home->streams |= is_sequential(assumptions->kernel, use);
     }
+  FOR_EACH (const Home *, home, homes->list)
+    if (home->kind == HOME_OUTPUT)
+      ((Home *)map_get(&homes->by_tensor, home->host))->streams = false; // it is in the cache already
 }

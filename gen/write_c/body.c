@@ -109,10 +109,10 @@ static const char *routine_name(const Writer *writer, const Function *routine) {
 
 static const char *wanted_name(Arena *arena, const Instruction *instruction) {
   static const char *const nouns[OP_COUNT] = {
-      [OP_NEGATE] = "negated",     [OP_ADD] = "sum",         [OP_FMA] = "sum",       [OP_SUBTRACT] = "difference",
+      [OP_NEGATE] = "negated",     [OP_ADD] = "terms",       [OP_FMA] = "terms",     [OP_SUBTRACT] = "difference",
       [OP_MULTIPLY] = "product",   [OP_DIVIDE] = "quotient", [OP_SELECT] = "chosen", [OP_CONVERT] = "converted",
-      [OP_LANE_SUM] = "sum",       [OP_MIN] = "least",       [OP_LESSER] = "least",  [OP_MAX] = "greatest",
-      [OP_LARGER] = "greatest",    [OP_ABS] = "magnitude",   [OP_F32_BITS] = "bits", [OP_COUNT_PRODUCT] = "count",
+      [OP_LANE_SUM] = "sum",       [OP_MIN] = "capped",      [OP_LESSER] = "capped", [OP_MAX] = "raised",
+      [OP_LARGER] = "raised",      [OP_ABS] = "magnitude",   [OP_F32_BITS] = "bits", [OP_COUNT_PRODUCT] = "count",
       [OP_COUNT_SUM] = "offset",   [OP_BIT_AND] = "bits",    [OP_BIT_OR] = "bits",   [OP_SHIFT_LEFT] = "shifted",
       [OP_SHIFT_RIGHT] = "shifted"};
   while (!instruction->name && (instruction->op == OP_BROADCAST || instruction->op == OP_GET))
@@ -120,10 +120,11 @@ static const char *wanted_name(Arena *arena, const Instruction *instruction) {
   const Instruction *source = instruction->op == OP_CONVERT && !instruction->name ? instruction->operands[0] : NULL;
   if (source && source->name) return format(arena, "%s_%s", source->name, type_name(instruction->type));
   if (instruction->name) return instruction->name;
-  if (instruction->type == TYPE_BOOL) return "holds";
-  return instruction->callee      ? instruction->callee->name
-         : nouns[instruction->op] ? nouns[instruction->op]
-                                  : op_info(instruction->op)->name;
+  const char *noun = instruction->callee              ? instruction->callee->name
+                     : instruction->type == TYPE_BOOL ? "test"
+                                                      : nouns[instruction->op];
+  if (!noun) noun = op_info(instruction->op)->name;
+  return instruction->purpose ? format(arena, "%s_%s", instruction->purpose, noun) : noun;
 }
 
 static bool is_value(const Instruction *instruction) {
@@ -228,7 +229,9 @@ static void write_loop(const Writer *writer, Frame *frame, const Instruction *lo
 
   const long long step = loop->number.integer;
   const char *end = phrase_of(writer, loop->operands[1]).text;
-  const char *test = step < 0 ? " >=" : loop->whole ? format(arena, " + %lld <=", step) : " <";
+  const char *test = step < 0               ? " >="
+                     : loop->least_left > 1 ? format(arena, " + %lld <=", (long long)loop->least_left)
+                                            : " <";
   const char *advance = step < 0 ? "--" : step == 1 ? "++" : format(arena, " += %lld", step);
   write_line(writer->lines, "for (%s; %s%s %s; %s%s) {", start, name, test, end, name, advance);
   write_inner_block(writer, loop->body, mark);
