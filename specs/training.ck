@@ -1,0 +1,34 @@
+# Fused kernels for training a language model on N tokens. rmsnorm.ck explains the norm.
+
+# Adds a layer's output to the residual stream, then normalises the sum for the next layer. The sum is an output too:
+# the next addition and the backward pass both need it.
+kernel add_rmsnorm[N, D](in x, residual: f32[N, D], in w: f32[D], in eps: f32, out stream, y: f32[N, D]) {
+  let added[n, d] = x[n, d] + residual[n, d]
+  let scale[n] = rsqrt(sum(d: added[n, d] * added[n, d]) / D + eps)
+  stream[n, d] = added[n, d]
+  y[n, d] = added[n, d] * scale[n] * w[d]
+}
+
+# The gradients of rmsnorm's input and weight. Stretching a row leaves its norm unchanged, so the part of the gradient
+# that lies along the row is taken out.
+kernel rmsnorm_backward[N, D](
+  in  d_y, x: f32[N, D],
+  in  w: f32[D],
+  in  eps: f32,
+  out d_x: f32[N, D],
+  out d_w: f32[D],
+) {
+  let scale[n] = rsqrt(sum(d: x[n, d] * x[n, d]) / D + eps)
+  let unit[n, d] = x[n, d] * scale[n]
+  let along[n] = sum(d: d_y[n, d] * w[d] * unit[n, d]) / D
+  d_x[n, d] = (d_y[n, d] * w[d] - unit[n, d] * along[n]) * scale[n]
+  d_w[d] = sum(n: d_y[n, d] * unit[n, d])
+}
+
+# Each token's loss: minus the logarithm of the probability that softmax gives its target, one of V. A target out of
+# range, such as the -100 that marks padding, has the loss 0.
+kernel cross_entropy[N, V](in logits: f32[N, V], in target: i32[N], out loss: f32[N]) {
+  let top[n] = max(v: logits[n, v])
+  let log_total[n] = top[n] + log(sum(v: exp(logits[n, v] - top[n])))
+  loss[n] = log_total[n] - (logits[n, target[n]] ?? log_total[n])
+}
