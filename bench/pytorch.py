@@ -3,9 +3,12 @@
 import ctypes
 import importlib
 import importlib.util
+import os
 import platform
+import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from trial import Timer, Trial
@@ -68,10 +71,17 @@ def load() -> Frameworks:
     """Nothing if PyTorch is not installed."""
     if not importlib.util.find_spec("torch"):
         return {}
+    # NumPy asks for huge pages for the other contenders' large buffers.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     torch = importlib.import_module("torch")
     torch.set_num_threads(1)
+    inductor: Any = importlib.import_module("torch._inductor.config")
+    inductor.compile_threads = 1  # a pool of compilers would still be starting while kernels are timed
     # Where its own probe of the compiler fails, torch.compile falls back to scalar code in silence.
-    importlib.import_module("torch._inductor.config").cpp.vec_isa_ok = True
+    inductor.cpp.vec_isa_ok = True
+    # conda-forge builds PyTorch with a separate SLEEF, which the code from torch.compile calls but does not link.
+    if (sleef := Path(sys.prefix, "lib/libsleef.so")).exists():
+        ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
     if platform.libc_ver()[0] == "glibc":
         # PyTorch allocates its outputs. If freed memory went back to the system, each call would pay for page faults.
         ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
