@@ -127,6 +127,7 @@ static const Kernel *prepare_kernel(Job *job, int number) {
   if (dumps(job, PASS_NORMALISE)) dump_kernel(&job->text, normal);
   Kernel *joined = join_axes(normal);
   find_in_place_pairs(joined);
+  narrow_extents(joined);
   verify_kernel(joined, true);
   if (dumps(job, PASS_NEST)) {
     dump_kernel(&job->text, joined);

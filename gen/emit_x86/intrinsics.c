@@ -87,6 +87,9 @@ static const Row OPERATIONS[] = {
     {OP_ROUND_F16, W32, REAL, "return @p_cvtph_ps(@p_cvtps_ph($0, _MM_FROUND_TO_NEAREST_INT));"},
     {OP_ROUND_F32, W64, REAL, "return @p_cvtps_pd(@p_cvtpd_ps($0));"},
     {OP_CONVERT, W32, INTEGER, "@p_cvtepi32_ps($0)"},
+    // The real has been clamped to fit, but may be a NaN.
+    {OP_CONVERT, Z32, REAL, "return _mm512_maskz_cvttps_epi32(_mm512_cmp_ps_mask($0, $0, _CMP_ORD_Q), $0);"},
+    {OP_CONVERT, Y32, REAL, "return _mm256_cvttps_epi32(_mm256_and_ps($0, _mm256_cmp_ps($0, $0, _CMP_ORD_Q)));"},
     {OP_CONVERT, Z64, INTEGER, "_mm512_cvtepi64_pd($0)"},
     {OP_F32_BITS, W32, REAL, "@p_castps_@i($0)"},
     {OP_F32_FROM_BITS, W32, INTEGER, "@p_cast@i_ps($0)"},

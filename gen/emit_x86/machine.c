@@ -12,8 +12,13 @@
 
 const Dialect *cpu_dialect(CkgenTarget target) {
   static const Machine avx2 = {.name = "avx2", .title = "AVX2", .register_bytes = 32, .registers = 16, X86_COSTS};
-  static const Machine avx512 = {
-      .name = "avx512", .title = "AVX-512", .register_bytes = 64, .registers = 32, .cheap_masks = true, X86_COSTS};
+  static const Machine avx512 = {.name = "avx512",
+                                 .title = "AVX-512",
+                                 .register_bytes = 64,
+                                 .registers = 32,
+                                 .cheap_masks = true,
+                                 .interleaves = true,
+                                 X86_COSTS};
   static const Dialect dialects[] = {
       [CKGEN_TARGET_AVX2] = {.machine = &avx2, .attribute = "CKG_AVX2 ", X86_SPELLING},
       [CKGEN_TARGET_AVX512] = {.machine = &avx512, .attribute = "CKG_AVX512 ", X86_SPELLING},

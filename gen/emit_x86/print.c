@@ -19,6 +19,13 @@ const char *x86_lane_type(const Speller *speller, Type type) {
 
 static bool is_access(const Instruction *instruction) { return is_load(instruction->op) || is_store(instruction->op); }
 
+static bool is_interleaved(const Speller *speller, const Instruction *access) {
+  const Instruction *step = access->operands[ACCESS_SPREAD];
+  return (access->op == OP_LOAD_STRIDED || access->op == OP_STORE_STRIDED) && speller->real == TYPE_F32 &&
+         access->dtype == CKGEN_F32 && speller->dialect->machine->interleaves && step->op == OP_CONSTANT &&
+         step->number.integer > 1 && step->number.integer <= MOST_INTERLEAVED;
+}
+
 // A support routine for one instruction. An access takes its address as one parameter.
 typedef struct {
   const Speller *speller;
@@ -39,6 +46,7 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
     const Instruction *spread = instruction->operands[ACCESS_SPREAD];
     text_print(&name, "%s_%s", instruction->operands[ACCESS_MASK] ? "_masked" : "",
                ckgen_dtype(instruction->dtype)->name);
+    if (is_interleaved(speller, instruction)) text_add(&name, "_interleaved");
     if (spread && spread->varying) text_print(&name, "_by_%s", type_name(spread->type));
   } else if (op == OP_CONVERT) {
     text_print(&name, "_%s_to_%s", type_name(first->type), type_name(instruction->type));

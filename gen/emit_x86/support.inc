@@ -199,3 +199,48 @@ CKG_AVX512 CKG_INLINE ckg_i64_16f ckg_convert_f32_to_i64_16f(__m512 a) {
   const ckg_f64_16f wide = ckg_convert_f32_to_f64_16f(a);
   return (ckg_i64_16f){ckg_convert_f64_to_i64_8d(wide.low), ckg_convert_f64_to_i64_8d(wide.high)};
 }
+
+// For each element of the `part`th register from an address: the lane that it belongs to, if lanes are `step` apart.
+CKG_AVX512 CKG_INLINE __m512i ckg_owners_16f(int part, int step) {
+  const int e = 16 * part;
+  return _mm512_setr_epi32(e / step, (e + 1) / step, (e + 2) / step, (e + 3) / step, (e + 4) / step, (e + 5) / step,
+                           (e + 6) / step, (e + 7) / step, (e + 8) / step, (e + 9) / step, (e + 10) / step,
+                           (e + 11) / step, (e + 12) / step, (e + 13) / step, (e + 14) / step, (e + 15) / step);
+}
+
+// Which elements of that register are those of live lanes.
+CKG_AVX512 CKG_INLINE __mmask16 ckg_owned_16f(int part, int step, __mmask16 live) {
+  const unsigned every = step == 2 ? 0x5555 : step == 3 ? 0x49249 >> part : 0x1111;
+  if (__builtin_constant_p(live) && live == 0xFFFF) return (__mmask16)every;
+  const __m512i spread = _mm512_permutexvar_epi32(ckg_owners_16f(part, step), _mm512_movm_epi32(live));
+  return (__mmask16)(_mm512_movepi32_mask(spread) & every);
+}
+
+CKG_AVX512 CKG_INLINE __m512 ckg_load_strided_masked_f32_interleaved_16f(const float *address, __mmask16 live,
+                                                                         int step) {
+  const __m512i places = _mm512_setr_epi32(0, step, 2 * step, 3 * step, 4 * step, 5 * step, 6 * step, 7 * step,
+      8 * step, 9 * step, 10 * step, 11 * step, 12 * step, 13 * step, 14 * step, 15 * step);
+  __m512 parts[4] = {_mm512_setzero_ps(), _mm512_setzero_ps(), _mm512_setzero_ps(), _mm512_setzero_ps()};
+#pragma GCC unroll 4
+  for (int part = 0; part < step; part++)
+    parts[part] = _mm512_maskz_loadu_ps(ckg_owned_16f(part, step, live), address + 16 * part);
+  const __m512 near = _mm512_permutex2var_ps(parts[0], places, parts[1]);
+  if (step == 2) return near;
+  return _mm512_mask_blend_ps(step == 3 ? 0xF800 : 0xFF00, near, _mm512_permutex2var_ps(parts[2], places, parts[3]));
+}
+
+CKG_AVX512 CKG_INLINE __m512 ckg_load_strided_f32_interleaved_16f(const float *address, int step) {
+  return ckg_load_strided_masked_f32_interleaved_16f(address, 0xFFFF, step);
+}
+
+CKG_AVX512 CKG_INLINE void ckg_store_strided_masked_f32_interleaved_16f(float *address, __mmask16 live, int step,
+                                                                        __m512 value) {
+#pragma GCC unroll 4
+  for (int part = 0; part < step; part++)
+    _mm512_mask_storeu_ps(address + 16 * part, ckg_owned_16f(part, step, live),
+                          _mm512_permutexvar_ps(ckg_owners_16f(part, step), value));
+}
+
+CKG_AVX512 CKG_INLINE void ckg_store_strided_f32_interleaved_16f(float *address, int step, __m512 value) {
+  ckg_store_strided_masked_f32_interleaved_16f(address, 0xFFFF, step, value);
+}

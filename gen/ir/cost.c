@@ -10,7 +10,7 @@ enum {
   TEXT_BUDGET = 2000,
   SPARE_REGISTERS = 3,      // for the values between operations
   LANE_REDUCTION_STEPS = 5, // dependent operations in a sum across lanes
-  STRETCH_BYTES = 256,      // adjacent bytes from which a walk across rows costs little more than one along them
+  STRETCH_BYTES = 1024,     // adjacent bytes from which a walk across rows costs little more than one along them
 };
 
 // One iteration of a rolled loop, without its inner rolled loops.
@@ -97,10 +97,19 @@ static double traffic_factor(const Estimator *estimator, const Home *home, const
 
 // A walk across rows defeats the hardware's prefetching, and its stalls hide behind nothing. Relative to its traffic.
 static double walk_penalty(const Home *home, const Access *access, const Nest *leaf, Placement at) {
+  // So does working in several distant places at once.
+  for (int far = 0; far < home->tensor->rank - 2; far++) {
+    const Index *index = bare_index(access->subscripts[far]);
+    const Nest *loop = index ? enclosing_loop(leaf, index) : NULL;
+    if (loop && !loop->sequential && loop->copies > 1 && !is_constant(home->tensor->dimensions[home->tensor->rank - 1]))
+      return 2;
+  }
   const Placement along = place(leaf, access->contiguous);
-  if (!along.loop || along.loop == at.loop) return 0;
+  if (!along.loop || !at.loop || along.loop == at.loop) return 0;
   const double stretch = along.copies * along.lanes * ckgen_dtype(home->tensor->dtype)->bytes;
-  return fmin(STRETCH_BYTES / stretch, 16) / 2;
+  // Rows that come round again, or that a scan fetches ahead, do less harm.
+  const bool once = !along.loop->parent && !at.loop->scan;
+  return fmin(STRETCH_BYTES / stretch / (once ? 1 : 4), 16) / 2;
 }
 
 static void count_access(Estimator *estimator, const Nest *leaf, const Access *access, const Nest *innermost) {
@@ -115,7 +124,10 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
     return;
   }
   const bool scattered = at.lanes > 1 && !lanes_are_adjacent(home, access, leaf, at);
-  const double count = at.copies * (scattered ? at.lanes : 1);
+  const double count =
+      at.copies * (!scattered                                                              ? 1
+                   : estimator->machine->interleaves && access->interleaved & at.lane_axis ? MOST_INTERLEAVED
+                                                                                           : at.lanes);
   *(access->writes ? &tally->stores : &tally->loads) += count;
   const double bytes =
       at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes * traffic_factor(estimator, home, access, leaf);
@@ -180,7 +192,7 @@ Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, i
   Assumptions assumptions = {
       .machine = machine, .kernel = kernel, .scan_steps = scan_steps, .text_budget = TEXT_BUDGET};
   // Less is spent on what seldom runs: portable code, and the fallback of a kernel whose author has named its sizes.
-  if (kernel->is_fallback || !machine->register_bytes) assumptions.text_budget /= 4;
+  if (kernel->is_fallback || !machine->register_bytes) assumptions.text_budget /= 6;
   FOR_EACH (const Stage *, stage, kernel->stages)
     FOR_EACH (const Index *, axis, stage->axes) {
       const Stage *widest = map_get(&assumptions.ranks, axis);
@@ -195,6 +207,12 @@ double iteration_count(const Assumptions *assumptions, const Nest *loop) {
   if (is_constant(extent)) return (double)divide_up(greater(integer_of(extent), 1), loop->lanes) / loop->copies;
   if (loop->scan) return (double)assumptions->scan_steps;
   const Stage *widest = map_get(&assumptions->ranks, loop->index);
+  // The sizes that its author named are the best guess at the others.
+  const CkgenSize *size = op_of(extent) == OP_SIZE ? &assumptions->kernel->sizes.items[integer_of(extent)] : NULL;
+  double named = 0;
+  for (int at = 0; size && at < size->specialized_count; at++)
+    named += (double)size->specialized[at] / size->specialized_count;
+  if (named >= 1) return ceil(named / (double)step_of(loop));
   const int axes = widest->axes.count + (widest->scan != NULL);
   return (axes <= 2 ? 1024.0 : axes == 3 ? 256.0 : 64.0) / (double)step_of(loop);
 }

@@ -37,10 +37,29 @@ static Range range_of_index(const Index *index) {
   return (Range){0, greater(lesser(extent.high, GREATEST_INDEX), extent.low > 0 ? 1 : 2) - 1};
 }
 
+// Integers up to this are exact in every real type.
+enum { EXACT_INTEGERS = 1 << 24 };
+
+// Of `int(real)`, where `real` may be clamped by constants. A NaN gives 0.
+static Range range_of_truncation(const Expr *real) {
+  Range range = ANY_INTEGER;
+  for (int depth = 0; depth < 2 && (op_of(real) == OP_MIN || op_of(real) == OP_MAX);
+       depth++, real = real->operands[1]) {
+    const double limit = is_constant(real->operands[0]) ? real->operands[0]->head.number.real : INFINITY;
+    if (fabs(limit) > EXACT_INTEGERS || (op_of(real) == OP_MIN ? limit < 0 : limit > 0)) break;
+    if (op_of(real) == OP_MIN)
+      range.high = lesser(range.high, (int64_t)limit);
+    else
+      range.low = greater(range.low, (int64_t)limit);
+  }
+  return range;
+}
+
 static Range range_of_node(Head head, const Expr *const *operands, int count, bool *wraps) {
   switch (head.op) {
   case OP_CONSTANT: return (Range){head.number.integer, head.number.integer};
   case OP_SIZE: return (Range){0, INT64_MAX};
+  case OP_CONVERT: return range_of_truncation(operands[0]);
   case OP_INDEX: return range_of_index(head.index);
   case OP_ARGUMENT: return (Range){0, 1};
   case OP_READ: return (Range){lesser(head.tensor->range.low, 0), greater(head.tensor->range.high, 0)};
@@ -96,6 +115,21 @@ static const Expr *fold_constants(Pool *pool, Head head, const Expr *const *oper
   return is_real(head.type) && isnan(result.real) ? NULL : constant(pool, head.type, result);
 }
 
+// Clamping before `int` gives the same as after it, and keeps the integer narrow from the start.
+static const Expr *clamp_before_truncating(Pool *pool, Op op, const Expr *a, const Expr *b) {
+  const bool small =
+      op == OP_MIN ? range_within(b->range, 0, EXACT_INTEGERS) : range_within(b->range, -EXACT_INTEGERS, 0);
+  if (op_of(a) != OP_CONVERT || !is_constant(b) || !small) return NULL;
+  const Expr *real = a->operands[0], *limit = expr_real(pool, type_of(real), (double)integer_of(b));
+  return expr_convert(pool, OP_CONVERT, TYPE_I64, expr_binary(pool, op, limit, real));
+}
+
+static const Expr *simplify_extreme(Pool *pool, Op op, const Expr *a, const Expr *b) {
+  if (a == b || a->range.high <= b->range.low) return op == OP_MIN ? a : b;
+  if (b->range.high <= a->range.low) return op == OP_MIN ? b : a;
+  return clamp_before_truncating(pool, op, a, b);
+}
+
 static const Expr *simplify_integers(Pool *pool, Op op, const Expr *a, const Expr *b) {
   switch (op) {
   case OP_ADD:
@@ -106,8 +140,8 @@ static const Expr *simplify_integers(Pool *pool, Op op, const Expr *a, const Exp
   case OP_COUNT_PRODUCT:
   case OP_MULTIPLY: return is_integer_constant(a, 1) ? b : is_integer_constant(b, 1) ? a : NULL;
   case OP_FLOOR_DIVIDE: return is_integer_constant(b, 1) ? a : NULL;
-  case OP_MIN: return a == b || a->range.high <= b->range.low ? a : b->range.high <= a->range.low ? b : NULL;
-  case OP_MAX: return a == b || a->range.low >= b->range.high ? a : b->range.low >= a->range.high ? b : NULL;
+  case OP_MIN:
+  case OP_MAX: return simplify_extreme(pool, op, a, b);
   case OP_AND: return a == b || is_true(b) ? a : is_true(a) ? b : NULL;
   case OP_OR: return a == b || is_integer_constant(b, 0) ? a : is_integer_constant(a, 0) ? b : NULL;
   case OP_LESS:

@@ -41,6 +41,19 @@ static void find_innermost(Home *home) {
     }
 }
 
+// Whole registers can be forwarded from a store to a load, and stay aligned from row to row.
+static void find_padding(Home *home) {
+  int lanes = 1;
+  bool whole = !is_parameter(home->tensor) && home->tensor->rank && !home->tiles[home->innermost];
+  FOR_EACH (Use, use, home->uses) {
+    const Index *index = whole && use.access->writes ? bare_index(use.access->subscripts[home->innermost]) : NULL;
+    const Nest *loop = index ? enclosing_loop(use.leaf, index) : NULL;
+    if (use.access->writes) whole &= loop && loop->lanes > 1 && is_true(use.leaf->profile->stage->guard);
+    if (loop) lanes = loop->lanes;
+  }
+  home->padding = whole ? lanes : 1;
+}
+
 static bool at_same_element(const Access *a, const Access *b) {
   for (int at = 0; at < a->tensor->rank; at++)
     if (a->subscripts[at] != b->subscripts[at]) return false;
@@ -88,6 +101,7 @@ Homes find_homes(Arena *arena, Nests leaves, const int *use_counts) {
   FOR_EACH (Home *, home, homes.list) {
     if (!is_parameter(home->tensor) && home->uses.count == use_counts[home->tensor->id]) find_scope(home);
     find_innermost(home);
+    find_padding(home);
     if (home->scope && home->innermost == home->tensor->rank - 1) home->host = find_host(&homes, home, leaves);
   }
   return homes;
@@ -120,7 +134,9 @@ static int64_t count_elements(const Home *home) {
   for (int at = 0; at < home->tensor->rank; at++) {
     const Expr *dimension = home->tensor->dimensions[at];
     if (!home->tiles[at] && !is_constant(dimension)) return -1;
-    const int64_t count = home->tiles[at] ? step_of(home->tiles[at]) : greater(integer_of(dimension), 0);
+    int64_t count = home->tiles[at] ? step_of(home->tiles[at]) : greater(integer_of(dimension), 0);
+    if (at == home->innermost && __builtin_mul_overflow(divide_up(count, home->padding), home->padding, &count))
+      return -1;
     if (__builtin_mul_overflow(elements, count, &elements)) return -1;
   }
   return elements;

@@ -38,10 +38,24 @@ static void join_classes(const Joiner *joiner, const Index *first, const Index *
   large->order = small->order;
 }
 
-static void join_access(const Joiner *joiner, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts) {
+static bool can_join(const Joiner *joiner, const Index *axis) {
+  return is_static(axis->extent) && !map_get(&joiner->binders, axis);
+}
+
+static bool same_results(const Joiner *joiner, const Stage *a, const Stage *b) {
+  bool same = a->axes.count == b->axes.count;
+  for (int at = 0; same && at < a->axes.count - 1; at++)
+    same = class_of(joiner, a->axes.items[at]) == class_of(joiner, b->axes.items[at]);
+  return same;
+}
+
+static void join_access(const Joiner *joiner, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts,
+                        bool reduced) {
   for (int at = 0; at < tensor->rank; at++) {
     const Index *axis = bare_index(subscripts[at]), **anchor = &joiner->anchors[tensor->id][at];
-    if (!has_index(stage->axes, axis) || !is_static(axis->extent) || map_get(&joiner->binders, axis)) continue;
+    if (!has_index(stage->axes, axis) || !can_join(joiner, axis) ||
+        is_reduced(stage, find_index(stage->axes, axis)) != reduced)
+      continue;
     if (*anchor)
       join_classes(joiner, *anchor, axis);
     else
@@ -72,15 +86,25 @@ Kernel *join_axes(const Kernel *normal) {
       if (op_of(node) == OP_REDUCE) map_put(arena, &joiner.binders, node->head.index, node);
   }
 
-  // Producers and their consumers gain most from one loop, so they go before stages that merely read one input.
-  for (int inputs = 0; inputs < 2; inputs++)
+  // Producers and their consumers gain most from one loop, so they go before stages that merely read one input. Within
+  // each, the axes of results go before those of reductions.
+  for (int pass = 0; pass < 4; pass++)
     FOR_EACH (const Stage *, stage, normal->stages) {
-      if (!inputs) join_access(&joiner, stage, stage->target, stage->subscripts);
+      const bool inputs = pass >= 2, reduced = pass % 2;
+      if (!inputs) join_access(&joiner, stage, stage->target, stage->subscripts, reduced);
       const Exprs nodes = stage_nodes(arena, stage);
       FOR_EACH (const Expr *, node, nodes)
         if (node->head.tensor && (node->head.tensor->role == ROLE_IN) == inputs)
-          join_access(&joiner, stage, node->head.tensor, read_subscripts(node));
+          join_access(&joiner, stage, node->head.tensor, read_subscripts(node), reduced);
     }
+
+  // Neighbouring reductions of one length hide one another's latency.
+  FOR_EACH (const Stage *, stage, normal->stages) {
+    const Stage *previous = stage_at ? normal->stages.items[stage_at - 1] : NULL;
+    if (previous && previous->reduced == 1 && stage->reduced == 1 && can_join(&joiner, LAST(previous->axes)) &&
+        can_join(&joiner, LAST(stage->axes)) && same_results(&joiner, previous, stage))
+      join_classes(&joiner, LAST(previous->axes), LAST(stage->axes));
+  }
 
   Map leaders = {0};
   FOR_EACH (const Index *, axis, axes) map_put(arena, &leaders, axis, class_of(&joiner, axis)->leader);

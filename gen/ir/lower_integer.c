@@ -66,6 +66,9 @@ static Instruction *lower_narrow(Lowering *lowering, const Expr *expr, const Low
   case OP_SELECT:
   case OP_F16_BITS:
   case OP_F32_BITS: break;
+  case OP_CONVERT:
+    if (!fits_lane(expr->range)) return NULL;
+    break;
   case OP_SHIFT_LEFT:
     if (!short_shift) return NULL;
     break;

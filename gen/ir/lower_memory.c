@@ -65,7 +65,15 @@ void declare_parameters(Lowering *lowering) {
 static const Expr *kept_count(Pool *pool, const Home *home, int dimension) {
   if (home->tiles[dimension]) return expr_integer(pool, step_of(home->tiles[dimension]));
   const Expr *count = home->tensor->dimensions[dimension];
-  return is_parameter(home->tensor) ? count : expr_binary(pool, OP_MAX, count, expr_integer(pool, 0));
+  if (is_parameter(home->tensor)) return count;
+  count = expr_binary(pool, OP_MAX, count, expr_integer(pool, 0));
+  if (dimension != home->innermost || home->padding == 1) return count;
+  // A count that is too large to round up is far too large to allocate.
+  count = expr_binary(pool, OP_ADD, expr_binary(pool, OP_MIN, count, expr_integer(pool, INT64_MAX - home->padding)),
+                      expr_integer(pool, home->padding - 1));
+  count = expr_binary(pool, OP_BIT_AND, count, expr_integer(pool, -home->padding));
+  expr_suggest_name(count, format(pool->arena, "%s_row", home->tensor->name), true);
+  return count;
 }
 
 // Gives each home of one kind its place after `start`, and returns the bytes that they take.
@@ -248,9 +256,10 @@ static Instruction describe_access(Lowering *lowering, const Storage *storage, c
         both(builder, permit.guard, permit.mask ? build_unary(builder, OP_ANY, permit.mask) : NULL);
     return access;
   }
-  // A tile has room for its idle lanes.
-  const bool padded =
-      home->tiles[home->innermost] && home->tiles[home->innermost]->lanes > 1 && !access.operands[ACCESS_SPREAD];
+  // A tile has room for its idle lanes, and so has a padded row.
+  const Nest *tile = home->tiles[home->innermost];
+  const bool padded = (tile ? tile->lanes > 1 : home->padding > 1 && bare_index(subscripts[home->innermost])) &&
+                      !access.operands[ACCESS_SPREAD];
   Instruction *mask = both(builder, both(builder, padded ? NULL : live_lanes(lowering), permit.mask), permit.guard);
   access.operands[ACCESS_MASK] = mask ? build_varying(builder, TYPE_BOOL, mask) : NULL;
   if (access.type == TYPE_I64 && tensor->dtype != CKGEN_I64 && has_narrow_lanes(lowering)) access.type = TYPE_I32;
@@ -363,8 +372,10 @@ void lower_store(Lowering *lowering, Lowered value) {
     storage->streamed = true;
   }
   Instruction *made = append(builder, store);
-  if (!is_parameter(stage->target) && is_true(stage->guard) && store.op == OP_STORE &&
-      !lowering->leaf->profile->ordered)
+  const bool lossless = store.dtype == (store.type == TYPE_F32   ? CKGEN_F32
+                                        : store.type == TYPE_F64 ? CKGEN_F64
+                                                                 : CKGEN_I64);
+  if (lossless && is_true(stage->guard) && store.op == OP_STORE && !lowering->leaf->profile->ordered)
     PUSH(lowering->arena, storage->forwarded, made);
 }
 

@@ -11,6 +11,7 @@ typedef struct {
   int registers;
   bool fuses;       // a multiply and an add are one instruction
   bool cheap_masks; // a masked access costs no more than a plain one
+  bool interleaves; // it can move lanes that are a few elements apart without taking them one by one
   int line_bytes;   // of its caches; 0 if it can neither prefetch nor store past them
   int stack_bytes;  // for the temporaries of a task; larger ones go to the workspace
 

@@ -9,6 +9,7 @@ enum {
   MAX_TUNED_ACCESSES = 400, // a larger group keeps one copy in each loop, so that compiling stays linear
 
   LONG_SCAN = 256,
+  LONGEST_SHORT_SCAN = 32,
   LARGE_TASK_CYCLES = 20000, // a task that takes longer is split along its next loop
 };
 
@@ -149,7 +150,7 @@ static void find_groups(Mapper *mapper, Profiles stages) {
   bool *tied = NEW_ARRAY(arena, bool, stages.count);
   Indices *in_order = survey_fusion(arena, stages, FUSE_IN_ORDER, tied),
           *all = survey_fusion(arena, stages, FUSE_ALL, tied);
-  mapper->groups.count = 0;
+
   for (int first = 0, end = 0; first < stages.count; first = end) {
     int accesses = 0;
     do accesses += stages.items[end]->accesses.count;
@@ -197,17 +198,16 @@ static Schedule *assemble(const Mapper *mapper, Candidate *whole) {
   Arena *arena = mapper->arena;
   Schedule *schedule = NEW(arena, Schedule);
   *schedule = (Schedule){.kernel = mapper->assumptions.kernel, .machine = mapper->assumptions.machine};
-  Text shape = {.arena = arena};
   FOR_EACH (Group, group, mapper->groups) {
     Choice choice;
     const Candidate *best = choose(mapper, &group, &choice);
     PUSH(arena, schedule->choices, choice);
-    text_add(&shape, best->shape);
+
     FOR_EACH (Nest *, root, best->roots) PUSH(arena, whole->roots, root);
   }
   schedule->leaves = number_leaves(arena, whole->roots);
   whole->homes = schedule->homes = find_homes(arena, schedule->leaves, mapper->use_counts);
-  whole->shape = text_string(&shape);
+
   place_homes(schedule->machine, &schedule->homes);
   plan_traffic(arena, &mapper->assumptions, &schedule->homes);
   FOR_EACH (Nest *, root, whole->roots) {
@@ -220,32 +220,53 @@ static Schedule *assemble(const Mapper *mapper, Candidate *whole) {
   return schedule;
 }
 
-Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
+typedef struct {
+  Schedule *schedule;
+  Candidate whole;
+  Assumptions assumptions;
+} Mapping;
+
+static Mapping map_for(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy,
+                       int64_t scan_steps) {
   const Profiles stages = profile_stages(arena, kernel);
-  Mapper mapper = {.arena = arena, .assumptions = assume(arena, kernel, machine, LONG_SCAN), .strategy = strategy};
+  Mapper mapper = {.arena = arena, .assumptions = assume(arena, kernel, machine, scan_steps), .strategy = strategy};
   mapper.lanes = machine_lanes(machine, kernel->real);
   mapper.use_counts = count_uses(arena, kernel, stages);
-  Candidate for_long = {0}, for_short = {0};
   find_groups(&mapper, stages);
-  Schedule *general = assemble(&mapper, &for_long);
+  Mapping mapping = {.assumptions = mapper.assumptions};
+  mapping.schedule = assemble(&mapper, &mapping.whole);
+  return mapping;
+}
 
-  // A long scan repays moving its state into a better layout. A short one, as in decoding, may not.
+static double score_at(Mapping mapping, int64_t scan_steps) {
+  mapping.assumptions.scan_steps = scan_steps;
+  return score(&mapping.assumptions, &mapping.whole);
+}
+
+// A long scan repays moving its state into a better layout. A short one, as in decoding, may not.
+static Schedule *map_short_scans(Arena *arena, Mapping general, const Expr *steps) {
+  const Kernel *kernel = general.schedule->kernel, *in_place = with_carries_in_place(kernel);
+  Mapping brief = map_for(arena, kernel, general.schedule->machine, NULL, 1);
+  if (in_place) {
+    verify_kernel(in_place, true);
+    const Mapping other = map_for(arena, in_place, general.schedule->machine, NULL, 1);
+    if (score_at(other, 1) < score_at(brief, 1)) brief = other;
+  }
+  if (score_at(brief, 1) >= WORTH_A_SIZE_TEST * score_at(general, 1)) return NULL;
+  int64_t limit = 2;
+  while (limit < LONGEST_SHORT_SCAN && score_at(brief, limit) < score_at(general, limit)) limit *= 2;
+  brief.schedule->only_if = expr_binary(kernel->pool, OP_LESS, steps, expr_integer(kernel->pool, limit));
+  return brief.schedule;
+}
+
+Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
+  const Mapping general = map_for(arena, kernel, machine, strategy, LONG_SCAN);
   const Expr *steps = NULL;
   FOR_EACH (const Stage *, stage, kernel->stages)
     if (stage->scan && !steps && !is_constant(stage->scan->index->extent)) steps = stage->scan->index->extent;
+  Schedule *brief = steps && machine->register_bytes && !strategy ? map_short_scans(arena, general, steps) : NULL;
   Schedules schedules = {0};
-  if (steps && mapper.lanes > 1 && !strategy) {
-    mapper.assumptions.scan_steps = 1;
-    find_groups(&mapper, stages);
-    Schedule *brief = assemble(&mapper, &for_short);
-    Assumptions at = mapper.assumptions;
-    if (!same_name(for_short.shape, for_long.shape) &&
-        score(&at, &for_short) < WORTH_A_SIZE_TEST * score(&at, &for_long)) {
-      while (at.scan_steps < LONG_SCAN && score(&at, &for_short) < score(&at, &for_long)) at.scan_steps *= 2;
-      brief->only_if = expr_binary(kernel->pool, OP_LESS, steps, expr_integer(kernel->pool, at.scan_steps));
-      PUSH(arena, schedules, brief);
-    }
-  }
-  PUSH(arena, schedules, general);
+  if (brief) PUSH(arena, schedules, brief);
+  PUSH(arena, schedules, general.schedule);
   return schedules;
 }

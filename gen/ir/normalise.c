@@ -25,8 +25,11 @@ typedef struct {
   Kernel *kernel;
   Pool *pool;
   Stages statements;
-  Integers stores;       // the statements that assign an output or a carry
-  int *last_read;        // by tensor: the last statement that may run while it is still to be read
+  int named_count;   // of the tensors that the spec names, which come first
+  Integers stores;   // the statements that assign an output or a carry
+  int *read_counts;  // by tensor
+  int *last_read;    // by tensor: the last statement that may run while it is still to be read
+  bool *summed_down; // by tensor: a reduction runs over its first dimension, so it could not be kept a row at a time
   const Stage **inlined; // by tensor
   Stages done, in_scan;
   Map name_counts;
@@ -34,6 +37,7 @@ typedef struct {
 
   // Of the current statement.
   const Stage *statement;
+  int position;
   Strings texts;
   Rewriter rewriter;
   Map facts, extracted, continued;
@@ -196,8 +200,10 @@ static const Expr *normalise_node(void *data, const Expr *old, const Expr *const
 }
 
 // Whether the statements that run before the let's last reader leave what it reads alone. An `out` that could take the
-// place of one of its inputs counts, so that inlining never costs a pair that the spec makes safe.
-static bool stays_valid(const Normaliser *normaliser, Exprs nodes, int position, int last_read) {
+// place of one of its inputs counts, so that inlining costs no pair, unless keeping the `let` would cost a whole
+// tensor.
+static bool stays_valid(const Normaliser *normaliser, const Tensor *let, Exprs nodes, int position) {
+  const int last_read = normaliser->last_read[let->id];
   FOR_EACH (int, store, normaliser->stores) {
     if (store <= position) continue;
     if (store >= last_read) break;
@@ -205,7 +211,8 @@ static bool stays_valid(const Normaliser *normaliser, Exprs nodes, int position,
     FOR_EACH (const Expr *, node, nodes) {
       const Tensor *read = node->head.tensor;
       if (read == target) return false;
-      if (read && read->role == ROLE_IN && target->role == ROLE_OUT && are_alike(normaliser->pool, read, target))
+      if (read && !normaliser->summed_down[let->id] && read->role == ROLE_IN && target->role == ROLE_OUT &&
+          are_alike(normaliser->pool, read, target))
         return false;
     }
   }
@@ -218,13 +225,12 @@ static bool should_inline(Normaliser *normaliser, const Stage *stage, int positi
   const Exprs nodes = postorder(normaliser->pool->arena, &stage->body, 1);
   FOR_EACH (const Expr *, node, nodes)
     if (op_of(node) == OP_REDUCE) return false;
-  return nodes.count <= INLINED_NODES &&
-         stays_valid(normaliser, nodes, position, normaliser->last_read[stage->target->id]);
+  return nodes.count <= INLINED_NODES && stays_valid(normaliser, stage->target, nodes, position);
 }
 
 static bool all_parallel(Pool *pool, const Stage *stage) {
   bool parallel = true;
-  FOR_EACH (const Index *, axis, stage->axes) parallel &= is_parallel(pool, stage, axis);
+  FOR_EACH (const Index *, axis, stage->axes) parallel &= is_reduced(stage, axis_at) || is_parallel(pool, stage, axis);
   return parallel;
 }
 
@@ -247,21 +253,41 @@ static const Expr *read_before_storing(Normaliser *normaliser, const Stage *stag
   return extract(normaliser, value, shape, role);
 }
 
-// If the statement only copies the reduction that was just extracted, that stage stores to the target itself.
+// If the statement only copies the reduction before it, which nothing else reads, that stage stores to the target
+// itself.
 static bool merge_with_reduction(Normaliser *normaliser, const Stage *stage) {
   Pool *pool = normaliser->pool;
   const Stages list = stage->scan ? normaliser->in_scan : normaliser->done;
-  if (!list.count || !is_true(stage->guard) || !all_parallel(pool, stage)) return false;
-  Stage *sum = LAST(list);
-  if (!sum->reduction || stage->body->head.tensor != sum->target || LAST(sum->texts) != LAST(stage->texts) ||
-      sum->target->rank != stage->axes.count)
+  Stage *sum = list.count ? LAST(list) : NULL;
+  if (!sum || !sum->reduction || stage->body->head.tensor != sum->target || !is_true(stage->guard) ||
+      !is_true(read_guard(stage->body)))
     return false;
-  for (int at = 0; at < stage->target->rank; at++)
+  const bool own = LAST(sum->texts) == LAST(stage->texts), kept = sum->axes.count - sum->reduced == sum->target->rank;
+  const bool named = sum->target->id < normaliser->named_count && sum->target->role == ROLE_LET;
+  if (!own && (!named || stage->target->role == ROLE_LET || normaliser->read_counts[sum->target->id] != 1 ||
+               normaliser->last_read[sum->target->id] != normaliser->position))
+    return false;
+  if (!kept || sum->target->rank != stage->axes.count) return false;
+
+  // The copy's axes, as the reduction calls them.
+  Stage merged = *sum;
+  merged.target = stage->target;
+  merged.axes = (Indices){0};
+  FOR_EACH (const Index *, axis, stage->axes) {
+    int at = 0;
+    while (at < sum->target->rank && bare_index(read_subscripts(stage->body)[at]) != axis) at++;
+    if (at == sum->target->rank || axis->extent != sum->axes.items[at]->extent) return false;
+    PUSH(pool->arena, merged.axes, sum->axes.items[at]);
+  }
+  for (int at = sum->target->rank; at < sum->axes.count; at++) PUSH(pool->arena, merged.axes, sum->axes.items[at]);
+  for (int at = 0; at < stage->target->rank; at++) {
+    const int axis = find_index(stage->axes, bare_index(stage->subscripts[at]));
     if (!bare_index(stage->subscripts[at])) return false;
-  if (reads_ahead(pool, stage, stage_nodes(pool->arena, sum))) return false;
-  sum->target = stage->target;
-  for (int at = 0; at < stage->target->rank; at++) sum->subscripts[at] = stage->subscripts[at];
-  FOR_EACH (const Index *, axis, stage->axes) sum->axes.items[axis_at] = axis;
+    merged.subscripts[at] = axis < 0 ? stage->subscripts[at] : expr_index(pool, merged.axes.items[axis]);
+  }
+  if (reads_ahead(pool, &merged, stage_nodes(pool->arena, sum))) return false;
+  if (!own) PUSH(pool->arena, merged.texts, LAST(stage->texts));
+  *sum = merged;
   return true;
 }
 
@@ -327,6 +353,7 @@ static void store_statement(Normaliser *normaliser, Stage *stage) {
 static void normalise_statement(Normaliser *normaliser, Stage *stage, int position) {
   Arena *arena = normaliser->pool->arena;
   normaliser->statement = stage;
+  normaliser->position = position;
   normaliser->facts = normaliser->extracted = normaliser->continued = (Map){0};
   const Exprs nodes = stage_nodes(arena, stage);
   FOR_EACH (const Expr *, node, nodes)
@@ -365,8 +392,11 @@ static void find_last_reads(Normaliser *normaliser) {
     const Exprs nodes = stage_nodes(arena, statement);
     FOR_EACH (const Expr *, node, nodes) {
       if (!node->head.tensor) continue;
+      normaliser->read_counts[node->head.tensor->id]++;
       const bool every_step = statement->scan && defined_in[node->head.tensor->id] != statement->scan;
       normaliser->last_read[node->head.tensor->id] = every_step ? end : statement_at;
+      const Index *row = node->head.tensor->rank > 1 ? bare_index(read_subscripts(node)[0]) : NULL;
+      if (row && !has_index(statement->axes, row)) normaliser->summed_down[node->head.tensor->id] = true;
     }
   }
 }
@@ -374,8 +404,11 @@ static void find_last_reads(Normaliser *normaliser) {
 Kernel *normalise(const Kernel *checked) {
   Kernel *kernel = substitute_kernel(checked, NULL, NULL);
   Arena *arena = kernel->pool->arena;
-  Normaliser normaliser = {.kernel = kernel, .pool = kernel->pool, .statements = kernel->stages};
+  Normaliser normaliser = {
+      .kernel = kernel, .pool = kernel->pool, .statements = kernel->stages, .named_count = kernel->tensors.count};
+  normaliser.read_counts = NEW_ARRAY(arena, int, kernel->tensors.count);
   normaliser.last_read = NEW_ARRAY(arena, int, kernel->tensors.count);
+  normaliser.summed_down = NEW_ARRAY(arena, bool, kernel->tensors.count);
   normaliser.inlined = NEW_ARRAY(arena, const Stage *, kernel->tensors.count);
   find_last_reads(&normaliser);
   for (int first = 0, end; first < normaliser.statements.count; first = end) {

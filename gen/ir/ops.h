@@ -25,6 +25,9 @@ typedef enum {
 
 enum { VARIADIC = -1, WORKSPACE_ALIGNMENT = 64 };
 
+// Lanes that are at most this many elements apart are moved as whole registers, and then permuted.
+enum { MOST_INTERLEAVED = 4 };
+
 typedef struct {
   const char *name;
   int operands;

@@ -16,14 +16,30 @@ static AxisSet axes_of(const Stage *stage, const Expr *expr) {
   return axes;
 }
 
+// The elements by which the address moves along an axis, if that is a small constant; otherwise 0.
+static int64_t step_along(Pool *pool, const Tensor *tensor, const Expr *const *subscripts, const Index *axis) {
+  int64_t step = 0, stride = 1;
+  for (int at = tensor->rank - 1; at >= 0; at--) {
+    if (has_index(subscripts[at]->free, axis)) {
+      const int64_t slope = poly_slope(pool, subscripts[at], axis);
+      if (step || !stride || slope < 1 || slope > MOST_INTERLEAVED) return 0;
+      step = slope * stride;
+    }
+    const Expr *count = tensor->dimensions[at];
+    const bool few = is_parameter(tensor) && !tensor->strided && is_constant(count) &&
+                     range_within(count->range, 1, MOST_INTERLEAVED);
+    stride = few ? stride * integer_of(count) : 0;
+  }
+  return step <= MOST_INTERLEAVED ? step : 0;
+}
+
 static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts) {
   Access access = {.tensor = tensor, .subscripts = subscripts};
-  for (int at = 0; at < tensor->rank; at++) {
-    if (at == tensor->rank - 1)
-      FOR_EACH (const Index *, axis, stage->axes)
-        if (!(access.axes & 1U << axis_at) && poly_slope(pool, subscripts[at], axis) == 1)
-          access.contiguous |= 1U << axis_at;
-    access.axes |= axes_of(stage, subscripts[at]);
+  for (int at = 0; at < tensor->rank; at++) access.axes |= axes_of(stage, subscripts[at]);
+  FOR_EACH (const Index *, axis, stage->axes) {
+    const int64_t step = step_along(pool, tensor, subscripts, axis);
+    if (step == 1) access.contiguous |= 1U << axis_at;
+    if (step > 1 && tensor->dtype == CKGEN_F32 && tensor->type == TYPE_F32) access.interleaved |= 1U << axis_at;
   }
   if (stage->scan && tensor->role != ROLE_IN) access.axes |= SCAN_AXIS;
   return access;

@@ -21,10 +21,11 @@ typedef struct {
   const Tensor *tensor;
   const Expr *const *subscripts;
   bool writes;
-  bool aliased;       // it stands for a read of an input that may be this output's buffer
-  bool factor;        // it reads another stage's sum, and this stage sums a multiple of that
-  AxisSet axes;       // that the address or the value depends on
-  AxisSet contiguous; // along which the address moves by one element
+  bool aliased;        // it stands for a read of an input that may be this output's buffer
+  bool factor;         // it reads another stage's sum, and this stage sums a multiple of that
+  AxisSet axes;        // that the address or the value depends on
+  AxisSet contiguous;  // along which the address moves by one element
+  AxisSet interleaved; // along which it moves by a few
 } Access;
 
 // The operations of a stage that depend on one set of axes.
@@ -120,9 +121,10 @@ typedef struct {
   const Nest *scope;                 // one iteration of this holds all its uses; NULL if it passes between roots
   const Nest *tiles[CKGEN_MAX_RANK]; // for each dimension, the loop around `scope` that keeps only its current part
   int innermost;                     // the dimension that is adjacent in memory, unless a tile has lanes
-  int64_t elements;                  // or -1 if that depends on the sizes
-  const Tensor *host;                // the output in which it can wait, or NULL
-  bool streams;                      // a large one is stored past the caches
+  int padding;        // `innermost` is rounded up to this, and written in whole registers; 1 if it is not
+  int64_t elements;   // or -1 if that depends on the sizes
+  const Tensor *host; // the output in which it can wait, or NULL
+  bool streams;       // a large one is stored past the caches
 } Home;
 
 typedef struct {

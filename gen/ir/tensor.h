@@ -92,6 +92,10 @@ Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *v
 Kernel *normalise(const Kernel *checked);
 Kernel *join_axes(const Kernel *normal);
 void find_in_place_pairs(Kernel *kernel);
+void narrow_extents(Kernel *kernel);
+
+// The kernel with carries moved into the `inout`s that they start from and end in, or NULL if none can be.
+const Kernel *with_carries_in_place(const Kernel *old);
 
 void verify_kernel(const Kernel *kernel, bool normal);
 void dump_kernel(Text *out, const Kernel *kernel);

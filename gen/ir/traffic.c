@@ -66,7 +66,7 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
     FOR_EACH (Use, use, home->uses) {
       if (home->kind != HOME_PARAMETER || !all_bare(use.access)) continue;
       plan_prefetch(arena, assumptions, homes, use);
-      home->streams |= is_sequential(assumptions->kernel, use);
+      home->streams = home->uses.count == 1 && is_sequential(assumptions->kernel, use);
     }
   FOR_EACH (const Home *, home, homes->list)
     if (home->kind == HOME_OUTPUT)

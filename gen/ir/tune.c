@@ -5,23 +5,32 @@ enum {
   UNROLL = 0, // in place of a number of copies
   MAX_UNROLLED = 16,
   MAX_LANE_COPIES = 4,
+  WIDE_TILE = 16, // for a sum down the columns of a matrix, so that each visit to a page takes a good part of it
   MAX_INSTRUCTIONS = 1500,
   MAX_PAIRED_MOVES = 6,
   ROUNDS = 3,
 };
 
-static const int OPTIONS[] = {1, 2, 4, 6, UNROLL};
+static const int OPTIONS[] = {1, 2, 4, 6, WIDE_TILE, UNROLL};
 
 // A further phase costs a barrier and an allocation, which only a small call notices.
 static const double SHARE_OF_A_PHASE = 0.05;
+// The first axis is often a batch of one, so threads need the second too.
+static const double SHARE_OF_A_TASK_LOOP = 0.1;
 static const double WORTH_MORE_TEXT = 0.97;
+
+static int missing_task_loops(const Nest *root) {
+  if (root->kind != NEST_LOOP || root->sequential) return 2;
+  const Nest *next = root->children.items[0];
+  return !is_innermost(root) && (root->children.count > 1 || next->kind != NEST_LOOP || next->sequential);
+}
 
 static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
   Cost total = {0};
   place_homes(assumptions->machine, &candidate->homes);
   FOR_EACH (const Nest *, root, candidate->roots) {
     const Cost cost = estimate(assumptions, &candidate->homes, root);
-    total.cycles += cost.cycles;
+    total.cycles += cost.cycles * (1 + SHARE_OF_A_TASK_LOOP * missing_task_loops(root));
     total.instructions += cost.instructions;
   }
   total.cycles *= 1 + total.instructions / assumptions->text_budget + SHARE_OF_A_PHASE * candidate->roots.count;
@@ -34,6 +43,11 @@ double score(const Assumptions *assumptions, const Candidate *candidate) {
 
 static int copies_of(const Nest *loop) { return loop->unrolled ? UNROLL : loop->copies; }
 
+static bool sums_columns(const Nest *loop) {
+  const Nest *inner = loop->children.items[0];
+  return loop->lanes > 1 && !loop->parent && inner->kind == NEST_LOOP && inner->sequential && is_innermost(inner);
+}
+
 // False, with nothing changed, if the loop cannot have that many.
 static bool set_copies(Nest *loop, int copies) {
   const Expr *extent = loop->index->extent;
@@ -42,8 +56,9 @@ static bool set_copies(Nest *loop, int copies) {
     // An outermost loop with loops inside is where the tasks come from.
     const bool has_tasks = !loop->parent && !loop->sequential && !is_innermost(loop);
     if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED)) return false;
-  } else if (registers == 1 ||
-             (copies > 1 && (loop->pinned || copies >= registers || (loop->lanes > 1 && copies > MAX_LANE_COPIES)))) {
+  } else if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers))) {
+    return false;
+  } else if (copies == WIDE_TILE ? !sums_columns(loop) : loop->lanes > 1 && copies > MAX_LANE_COPIES) {
     return false;
   }
   loop->unrolled = copies == UNROLL;

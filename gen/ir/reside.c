@@ -1,0 +1,99 @@
+// Lets a carry live in the `inout` that it starts from and ends in. A long scan is better off with a copy that it can
+// lay out as it likes, but for a step or two the copying would cost more than the work.
+#include "gen/ir/tensor.h"
+
+typedef struct {
+  int first, last; // the stages that touch a tensor; `first` is -1 if none does
+  int before_last; // the last but one
+} Lifetime;
+
+static void touch(Lifetime *life, int stage) {
+  if (life->first < 0) *life = (Lifetime){stage, stage, -1};
+  if (life->last != stage) *life = (Lifetime){life->first, stage, life->last};
+}
+
+static Lifetime *find_lifetimes(const Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  Lifetime *lives = NEW_ARRAY(arena, Lifetime, kernel->tensors.count);
+  for (int at = 0; at < kernel->tensors.count; at++) lives[at] = (Lifetime){-1, -1, -1};
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    touch(&lives[stage->target->id], stage_at);
+    const Exprs nodes = stage_nodes(arena, stage);
+    FOR_EACH (const Expr *, node, nodes)
+      if (node->head.tensor) touch(&lives[node->head.tensor->id], stage_at);
+  }
+  return lives;
+}
+
+// The tensor that the stage copies whole, element for element; or NULL.
+static const Tensor *copied_tensor(const Stage *stage) {
+  const Tensor *source = stage->body->head.tensor, *target = stage->target;
+  if (!source || stage->reduction || stage->scan || !is_true(stage->guard) || !is_true(read_guard(stage->body)))
+    return NULL;
+  if (source->rank != target->rank || source->dtype != target->dtype || stage->axes.count != target->rank) return NULL;
+  for (int at = 0; at < target->rank; at++) {
+    const Index *index = bare_index(stage->subscripts[at]);
+    if (!index || read_subscripts(stage->body)[at] != stage->subscripts[at]) return NULL;
+    if (index->extent != target->dimensions[at] || index->extent != source->dimensions[at]) return NULL;
+  }
+  return source;
+}
+
+// Whether the carry starts as a copy of the `inout` that it ends in, which nothing else touches in between.
+static bool returns_home(const Kernel *kernel, const Lifetime *lives, const Tensor *carry, int end) {
+  const Tensor *inout = kernel->stages.items[end]->target;
+  const int start = lives[carry->id].first;
+  return lives[carry->id].last == end && lives[inout->id].before_last == start && lives[inout->id].last == end &&
+         copied_tensor(kernel->stages.items[start]) == inout;
+}
+
+typedef struct {
+  Pool *pool;
+  Map hosts; // by carry
+} Mover;
+
+static const Expr *move_read(void *data, const Expr *old, const Expr *const *operands) {
+  const Mover *mover = data;
+  const Tensor *host = old->head.tensor ? map_get(&mover->hosts, old->head.tensor) : NULL;
+  return host ? expr_read(mover->pool, host, operands[0], operands + 1) : NULL;
+}
+
+// An extent that reads a carry would have to be rewritten too.
+static bool extents_read_carries(const Kernel *kernel) {
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    Exprs extents = {0};
+    const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
+    FOR_EACH (const Index *, axis, stage->axes) PUSH(kernel->pool->arena, extents, axis->extent);
+    FOR_EACH (const Expr *, node, nodes)
+      if (op_of(node) == OP_REDUCE) PUSH(kernel->pool->arena, extents, node->operands[1]);
+    const Exprs parts = postorder(kernel->pool->arena, extents.items, extents.count);
+    FOR_EACH (const Expr *, part, parts)
+      if (part->head.tensor && part->head.tensor->role == ROLE_CARRY) return true;
+  }
+  return false;
+}
+
+const Kernel *with_carries_in_place(const Kernel *old) {
+  Arena *arena = old->pool->arena;
+  const Lifetime *lives = find_lifetimes(old);
+  Mover mover = {.pool = old->pool};
+  FOR_EACH (const Stage *, stage, old->stages) {
+    const Tensor *carry = stage->target->role == ROLE_INOUT ? copied_tensor(stage) : NULL;
+    if (carry && carry->role == ROLE_CARRY && carry->rank && returns_home(old, lives, carry, stage_at))
+      map_put(arena, &mover.hosts, carry, stage->target);
+  }
+  if (!mover.hosts.count || extents_read_carries(old)) return NULL;
+
+  Kernel *kernel = NEW(arena, Kernel);
+  *kernel = *old;
+  kernel->stages = (Stages){0};
+  Rewriter rewriter = {.pool = old->pool, .rule = move_read, .data = &mover};
+  FOR_EACH (const Stage *, original, old->stages) {
+    Stage *stage = NEW(arena, Stage);
+    *stage = *original;
+    if (map_get(&mover.hosts, stage->target)) stage->target = map_get(&mover.hosts, stage->target);
+    rewrite_stage(&rewriter, stage);
+    if (copied_tensor(stage) != stage->target) PUSH(arena, kernel->stages, stage);
+  }
+  return kernel;
+}
