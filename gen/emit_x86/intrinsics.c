@@ -251,7 +251,8 @@ static const char *find_constant(const Speller *speller, const Instruction *cons
 const char *find_intrinsics(const Speller *speller, const Instruction *instruction) {
   const Op op = instruction->op;
   if (op == OP_CONSTANT) return find_constant(speller, instruction);
-  if (op == OP_PREFETCH || op == OP_FENCE) return op == OP_FENCE ? "_mm_sfence()" : "__builtin_prefetch($a)";
+  if (is_cache_control(op))
+    return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a)";
   if (is_load(op) || is_store(op)) {
     for (const AccessRow *row = ACCESSES; row < ACCESSES + COUNT_OF(ACCESSES); row++) {
       const char *pattern = instruction->operands[ACCESS_MASK] ? row->masked : row->whole;

@@ -88,7 +88,8 @@ void write_cpu_variant(CpuKernel *writer, Arena *scratch, CkgenTarget target, co
     variant.name = format(arena, "%s_%s%lld", variant.name, size.name, (long long)sizes[size_at]);
   }
   if (schedule->only_if) variant.serves = expr_binary(pool, OP_AND, variant.serves, schedule->only_if);
-  variant.name = claim_global(writer, format(arena, "%s%s", variant.name, schedule->only_if ? "_short" : ""));
+  variant.name =
+      claim_global(writer, schedule->purpose ? format(arena, "%s_%s", variant.name, schedule->purpose) : variant.name);
   change_target(source, last_target(writer->variants), target, "\n");
   PUSH(arena, writer->variants, variant);
 

@@ -8,6 +8,7 @@
 enum {
   MAX_DEPTH = MAX_AXES + 2,
   TEXT_BUDGET = 2000,
+  FRESH_PAGES = 16,
   SPARE_REGISTERS = 3,      // for the values between operations
   LANE_REDUCTION_STEPS = 5, // dependent operations in a sum across lanes
   STRETCH_BYTES = 1024,     // adjacent bytes from which a walk across rows costs little more than one along them
@@ -92,7 +93,8 @@ static double traffic_factor(const Estimator *estimator, const Home *home, const
     if (use.leaf == leaf && use.access->subscripts == access->subscripts) break;
     if (encloses(estimator->root, use.leaf)) return 0;
   }
-  return home->kind == HOME_WORKSPACE ? 2 : 1;
+  // The pages of a large workspace are as a rule new, and so cost more than any cache miss.
+  return home->kind != HOME_WORKSPACE ? 1 : home->tensor->rank < 2 ? 2 : FRESH_PAGES;
 }
 
 // A walk across rows defeats the hardware's prefetching, and its stalls hide behind nothing. Relative to its traffic.

@@ -25,15 +25,25 @@ typedef struct {
 
 static Infix infix_of(Op op) {
   static const Infix table[OP_COUNT] = {
-      [OP_ADD] = {"+", BINDS_SUM},          [OP_SUBTRACT] = {"-", BINDS_SUM},
-      [OP_MULTIPLY] = {"*", BINDS_PRODUCT}, [OP_DIVIDE] = {"/", BINDS_PRODUCT},
-      [OP_MODULO] = {"%", BINDS_PRODUCT},   [OP_FLOOR_DIVIDE] = {"//", BINDS_PRODUCT},
-      [OP_BIT_AND] = {"&", BINDS_BITS},     [OP_BIT_OR] = {"|", BINDS_BITS},
-      [OP_SHIFT_LEFT] = {"<<", BINDS_BITS}, [OP_SHIFT_RIGHT] = {">>", BINDS_BITS},
-      [OP_LESS] = {"<", BINDS_COMPARE},     [OP_LESS_EQUAL] = {"<=", BINDS_COMPARE},
-      [OP_GREATER] = {">", BINDS_COMPARE},  [OP_GREATER_EQUAL] = {">=", BINDS_COMPARE},
-      [OP_EQUAL] = {"==", BINDS_COMPARE},   [OP_NOT_EQUAL] = {"!=", BINDS_COMPARE},
-      [OP_AND] = {"&&", BINDS_AND},         [OP_OR] = {"||", BINDS_OR},
+      [OP_ADD] = {"+", BINDS_SUM},
+      [OP_SUBTRACT] = {"-", BINDS_SUM},
+      [OP_MULTIPLY] = {"*", BINDS_PRODUCT},
+      [OP_COUNT_PRODUCT] = {"*", BINDS_PRODUCT},
+      [OP_DIVIDE] = {"/", BINDS_PRODUCT},
+      [OP_MODULO] = {"%", BINDS_PRODUCT},
+      [OP_FLOOR_DIVIDE] = {"//", BINDS_PRODUCT},
+      [OP_BIT_AND] = {"&", BINDS_BITS},
+      [OP_BIT_OR] = {"|", BINDS_BITS},
+      [OP_SHIFT_LEFT] = {"<<", BINDS_BITS},
+      [OP_SHIFT_RIGHT] = {">>", BINDS_BITS},
+      [OP_LESS] = {"<", BINDS_COMPARE},
+      [OP_LESS_EQUAL] = {"<=", BINDS_COMPARE},
+      [OP_GREATER] = {">", BINDS_COMPARE},
+      [OP_GREATER_EQUAL] = {">=", BINDS_COMPARE},
+      [OP_EQUAL] = {"==", BINDS_COMPARE},
+      [OP_NOT_EQUAL] = {"!=", BINDS_COMPARE},
+      [OP_AND] = {"&&", BINDS_AND},
+      [OP_OR] = {"||", BINDS_OR},
   };
   return table[op];
 }

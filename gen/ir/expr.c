@@ -13,6 +13,12 @@ int find_index(Indices indices, const Index *index) {
   return -1;
 }
 
+bool same_subscripts(const Expr *const *a, const Expr *const *b, int rank) {
+  for (int at = 0; at < rank; at++)
+    if (a[at] != b[at]) return false;
+  return true;
+}
+
 bool is_integer_constant(const Expr *expr, int64_t value) {
   return is_constant(expr) && !is_real(type_of(expr)) && integer_of(expr) == value;
 }

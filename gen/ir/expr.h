@@ -110,6 +110,8 @@ static inline const Expr *bound_of(const Index *index) {
 bool is_integer_constant(const Expr *expr, int64_t value);
 static inline bool is_true(const Expr *expr) { return is_integer_constant(expr, 1); }
 
+bool same_subscripts(const Expr *const *a, const Expr *const *b, int rank);
+
 int find_index(Indices indices, const Index *index); // or -1
 static inline bool has_index(Indices indices, const Index *index) { return find_index(indices, index) >= 0; }
 

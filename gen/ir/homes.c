@@ -54,12 +54,6 @@ static void find_padding(Home *home) {
   home->padding = whole ? lanes : 1;
 }
 
-static bool at_same_element(const Access *a, const Access *b) {
-  for (int at = 0; at < a->tensor->rank; at++)
-    if (a->subscripts[at] != b->subscripts[at]) return false;
-  return true;
-}
-
 // A value can wait in the output that its last reader stores at the same element, once nothing more is to be read from
 // an input that may be that output.
 static const Tensor *find_host(const Homes *homes, const Home *home, Nests leaves) {
@@ -74,7 +68,7 @@ static const Tensor *find_host(const Homes *homes, const Home *home, Nests leave
       last.leaf->first - first.leaf->first > LONGEST_WAIT)
     return NULL;
   FOR_EACH (Use, use, home->uses)
-    if (!at_same_element(use.access, store)) return NULL;
+    if (!same_subscripts(use.access->subscripts, store->subscripts, tensor->rank)) return NULL;
   for (int at = first.leaf->first + 1; at <= last.leaf->first; at++)
     FOR_EACH (Access, access, leaves.items[at]->profile->accesses)
       if (access.aliased && access.tensor == output) return NULL;

@@ -133,6 +133,17 @@ static Instruction *negate_comparison(Builder *builder, const Instruction *compa
   return build_binary(builder, opposites[comparison->op], comparison->operands[0], comparison->operands[1]);
 }
 
+// A run of lanes is tested at its ends. Its start is far from overflow.
+static Instruction *fold_any(Builder *builder, const Instruction *mask) {
+  if (mask->op == OP_CONSTANT) return build_constant(builder, TYPE_BOOL, mask->number);
+  if (mask->op == OP_LANES_BELOW) return build_binary(builder, OP_LESS, mask->operands[0], mask->operands[1]);
+  const Instruction *run = mask->op == OP_NOT ? mask->operands[0] : mask;
+  if (run->op != OP_LANES_BELOW) return NULL;
+  return build_binary(builder, OP_GREATER,
+                      build_binary(builder, OP_ADD, run->operands[0], build_integer(builder, builder->function->lanes)),
+                      run->operands[1]);
+}
+
 static Instruction *fold(Builder *builder, const Instruction *model) {
   Instruction *a = model->operands[0], *b = model->operands[1];
   switch (model->op) {
@@ -142,7 +153,7 @@ static Instruction *fold(Builder *builder, const Instruction *model) {
     if (a->type == TYPE_I64 && model->type == TYPE_I32 && a->op == OP_CONVERT && a->operands[0]->type == TYPE_I32)
       return a->operands[0];
     return a->type == model->type ? a : NULL;
-  case OP_ANY: return a->op == OP_CONSTANT ? build_constant(builder, TYPE_BOOL, a->number) : NULL;
+  case OP_ANY: return fold_any(builder, a);
   case OP_NEGATE: return a->op == OP_NEGATE ? a->operands[0] : NULL;
   case OP_NOT:
     if (a->op == OP_CONSTANT) return build_constant(builder, TYPE_BOOL, (Number){.integer = !a->number.integer});
@@ -245,8 +256,7 @@ void close_block(Builder *builder) {
 static void find_effects(Arena *arena, const Block *block, Instructions *effects) {
   FOR_EACH (Instruction *, instruction, block->instructions) {
     const bool stores = is_store(instruction->op) && instruction->operands[ACCESS_POINTER]->op != OP_ARRAY;
-    if (stores || instruction->op == OP_RETURN || instruction->op == OP_PREFETCH || instruction->op == OP_FENCE)
-      PUSH(arena, *effects, instruction);
+    if (stores || instruction->op == OP_RETURN || is_cache_control(instruction->op)) PUSH(arena, *effects, instruction);
     if (instruction->body) find_effects(arena, instruction->body, effects);
   }
 }

@@ -108,6 +108,7 @@ void close_block(Builder *builder);
 static inline bool is_store(Op op) {
   return op == OP_STORE || op == OP_STORE_STRIDED || op == OP_SCATTER || op == OP_STREAM;
 }
+static inline bool is_cache_control(Op op) { return op == OP_PREFETCH || op == OP_PREFETCH_NEXT || op == OP_FENCE; }
 static inline bool is_load(Op op) { return op == OP_LOAD || op == OP_LOAD_STRIDED || op == OP_GATHER; }
 bool is_number(const Instruction *value, int64_t number);
 void suggest_name(Instruction *value, const char *name);

@@ -339,13 +339,13 @@ void fence_streams(Lowering *lowering) {
 }
 
 // Fetches the line that holds the current copy's first lane.
-void lower_prefetch(Lowering *lowering, const Access *access) {
+void lower_prefetch(Lowering *lowering, Op op, const Access *access) {
   const Storage *storage = storage_of(lowering, access->tensor);
   Offset offset = element_offset(lowering, storage, access->subscripts, (Permit){0});
   Instruction prefetch = {.operands = {storage->pointer}};
   offset.step = NULL;
   address_access(lowering, offset, false, &prefetch);
-  prefetch.op = OP_PREFETCH;
+  prefetch.op = op;
   append(&lowering->builder, prefetch);
 }
 
@@ -372,6 +372,7 @@ void lower_store(Lowering *lowering, Lowered value) {
     storage->streamed = true;
   }
   Instruction *made = append(builder, store);
+  if (store.op == OP_STREAM) prefetch_streams(lowering, store.operands[ACCESS_SPREAD]);
   const bool lossless = store.dtype == (store.type == TYPE_F32   ? CKGEN_F32
                                         : store.type == TYPE_F64 ? CKGEN_F64
                                                                  : CKGEN_I64);

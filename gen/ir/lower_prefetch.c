@@ -1,4 +1,4 @@
-// Lowers the prefetches of a loop: at the top of each iteration, the lines that a later one will touch.
+// Lowers prefetches: of the lines that a later iteration of a loop will touch, and of inputs that are read in order.
 #include "gen/ir/lowering.h"
 
 static const Index *last_axis(Use use) { return bare_index(use.access->subscripts[use.access->tensor->rank - 1]); }
@@ -14,7 +14,7 @@ static void prefetch_stretch(Lowering *lowering, Use use) {
       PUSH(lowering->arena, axes, bare_index(use.access->subscripts[at]));
   first_copy(lowering, use.leaf, axes);
   do
-    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, use.access);
+    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, OP_PREFETCH, use.access);
   while (next_copy(lowering, axes));
 }
 
@@ -58,4 +58,23 @@ void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) {
       PUSH(lowering->arena, done, last_axis(use));
     }
   }
+}
+
+static bool runs_beside(const Access *access, const Stage *stage) {
+  return access->tensor->role == ROLE_IN && access->tensor->rank == stage->target->rank &&
+         same_subscripts(access->subscripts, stage->subscripts, stage->target->rank);
+}
+
+// Hardware keeps up with one or two inputs beside a streamed store, but not with many.
+void prefetch_streams(Lowering *lowering, Instruction *is_large) {
+  enum { MANY = 3 };
+  const Profile *profile = lowering->leaf->profile;
+  const Cursor *lanes = lane_cursor(lowering);
+  int count = 0;
+  FOR_EACH (Access, access, profile->accesses) count += runs_beside(&access, profile->stage);
+  if (count < MANY || lanes->copy * lowering->machine->register_bytes % lowering->machine->line_bytes) return;
+  open_if(&lowering->builder, is_large);
+  FOR_EACH (Access, access, profile->accesses)
+    if (runs_beside(&access, profile->stage)) lower_prefetch(lowering, OP_PREFETCH_NEXT, &access);
+  close_block(&lowering->builder);
 }

@@ -256,7 +256,21 @@ static Schedule *map_short_scans(Arena *arena, Mapping general, const Expr *step
   int64_t limit = 2;
   while (limit < LONGEST_SHORT_SCAN && score_at(brief, limit) < score_at(general, limit)) limit *= 2;
   brief.schedule->only_if = expr_binary(kernel->pool, OP_LESS, steps, expr_integer(kernel->pool, limit));
+  brief.schedule->purpose = "short";
   return brief.schedule;
+}
+
+static Schedule *map_packed(Arena *arena, Mapping general) {
+  const Expr *pays;
+  const Kernel *kernel =
+      general.schedule->kernel->is_fallback ? NULL : with_packed_operand(general.schedule->kernel, &pays);
+  if (!kernel) return NULL;
+  verify_kernel(kernel, true);
+  const Mapping packed = map_for(arena, kernel, general.schedule->machine, NULL, LONG_SCAN);
+  if (score_at(packed, LONG_SCAN) >= score_at(general, LONG_SCAN)) return NULL;
+  packed.schedule->only_if = is_true(pays) ? NULL : pays;
+  packed.schedule->purpose = "packed";
+  return packed.schedule;
 }
 
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
@@ -264,9 +278,11 @@ Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine,
   const Expr *steps = NULL;
   FOR_EACH (const Stage *, stage, kernel->stages)
     if (stage->scan && !steps && !is_constant(stage->scan->index->extent)) steps = stage->scan->index->extent;
-  Schedule *brief = steps && machine->register_bytes && !strategy ? map_short_scans(arena, general, steps) : NULL;
+  Schedule *special = NULL;
+  if (machine->register_bytes && !strategy)
+    special = steps ? map_short_scans(arena, general, steps) : map_packed(arena, general);
   Schedules schedules = {0};
-  if (brief) PUSH(arena, schedules, brief);
-  PUSH(arena, schedules, general.schedule);
+  if (special) PUSH(arena, schedules, special);
+  if (!special || special->only_if) PUSH(arena, schedules, general.schedule);
   return schedules;
 }

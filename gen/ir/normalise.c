@@ -238,9 +238,8 @@ static bool all_parallel(Pool *pool, const Stage *stage) {
 static bool reads_ahead(Pool *pool, const Stage *stage, Exprs nodes) {
   FOR_EACH (const Expr *, node, nodes) {
     if (node->head.tensor != stage->target) continue;
-    for (int at = 0; at < stage->target->rank; at++)
-      if (read_subscripts(node)[at] != stage->subscripts[at]) return true;
-    if (!all_parallel(pool, stage)) return true;
+    if (!same_subscripts(read_subscripts(node), stage->subscripts, stage->target->rank) || !all_parallel(pool, stage))
+      return true;
   }
   return false;
 }

@@ -196,11 +196,13 @@ typedef struct {
   Homes homes;
   VECTOR(Choice) choices;
   const Expr *only_if; // on the sizes; NULL if it serves every call
+  const char *purpose; // one word for the calls that it serves; NULL for the general one
 } Schedule;
 
 typedef VECTOR(Schedule *) Schedules;
 
-// One schedule, or two where short scans are better served by another. A call takes the first whose condition holds.
+// One schedule, or two where short scans or large contractions are better served by another. A call takes the first
+// whose condition holds.
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy);
 
 void verify_schedule(Arena *arena, const Schedule *schedule);

@@ -97,6 +97,10 @@ void narrow_extents(Kernel *kernel);
 // The kernel with carries moved into the `inout`s that they start from and end in, or NULL if none can be.
 const Kernel *with_carries_in_place(const Kernel *old);
 
+// The kernel with a stage that copies the reused operand of its first contraction, or NULL if it has none. `*pays` gets
+// the condition on the sizes under which that is worth doing.
+const Kernel *with_packed_operand(const Kernel *old, const Expr **pays);
+
 void verify_kernel(const Kernel *kernel, bool normal);
 void dump_kernel(Text *out, const Kernel *kernel);
 

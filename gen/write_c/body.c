@@ -74,7 +74,7 @@ static Phrase spell(const Writer *writer, const Instruction *instruction) {
     return fill_pattern(writer->arena, pattern, PRECEDENCE_ATOM, operands, 0);
   }
   if (instruction->op == OP_SELECT && !instruction->operands[0]->varying) lanes = false;
-  if (instruction->op == OP_PREFETCH || instruction->op == OP_FENCE) lanes = true; // only a dialect can spell these
+  if (is_cache_control(instruction->op)) lanes = true; // only a dialect can spell these
   return (lanes ? writer->speller->dialect->spell_lanes : spell_uniform)(writer->speller, instruction, operands);
 }
 
