@@ -252,7 +252,7 @@ const char *find_intrinsics(const Speller *speller, const Instruction *instructi
   const Op op = instruction->op;
   if (op == OP_CONSTANT) return find_constant(speller, instruction);
   if (is_cache_control(op))
-    return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a)";
+    return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
   if (is_load(op) || is_store(op)) {
     for (const AccessRow *row = ACCESSES; row < ACCESSES + COUNT_OF(ACCESSES); row++) {
       const char *pattern = instruction->operands[ACCESS_MASK] ? row->masked : row->whole;

@@ -34,7 +34,9 @@ CKG_INLINE int ckg_lanes_below(int64_t start, int64_t bound, int lanes) {
 }
 
 // The address may be past the tensor, so it is worked out as an integer.
-CKG_INLINE void ckg_prefetch_next(const void *address) { __builtin_prefetch((const void *)((uintptr_t)address + 256)); }
+CKG_INLINE void ckg_prefetch_next(const void *address, unsigned bytes) {
+  __builtin_prefetch((const void *)((uintptr_t)address + bytes));
+}
 
 CKG_AVX2 CKG_INLINE uint16_t ckg_to_f16c(float x) {
   return (uint16_t)_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(x), _MM_FROUND_TO_NEAREST_INT));

@@ -14,6 +14,9 @@ enum {
   STRETCH_BYTES = 1024,     // adjacent bytes from which a walk across rows costs little more than one along them
 };
 
+// How much longer a polynomial takes when no other runs beside it.
+static const double LONE_CHAIN = 1.2;
+
 // One iteration of a rolled loop, without its inner rolled loops.
 typedef struct {
   double slots, loads, stores, traffic, latency, inner;
@@ -60,10 +63,11 @@ static Tally *tally_of(Estimator *estimator, const Nest *loop) {
 static void count_operations(Estimator *estimator, const Nest *leaf, Work work, const Nest *innermost) {
   const Placement at = place(leaf, work.axes);
   const double call = (double)estimator->machine->library_call * estimator->machine->issue_width;
-  const double functions = at.lanes > 1 ? work.function_slots : work.functions * call;
+  const double functions =
+      at.lanes > 1 ? work.function_slots * (at.copies < BATCH ? LONE_CHAIN : 1) : work.functions * call;
   tally_of(estimator, at.loop)->slots += at.copies * (work.slots + functions + work.library_calls * call * at.lanes);
   if (at.loop != innermost && work.axes) tally_of(estimator, innermost)->held += at.copies;
-  estimator->instructions += estimator->versions * at.copies * (work.slots + work.function_slots + work.library_calls);
+  estimator->instructions += estimator->versions * at.copies * (work.slots + 4 * (work.functions + work.library_calls));
 }
 
 static bool lanes_are_adjacent(const Home *home, const Access *access, const Nest *leaf, Placement at) {

@@ -19,13 +19,14 @@ static Instruction *create(Builder *builder, Instruction model, Block *block) {
   instruction->id = builder->function->instruction_count++;
   instruction->block = block;
   instruction->purpose = builder->purpose;
+  instruction->strand = builder->strand;
   return instruction;
 }
 
 Instruction *append(Builder *builder, Instruction model) {
   Instruction *instruction = create(builder, model, builder->block), *target = model.operands[0];
   PUSH(builder->arena, builder->block->instructions, instruction);
-  if (model.op == OP_SET || is_store(model.op)) PUSH(builder->arena, target->writers, instruction);
+  if (model.op == OP_SET || writes_memory(model.op)) PUSH(builder->arena, target->writers, instruction);
   return instruction;
 }
 
@@ -50,23 +51,40 @@ static Block *outermost_block(const Builder *builder, const Instruction *model, 
   return block;
 }
 
-static Instruction *share(Builder *builder, Instruction model, Block *floor, int version, Instruction *known) {
-  int64_t key[4 + MAX_INPUTS] = {model.op | model.type << 8 | model.varying << 12 | model.wraps << 13 |
-                                     model.library << 14 | model.dtype << 16,
-                                 model.number.integer, version, floor ? (intptr_t)floor : (intptr_t)model.callee};
-  for (int at = 0; at < MAX_INPUTS; at++) key[4 + at] = (intptr_t)model.operands[at];
+typedef struct {
+  int64_t words[4 + MAX_INPUTS];
+} Key;
+
+static Key key_of(Instruction model, const Block *floor, int version) {
+  Key key = {
+      {model.op | model.type << 8 | model.varying << 12 | model.wraps << 13 | model.library << 14 | model.dtype << 16,
+       model.number.integer, version, floor ? (intptr_t)floor : (intptr_t)model.callee}};
+  for (int at = 0; at < MAX_INPUTS; at++) key.words[4 + at] = (intptr_t)model.operands[at];
   const bool commutes = model.op == OP_ADD || model.op == OP_MULTIPLY || model.op == OP_FMA;
-  if (commutes && key[4] > key[5]) {
-    key[4] = (intptr_t)model.operands[1];
-    key[5] = (intptr_t)model.operands[0];
+  if (commutes && key.words[4] > key.words[5]) {
+    key.words[4] = (intptr_t)model.operands[1];
+    key.words[5] = (intptr_t)model.operands[0];
   }
-  void **place = map_place(builder->arena, &builder->made, key, sizeof key);
+  return key;
+}
+
+static Instruction *share(Builder *builder, Instruction model, Block *floor, int version, Instruction *known) {
+  const Key key = key_of(model, floor, version);
+  void **place = map_place(builder->arena, &builder->made, &key, sizeof key);
   if (known) *place = known;
   if (*place && !((Instruction *)*place)->block->closed) return *place;
   if (op_info(model.op)->kind == KIND_LEAF) return *place = create(builder, model, builder->function->body);
   Instruction *made = *place = create(builder, model, outermost_block(builder, &model, floor));
   PUSH(builder->arena, made->block->instructions, made);
   return made;
+}
+
+void know_value(Builder *builder, Instruction model, Instruction *value) { share(builder, model, NULL, 0, value); }
+
+bool is_known(const Builder *builder, Instruction model) {
+  const Key key = key_of(model, NULL, 0);
+  const Instruction *value = map_find(&builder->made, &key, sizeof key);
+  return value && !value->block->closed;
 }
 
 Instruction *build_load(Builder *builder, Instruction model, Block *floor, int version, Instruction *known) {
@@ -286,4 +304,13 @@ void finish_function(Builder *builder) {
     PUSH(arena, pending, instruction->resumes);
   }
   sweep(builder->function->body);
+}
+
+// Strands of unequal length share an instruction, and are left in the order that has it first.
+void alternate_strands(Builder *builder, int count) {
+  Instructions *all = &builder->function->body->instructions, *strands = NEW_ARRAY(builder->arena, Instructions, count);
+  FOR_EACH (Instruction *, instruction, *all) PUSH(builder->arena, strands[instruction->strand], instruction);
+  for (int strand = 1; strand < count; strand++)
+    if (strands[strand].count != strands[0].count) return;
+  for (int at = 0; at < all->count; at++) all->items[at] = strands[at % count].items[at / count];
 }

@@ -44,7 +44,7 @@ struct Instruction {
   int64_t least_left; // if above 1, it stops unless this much of its range is left
 
   Block *block;
-  int id;
+  int id, strand;
   Instructions writers; // of a variable or an array
   bool live;
 };
@@ -65,6 +65,7 @@ typedef struct {
   Block *block;
   Map made;
   const char *purpose;
+  int strand;
 } Builder;
 
 Builder start_function(Arena *arena, const char *name, Type real, int lanes);
@@ -91,6 +92,14 @@ Instruction *build_varying(Builder *builder, Type type, Instruction *value);
 // A load, which stays within `floor`. Loads are shared while `version` is the same; `known`, if given, is its value.
 Instruction *build_load(Builder *builder, Instruction model, Block *floor, int version, Instruction *known);
 
+// For a value that is had in another way than by the operation.
+void know_value(Builder *builder, Instruction model, Instruction *value);
+bool is_known(const Builder *builder, Instruction model);
+
+// Reorders a function without loops or branches, whose strands are independent, to take one instruction of each in
+// turn.
+void alternate_strands(Builder *builder, int count);
+
 // Appends here and now.
 Instruction *append(Builder *builder, Instruction model);
 void append_comment(Builder *builder, const char *text);
@@ -108,6 +117,7 @@ void close_block(Builder *builder);
 static inline bool is_store(Op op) {
   return op == OP_STORE || op == OP_STORE_STRIDED || op == OP_SCATTER || op == OP_STREAM;
 }
+static inline bool writes_memory(Op op) { return is_store(op) || op == OP_APPLY; }
 static inline bool is_cache_control(Op op) { return op == OP_PREFETCH || op == OP_PREFETCH_NEXT || op == OP_FENCE; }
 static inline bool is_load(Op op) { return op == OP_LOAD || op == OP_LOAD_STRIDED || op == OP_GATHER; }
 bool is_number(const Instruction *value, int64_t number);

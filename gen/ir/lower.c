@@ -5,6 +5,7 @@
 Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor) {
   Cursor *placed = NEW(lowering->arena, Cursor);
   *placed = cursor;
+  placed->end = cursor.copies;
   placed->block = lowering->builder.block;
   map_put(lowering->arena, &lowering->cursors, index, placed);
   return placed;
@@ -14,17 +15,15 @@ void first_copy(Lowering *lowering, const Nest *leaf, Indices axes) {
   lowering->leaf = leaf;
   lowering->builder.purpose = leaf->profile->stage->target->name;
   lowering->stamp++;
-  FOR_EACH (const Index *, axis, axes)
-    if (!cursor_of(lowering, axis)->held) cursor_of(lowering, axis)->copy = 0;
+  FOR_EACH (const Index *, axis, axes) cursor_of(lowering, axis)->copy = cursor_of(lowering, axis)->first;
 }
 
 bool next_copy(Lowering *lowering, Indices axes) {
   lowering->stamp++;
   for (int at = axes.count - 1; at >= 0; at--) {
     Cursor *cursor = cursor_of(lowering, axes.items[at]);
-    if (cursor->held) continue;
-    if (++cursor->copy < cursor->copies) return true;
-    cursor->copy = 0;
+    if (++cursor->copy < cursor->end) return true;
+    cursor->copy = cursor->first;
   }
   return false;
 }
@@ -69,6 +68,7 @@ static void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const 
 
 static void lower_stage(Lowering *lowering, const Nest *leaf) {
   const Stage *stage = leaf->profile->stage;
+  batch_functions(lowering, leaf);
   if (stage->reduction) {
     accumulate(lowering, leaf);
     return;
@@ -82,13 +82,16 @@ static void lower_stage(Lowering *lowering, const Nest *leaf) {
 static void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted) {
   cursor.lanes = loop->lanes;
   if (loop->prefetched.count) prefetch_ahead(lowering, loop, cursor);
-  // Copies must be side by side only to share inner loops. One after another, they need fewer registers.
-  cursor.held = is_innermost(loop);
+  // Copies must be side by side only to share inner loops or a routine. One after another, they need fewer registers.
+  int together = is_innermost(loop) ? 1 : cursor.copies;
+  FOR_EACH (const Nest *, child, loop->children)
+    if (child->kind == NEST_STAGE && has_functions(child)) together = (int)greater(together, BATCH);
   Cursor *placed = place_cursor(lowering, loop->index, cursor);
   if (!quoted) lowering->last_comment = NULL;
   open_homes(lowering, loop);
-  for (int copy = 0; copy < (cursor.held ? cursor.copies : 1); copy++) {
-    placed->copy = copy;
+  for (placed->first = 0; placed->first < cursor.copies; placed->first = placed->end) {
+    placed->copy = placed->first;
+    placed->end = (int)lesser(placed->first + together, cursor.copies);
     FOR_EACH (const Nest *, child, loop->children) lower_nest(lowering, child, quoted, NULL);
   }
   map_put(lowering->arena, &lowering->cursors, loop->index, NULL);

@@ -1,5 +1,5 @@
-// Lowers expressions for the current copy of each index. This is where products are fused into sums, where built-in
-// functions meet the prelude or a library, and where a costly choice becomes a branch.
+// Lowers expressions for the current copy of each index. This is where products are fused into sums, and where a costly
+// choice becomes a branch.
 #include "gen/ir/lowering.h"
 
 #include <float.h>
@@ -81,38 +81,6 @@ static Instruction *lower_quotient(Lowering *lowering, const Expr *expr, Instruc
   Instruction *inverse = build_binary(builder, OP_DIVIDE, one, build_binary(builder, OP_MULTIPLY, b, lift));
   suggest_name(inverse, format(lowering->arena, "%s_inverse", name));
   return build_binary(builder, OP_MULTIPLY, build_binary(builder, OP_MULTIPLY, a, lift), inverse);
-}
-
-// Functions -----------------------------------------------------------------------------------------------------------
-
-static const Function *routine(Lowering *caller, Op op, bool on_lanes) {
-  const Function *function = caller->builder.function;
-  if (caller->called[op][on_lanes]) return caller->called[op][on_lanes];
-  Lowering lowering = {.arena = caller->arena, .exact = true};
-  lowering.builder = start_function(caller->arena, op_info(op)->name, function->real, on_lanes ? function->lanes : 1);
-  lowering.arguments = NEW_ARRAY(caller->arena, Instruction *, op_info(op)->operands);
-  for (int at = 0; at < op_info(op)->operands; at++) {
-    lowering.arguments[at] = build_parameter(&lowering.builder, at ? "y" : "x", function->real,
-                                             function->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
-    lowering.arguments[at]->varying = on_lanes;
-  }
-  const Expr *body =
-      on_lanes && function->real == TYPE_F32 ? caller->routines->on_lanes[op] : caller->routines->over_library[op];
-  append(&lowering.builder, (Instruction){.op = OP_RETURN, .operands = {lower_expr(&lowering, body).value}});
-  finish_function(&lowering.builder);
-  return caller->called[op][on_lanes] = lowering.builder.function;
-}
-
-static Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model) {
-  const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
-  const bool approximated = expr->head.library == LIBRARY_ANY && varying && model.type == TYPE_F32;
-  if (approximated || op_info(model.op)->kind == KIND_COMPOSITE) {
-    model.callee = routine(lowering, model.op, varying);
-    model.op = OP_CALL;
-  } else {
-    model.library = expr->head.library == LIBRARY_SLEEF ? LIBRARY_SLEEF : LIBRARY_C;
-  }
-  return build(&lowering->builder, model);
 }
 
 // Such as `(q & 15) - 8`, where there are 16 lanes.

@@ -14,7 +14,7 @@ static void prefetch_stretch(Lowering *lowering, Use use) {
       PUSH(lowering->arena, axes, bare_index(use.access->subscripts[at]));
   first_copy(lowering, use.leaf, axes);
   do
-    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, OP_PREFETCH, use.access);
+    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, use.access, 0);
   while (next_copy(lowering, axes));
 }
 
@@ -65,16 +65,16 @@ static bool runs_beside(const Access *access, const Stage *stage) {
          same_subscripts(access->subscripts, stage->subscripts, stage->target->rank);
 }
 
-// Hardware keeps up with one or two inputs beside a streamed store, but not with many.
+// Fetches the inputs that run beside a streamed store. The more there are, the fewer lines of each can be on their way.
 void prefetch_streams(Lowering *lowering, Instruction *is_large) {
-  enum { MANY = 3 };
+  enum { MANY = 3, NEAR_BYTES = 256, FAR_BYTES = 2048 };
   const Profile *profile = lowering->leaf->profile;
   const Cursor *lanes = lane_cursor(lowering);
   int count = 0;
   FOR_EACH (Access, access, profile->accesses) count += runs_beside(&access, profile->stage);
-  if (count < MANY || lanes->copy * lowering->machine->register_bytes % lowering->machine->line_bytes) return;
+  if (!count || lanes->copy * lowering->machine->register_bytes % lowering->machine->line_bytes) return;
   open_if(&lowering->builder, is_large);
   FOR_EACH (Access, access, profile->accesses)
-    if (runs_beside(&access, profile->stage)) lower_prefetch(lowering, OP_PREFETCH_NEXT, &access);
+    if (runs_beside(&access, profile->stage)) lower_prefetch(lowering, &access, count < MANY ? FAR_BYTES : NEAR_BYTES);
   close_block(&lowering->builder);
 }

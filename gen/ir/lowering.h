@@ -20,7 +20,7 @@ typedef struct {
   Instruction *last_mask; // the live lanes of the last copy; NULL if all are
   int copy;               // the one that is being evaluated
   Block *block;
-  bool held; // its loop goes through the copies itself, so its statements do not
+  int first, end; // the copies that statements go through at present
 } Cursor;
 
 typedef struct {
@@ -35,8 +35,9 @@ typedef struct {
 
   Instruction **arguments, **sizes;
   const Function *called[OP_COUNT][2]; // by whether they work on lanes
-  Map cursors;                         // by index
-  Map values;                          // by expression, while `stamp` stays the same
+  const Function *batched[OP_COUNT];
+  Map cursors; // by index
+  Map values;  // by expression, while `stamp` stays the same
   int stamp;
   Exprs pending;
   int branch_depth;
@@ -74,6 +75,10 @@ Lowered lower_expr(Lowering *lowering, const Expr *expr);
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term);
 bool may_vary(const Lowering *lowering, const Expr *expr); // between lanes; it need not be lowered yet
 
+// lower_function.c
+Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model);
+void batch_functions(Lowering *lowering, const Nest *leaf); // before the leaf's copies are lowered
+
 // lower_integer.c
 static inline bool has_narrow_lanes(const Lowering *lowering) {
   return lowering->builder.function->lanes > 1 && lowering->builder.function->real == TYPE_F32;
@@ -92,7 +97,7 @@ void open_homes(Lowering *lowering, const Nest *scope);
 Lowered lower_read(Lowering *lowering, const Expr *read);
 void lower_store(Lowering *lowering, Lowered value);
 void finish_stores(Lowering *lowering);
-void lower_prefetch(Lowering *lowering, Op op, const Access *access);
+void lower_prefetch(Lowering *lowering, const Access *access, int bytes_ahead);
 void fence_streams(Lowering *lowering);
 
 // lower_reduce.c

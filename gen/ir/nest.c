@@ -250,6 +250,12 @@ bool is_innermost(const Nest *loop) {
   return true;
 }
 
+bool has_functions(const Nest *leaf) {
+  FOR_EACH (Work, work, leaf->profile->work)
+    if (work.functions) return true;
+  return false;
+}
+
 bool masks_wide_steps(const Machine *machine, const Nest *loop) {
   return machine->cheap_masks && loop->lanes > 1 && !is_innermost(loop) && !is_constant(loop->index->extent);
 }

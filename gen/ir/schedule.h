@@ -10,6 +10,7 @@
 
 enum {
   MAX_AXES = 2 * CKGEN_MAX_RANK,
+  BATCH = 4,         // copies that go through a routine of the prelude together
   LONGEST_RUN = 256, // terms in an f32 accumulator, before it is added to an f64 total
 };
 
@@ -103,6 +104,7 @@ static inline bool encloses(const Nest *outer, const Nest *leaf) {
 }
 static inline int64_t step_of(const Nest *loop) { return (int64_t)loop->lanes * loop->copies; }
 bool is_innermost(const Nest *loop);
+bool has_functions(const Nest *leaf); // that lanes would take from the prelude
 
 // Whether a loop over lanes masks its last copy in every step. That costs little where inner loops do most of the work.
 bool masks_wide_steps(const Machine *machine, const Nest *loop);

@@ -45,7 +45,19 @@ static int copies_of(const Nest *loop) { return loop->unrolled ? UNROLL : loop->
 
 static bool sums_columns(const Nest *loop) {
   const Nest *inner = loop->children.items[0];
-  return loop->lanes > 1 && !loop->parent && inner->kind == NEST_LOOP && inner->sequential && is_innermost(inner);
+  return loop->lanes > 1 && !loop->parent && inner->kind == NEST_LOOP && inner->sequential && is_innermost(inner) &&
+         inner->children.count == 1 && !has_functions(inner->children.items[0]);
+}
+
+static bool holds_scan(const Nest *nest) {
+  FOR_EACH (const Nest *, child, nest->children)
+    if (child->scan || holds_scan(child)) return true;
+  return false;
+}
+
+// The first of several axes around a scan counts sequences, and there is often only one.
+static bool counts_sequences(const Nest *loop) {
+  return !loop->parent && loop->lanes == 1 && loop->children.items[0]->kind == NEST_LOOP && holds_scan(loop);
 }
 
 // False, with nothing changed, if the loop cannot have that many.
@@ -56,7 +68,7 @@ static bool set_copies(Nest *loop, int copies) {
     // An outermost loop with loops inside is where the tasks come from.
     const bool has_tasks = !loop->parent && !loop->sequential && !is_innermost(loop);
     if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED)) return false;
-  } else if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers))) {
+  } else if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers || counts_sequences(loop)))) {
     return false;
   } else if (copies == WIDE_TILE ? !sums_columns(loop) : loop->lanes > 1 && copies > MAX_LANE_COPIES) {
     return false;

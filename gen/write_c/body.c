@@ -68,7 +68,7 @@ static Phrase spell(const Writer *writer, const Instruction *instruction) {
     lanes |= instruction->operands[at]->varying;
   }
   if (instruction->op == OP_GET) return operands[0];
-  if (instruction->op == OP_CALL) {
+  if (instruction->callee) {
     const char *pattern =
         format(writer->arena, "%s($0%s)", routine_name(writer, instruction->callee), operands[1].text ? ", $1" : "");
     return fill_pattern(writer->arena, pattern, PRECEDENCE_ATOM, operands, 0);
@@ -88,15 +88,16 @@ static const char *routine_name(const Writer *writer, const Function *routine) {
                             lanes ? speller.dialect->lane_suffix(&speller) : type_name(routine->real));
   if (has_support(speller.support, name)) return name;
 
-  const char *type = c_type(&speller, routine->real, lanes);
+  const bool in_place = routine->parameters.items[0]->type == TYPE_POINTER;
+  const char *type = c_type(&speller, routine->real, lanes && !in_place);
   Scope scope = {.arena = arena};
   Strings names = {0}, declarations = {0};
   FOR_EACH (const Instruction *, parameter, routine->parameters) {
     PUSH(arena, names, claim_name(&scope, parameter->name, false));
-    PUSH(arena, declarations, format(arena, "%s %s", type, LAST(names)));
+    PUSH(arena, declarations, format(arena, "%s %s%s", type, in_place ? "*" : "", LAST(names)));
   }
   Lines lines = {.text.arena = arena};
-  write_line(&lines, "%sCKG_INLINE %s %s(%s) {", speller.dialect->attribute, type, name,
+  write_line(&lines, "%sCKG_INLINE %s %s(%s) {", speller.dialect->attribute, in_place ? "void" : type, name,
              join(arena, declarations, ", "));
   lines.depth++;
   write_body(&lines, &speller, &scope, routine, names, NULL);
@@ -155,7 +156,7 @@ static bool *find_deferrable(const Writer *writer, const Block *block) {
     }
     if (instruction->op == OP_SET) map_put(writer->arena, &next_sets, instruction->operands[0], value);
     if (instruction->body) next_block = place;
-    if (instruction->body || is_store(instruction->op)) next_store = place;
+    if (instruction->body || writes_memory(instruction->op)) next_store = place;
   }
   return deferrable;
 }

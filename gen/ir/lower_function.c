@@ -1,0 +1,140 @@
+// Lowers built-in functions to the prelude's routines or to a library.
+//
+// A polynomial is one long chain, and a processor looks only so far ahead for other work. So where a stage has several
+// copies, a routine takes them together and alternates between their chains.
+#include "gen/ir/lowering.h"
+
+enum { MOST_BATCHED_FUNCTIONS = 8 }; // in a stage, each of whose arguments is walked once more
+
+static Lowering start_routine(const Lowering *caller, const char *name, Op op, int lanes) {
+  Lowering lowering = {.arena = caller->arena, .exact = true};
+  lowering.builder = start_function(caller->arena, name, caller->builder.function->real, lanes);
+  lowering.arguments = NEW_ARRAY(caller->arena, Instruction *, op_info(op)->operands);
+  return lowering;
+}
+
+static const Function *routine(Lowering *caller, Op op, bool on_lanes) {
+  const Type real = caller->builder.function->real;
+  if (caller->called[op][on_lanes]) return caller->called[op][on_lanes];
+  Lowering lowering = start_routine(caller, op_info(op)->name, op, on_lanes ? caller->builder.function->lanes : 1);
+  for (int at = 0; at < op_info(op)->operands; at++) {
+    lowering.arguments[at] =
+        build_parameter(&lowering.builder, at ? "y" : "x", real, real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+    lowering.arguments[at]->varying = on_lanes;
+  }
+  const Expr *body = on_lanes && real == TYPE_F32 ? caller->routines->on_lanes[op] : caller->routines->over_library[op];
+  append(&lowering.builder, (Instruction){.op = OP_RETURN, .operands = {lower_expr(&lowering, body).value}});
+  finish_function(&lowering.builder);
+  return caller->called[op][on_lanes] = lowering.builder.function;
+}
+
+Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model) {
+  const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
+  const bool approximated = expr->head.library == LIBRARY_ANY && varying && model.type == TYPE_F32;
+  if (approximated || op_info(model.op)->kind == KIND_COMPOSITE) {
+    model.callee = routine(lowering, model.op, varying);
+    model.op = OP_CALL;
+  } else {
+    model.library = expr->head.library == LIBRARY_SLEEF ? LIBRARY_SLEEF : LIBRARY_C;
+  }
+  return build(&lowering->builder, model);
+}
+
+// Batches
+// --------------------------------------------------------------------------------------------------------------
+
+static Instruction access_register(Builder *builder, Op op, Instruction *array, int at) {
+  return (Instruction){.op = op,
+                       .type = TYPE_F32,
+                       .varying = true,
+                       .operands = {array, build_integer(builder, 0)},
+                       .number.integer = (int64_t)at * builder->function->lanes,
+                       .dtype = CKGEN_F32,
+                       .name = array->name};
+}
+
+static void store_register(Builder *builder, Instruction *array, int at, Instruction *value) {
+  Instruction store = access_register(builder, OP_STORE, array, at);
+  store.operands[ACCESS_VALUE] = value;
+  append(builder, store);
+}
+
+// Replaces BATCH registers of an array by the function of each.
+static const Function *batch_routine(Lowering *caller, Op op) {
+  if (caller->batched[op]) return caller->batched[op];
+  Lowering lowering = start_routine(caller, format(caller->arena, "%s_x%d", op_info(op)->name, BATCH), op,
+                                    caller->builder.function->lanes);
+  Builder *builder = &lowering.builder;
+  Instruction *array = build_parameter(builder, "x", TYPE_POINTER, CKGEN_F32);
+  for (int at = 0; at < BATCH; at++) {
+    builder->strand = at;
+    lowering.stamp++;
+    lowering.arguments[0] = append(builder, access_register(builder, OP_LOAD, array, at));
+    store_register(builder, array, at, lower_expr(&lowering, caller->routines->on_lanes[op]).value);
+  }
+  finish_function(builder);
+  alternate_strands(builder, BATCH);
+  return caller->batched[op] = builder->function;
+}
+
+// Makes the results known to the builder, which finds them when each copy asks for its own call.
+static void call_batch(Lowering *lowering, Op op, Instruction *const *arguments) {
+  Builder *builder = &lowering->builder;
+  Instruction *array = append(builder, (Instruction){.op = OP_ARRAY,
+                                                     .type = TYPE_POINTER,
+                                                     .number.integer = (int64_t)BATCH * builder->function->lanes,
+                                                     .dtype = CKGEN_F32,
+                                                     .name = format(lowering->arena, "%s_batch", op_info(op)->name)});
+  for (int at = 0; at < BATCH; at++) store_register(builder, array, at, arguments[at]);
+  append(builder, (Instruction){.op = OP_APPLY, .operands = {array}, .callee = batch_routine(lowering, op)});
+  for (int at = 0; at < BATCH; at++) {
+    const Instruction call = {.op = OP_CALL,
+                              .type = TYPE_F32,
+                              .varying = true,
+                              .operands = {arguments[at]},
+                              .callee = routine(lowering, op, true)};
+    Instruction *result = append(builder, access_register(builder, OP_LOAD, array, at));
+    result->name = op_info(op)->name;
+    know_value(builder, call, result);
+  }
+}
+
+static bool can_batch(const Lowering *lowering, const Expr *node) {
+  return is_function(op_of(node)) && node->count == 1 && node->head.library == LIBRARY_ANY &&
+         type_of(node) == TYPE_F32 && !lowering->routines->on_lanes[op_of(node)]->calls;
+}
+
+static void batch_copies(Lowering *lowering, const Nest *leaf, const Expr *function) {
+  Builder *builder = &lowering->builder;
+  const Indices axes = leaf->profile->stage->axes;
+  Instruction *arguments[BATCH];
+  int count = 0;
+  first_copy(lowering, leaf, axes);
+  do {
+    Instruction *argument = lower_expr(lowering, function->operands[0]).value;
+    const Instruction call = {.op = OP_CALL,
+                              .type = TYPE_F32,
+                              .varying = true,
+                              .operands = {argument},
+                              .callee = routine(lowering, op_of(function), true)};
+    bool fresh = argument->varying && argument->block == builder->block && !is_known(builder, call);
+    for (int at = 0; at < count; at++) fresh &= arguments[at] != argument;
+    if (fresh) arguments[count++] = argument;
+    if (count < BATCH) continue;
+    call_batch(lowering, op_of(function), arguments);
+    count = 0;
+  } while (next_copy(lowering, axes));
+}
+
+void batch_functions(Lowering *lowering, const Nest *leaf) {
+  Exprs functions = {0};
+  const Exprs nodes = has_functions(leaf) && has_narrow_lanes(lowering)
+                          ? postorder(lowering->arena, &leaf->profile->stage->body, 1)
+                          : (Exprs){0};
+  FOR_EACH (const Expr *, node, nodes) {
+    if (op_of(node) == OP_REDUCE) return;
+    if (can_batch(lowering, node)) PUSH(lowering->arena, functions, node);
+  }
+  for (int at = 0; at < functions.count && at < MOST_BATCHED_FUNCTIONS; at++)
+    batch_copies(lowering, leaf, functions.items[at]);
+}
