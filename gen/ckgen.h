@@ -58,12 +58,16 @@ typedef struct {
   const char *name, *value;
 } CkgenDefine;
 
+// Where built-in functions come from. Strict kernels and functions of sizes alone always use the C library.
+typedef enum { CKGEN_MATH_DEFAULT, CKGEN_MATH_SLEEF } CkgenMath;
+
 typedef struct {
   const char *path; // shown in diagnostics; its last component names the outputs
   const char *text; // need not end in a zero byte
   size_t length;
   const CkgenDefine *defines; // those that name nothing in this spec are ignored: see ckgen_uses_define
   int define_count;
+  CkgenMath math;
 } CkgenSource;
 
 typedef enum { CKGEN_IN, CKGEN_OUT, CKGEN_INOUT } CkgenDirection;
@@ -125,6 +129,11 @@ bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, Ckgen
 
 // As ckgen_shapes, but gives the number of elements and terms that the interpreter would visit, roughly.
 bool ckgen_count_work(const CkgenSpec *spec, int kernel, const int64_t *sizes, double *work, CkgenError *error);
+
+// As ckgen_shapes, but gives the real operations of the spec as written: 2 for `fma`, and 1 for any other arithmetic, a
+// built-in function or a term of a reduction. It is negative if the number depends on the data.
+bool ckgen_count_operations(const CkgenSpec *spec, int kernel, const int64_t *sizes, double *operations,
+                            CkgenError *error);
 
 // Runs the reference interpreter. `arguments` has a pointer for each parameter, scalars included, to contiguous
 // elements of its type; none may overlap an output.

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "gen/ir/operations.h"
+
 static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 
 static const File *parse_prelude(Arena *arena) {
@@ -62,6 +64,7 @@ static void open_spec(Arena *arena, void *data) {
   for (int at = 0; at < source->define_count; at++)
     PUSH(arena, spec->unit.defines,
          (CkgenDefine){format(arena, "%s", source->defines[at].name), format(arena, "%s", source->defines[at].value)});
+  spec->unit.math = source->math;
   spec->unit.prelude = parse_prelude(arena);
   spec->unit.file = parse(arena, &spec->source);
   check_declarations(arena, &spec->unit);
@@ -156,6 +159,20 @@ bool ckgen_count_work(const CkgenSpec *spec, int kernel, const int64_t *sizes, d
   Request request = {.spec = spec, .kernel = kernel, .sizes = sizes};
   const bool counted = protect(measure_request, &request, NULL, error);
   *work = request.work;
+  return counted;
+}
+
+static void count_request(Arena *arena, void *data) {
+  Request *request = data;
+  require_usable(arena, request->spec, request->kernel);
+  request->work = count_operations(arena, request->spec->kernels.items[request->kernel], request->sizes);
+}
+
+bool ckgen_count_operations(const CkgenSpec *spec, int kernel, const int64_t *sizes, double *operations,
+                            CkgenError *error) {
+  Request request = {.spec = spec, .kernel = kernel, .sizes = sizes};
+  const bool counted = protect(count_request, &request, NULL, error);
+  *operations = request.work;
   return counted;
 }
 

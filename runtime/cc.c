@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 extern char **environ;
@@ -169,7 +170,7 @@ static bool refuse_build(const Scratch *scratch, const char *compiler, const Ckg
   while (length && log[length - 1] == '\n') length--;
   log[length] = '\0';
   if (kernel->uses_sleef && strstr(log, "-lsleef"))
-    return refuse(error, "kernel '%s' calls sleef_ functions, but '%s' cannot link SLEEF (Debian: libsleef-dev)%s",
+    return refuse(error, "kernel '%s' calls SLEEF's functions, but '%s' cannot link SLEEF (Debian: libsleef-dev)%s",
                   kernel->name, compiler, log);
   return refuse(error, "the C compiler '%s' failed on kernel '%s' (%s %d)%s", compiler, kernel->name,
                 WIFEXITED(status) ? "status" : "signal", WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status),
@@ -278,7 +279,8 @@ static bool refuse_call(const CkrtKernel *loaded, int status, CkgenError *error)
                 ckgen_target_name(loaded->target), status, known ? reasons[-status - 1] : "an unknown error");
 }
 
-bool ckrt_call(const CkrtKernel *loaded, const int64_t *sizes, void *const *arguments, CkgenError *error) {
+bool ckrt_time(const CkrtKernel *loaded, const int64_t *sizes, void *const *arguments, int64_t calls, double *seconds,
+               CkgenError *error) {
   const CkgenKernel *kernel = ckgen_kernel(loaded->spec, loaded->kernel);
   CkgenShape *shapes = calloc((size_t)kernel->parameter_count, sizeof *shapes);
   int64_t *strides = calloc((size_t)count_strides(kernel) + 1, sizeof *strides);
@@ -287,10 +289,20 @@ bool ckrt_call(const CkrtKernel *loaded, const int64_t *sizes, void *const *argu
     refuse(error, "out of memory");
   } else if (ckgen_shapes(loaded->spec, loaded->kernel, sizes, shapes, error)) {
     contiguous_strides(kernel, shapes, strides);
-    const int status = loaded->shim(arguments, sizes, strides);
+    struct timespec start, end;
+    int status = 0;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    for (int64_t call = 0; call < calls && !status; call++) status = loaded->shim(arguments, sizes, strides);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    *seconds = (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
     done = status == 0 || refuse_call(loaded, status, error);
   }
   free(shapes);
   free(strides);
   return done;
+}
+
+bool ckrt_call(const CkrtKernel *loaded, const int64_t *sizes, void *const *arguments, CkgenError *error) {
+  double seconds;
+  return ckrt_time(loaded, sizes, arguments, 1, &seconds, error);
 }

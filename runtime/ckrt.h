@@ -20,4 +20,8 @@ void ckrt_unload(CkrtKernel *loaded);
 // Calls the generated entry, with arguments as for ckgen_interpret.
 bool ckrt_call(const CkrtKernel *loaded, const int64_t *sizes, void *const *arguments, CkgenError *error);
 
+// As ckrt_call, but makes `calls` calls in a row, and gives the time that they took without the setting up.
+bool ckrt_time(const CkrtKernel *loaded, const int64_t *sizes, void *const *arguments, int64_t calls, double *seconds,
+               CkgenError *error);
+
 #endif

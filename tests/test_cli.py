@@ -58,7 +58,6 @@ def test_the_manual_has_every_option(ckgen, root):
         ("copy.ck -o out -D item", "expected NAME=VALUE"),
         ("copy.ck -o out -D =f16", "expected NAME=VALUE"),
         ("copy.ck -o out --dump map", "--dump does not apply"),
-        ("bench copy.ck", "this version has no command 'bench'"),
         ("explian copy.ck", "did you mean 'explain'"),
         ("check copy.ck -o out", "-o does not apply"),
         ("run copy.ck -o out --threads=2", "this version has no option '--threads'"),

@@ -160,24 +160,29 @@ static const Expr *apply_cast(const Checker *checker, CkgenDtype dtype, const Ex
                     value);
 }
 
+static Library choose_library(const Checker *checker, const File *file, const Node *call, const Expr *const *operands) {
+  if (starts_with(call->token->text, SLEEF_PREFIX)) return LIBRARY_SLEEF;
+  // A function of sizes alone may give a dimension, on which every target must agree.
+  if (checker->kernel->strict || (is_static(operands[0]) && is_static(operands[call->count - 1]))) return LIBRARY_C;
+  if (checker->unit->math == CKGEN_MATH_SLEEF) return LIBRARY_SLEEF;
+  return file == checker->unit->prelude ? LIBRARY_C : LIBRARY_ANY;
+}
+
 static const Expr *apply_real_function(Checker *checker, const File *file, const Node *call, Op op,
                                        const Operand *arguments) {
   Kernel *kernel = checker->kernel;
   const Expr *operands[MAX_OPERANDS] = {0};
   for (int at = 0; at < call->count; at++) operands[at] = as_real(checker, arguments[at].expr);
   Head head = {.op = op, .type = kernel->real};
-  // A function of sizes alone may give a dimension, on which every target must agree.
-  const bool exact = kernel->strict || file == checker->unit->prelude || is_static(operands[0]);
-  if (op_info(op)->kind == KIND_COMPOSITE && exact) {
+  const Library library = choose_library(checker, file, call, operands);
+  if (op_info(op)->kind == KIND_COMPOSITE && library != LIBRARY_ANY) {
     const File *prelude = checker->unit->prelude;
     const char *name = format(checker->arena, "library_%s", op_info(op)->name);
     const Operand argument = {.expr = operands[0], .span = call->span};
     return expand_function(checker, prelude, map_get_name(&prelude->functions_by_name, name), &argument);
   }
   if (op_info(op)->kind == KIND_ELEMENTARY) {
-    const bool fixed = is_static(operands[0]) && is_static(operands[call->count - 1]);
-    head.library = kernel->strict || file == checker->unit->prelude || fixed ? LIBRARY_C : LIBRARY_ANY;
-    if (starts_with(call->token->text, SLEEF_PREFIX)) head.library = LIBRARY_SLEEF;
+    head.library = library;
     kernel->uses_sleef |= head.library == LIBRARY_SLEEF;
   }
   return expr_make(checker->pool, head, operands, call->count);

@@ -9,6 +9,7 @@
 typedef struct {
   const File *file, *prelude;
   VECTOR(CkgenDefine) defines;
+  CkgenMath math;
 } Unit;
 
 // Checks what no kernel need use: the types and the functions.

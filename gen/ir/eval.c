@@ -5,6 +5,7 @@
 #include "gen/ir/tensor.h"
 
 #include "gen/ir/functions.h"
+#include "gen/ir/operations.h"
 
 #include <math.h>
 
@@ -322,6 +323,41 @@ double count_work(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
     work += elements * visits;
   }
   return work;
+}
+
+static bool bounds_another(Indices indices, const Index *index) {
+  FOR_EACH (const Index *, other, indices)
+    if (has_index(other->extent->free, index)) return true;
+  return false;
+}
+
+// The tuples of the indices from `first` on, outermost first. Only an index that another's extent needs is stepped.
+static double count_tuples(Interpreter *interpreter, Indices indices, int first) {
+  if (first == indices.count) return 1;
+  const Index *index = indices.items[first];
+  Exprs *nodes = &interpreter->work[index->id];
+  if (!nodes->count) *nodes = postorder(interpreter->arena, &index->extent, 1);
+  evaluate(interpreter, *nodes);
+  const int64_t extent = greater(value_of(interpreter, index->extent).integer, 0);
+  if (!bounds_another(indices, index)) return (double)extent * count_tuples(interpreter, indices, first + 1);
+  double tuples = 0;
+  for (int64_t position = 0; position < extent; position++) {
+    interpreter->positions[index->id] = position;
+    tuples += count_tuples(interpreter, indices, first + 1);
+  }
+  return tuples;
+}
+
+double count_operations(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
+  Interpreter interpreter = start_call(arena, kernel, sizes);
+  const Tallies tallies = tally_operations(arena, kernel);
+  double operations = 0;
+  FOR_EACH (Tally, tally, tallies) {
+    FOR_EACH (const Index *, index, tally.indices)
+      if (index->extent->reads) return -1;
+    operations += tally.operations * count_tuples(&interpreter, tally.indices, 0);
+  }
+  return operations;
 }
 
 void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments) {

@@ -150,16 +150,11 @@ static void check_kernel(Check *check, const CkgenSpec *spec, int number) {
   const SizeTuples sizes = cli_choose_sizes(check->options, spec, number);
   Contender *contenders = cli_allocate((size_t)check->target_count, sizeof *contenders);
   for (int t = 0; t < check->target_count; t++) {
-    CkgenError error;
-    cli_hold_interrupts();
-    const bool built =
-        ckrt_load(spec, number, check->targets[t], check->options->strategy, &contenders[t].loaded, &error);
-    cli_release_interrupts();
-    if (!built) cli_fail_with(&error);
+    contenders[t].loaded = cli_load_kernel(spec, number, check->targets[t], check->options->strategy);
     contenders[t].rows = cli_allocate((size_t)kernel->parameter_count, sizeof(Row));
   }
   for (int tuple = 0; tuple < sizes.count; tuple++) {
-    Trial *trial = cli_begin_trial(spec, number, sizes.tuples[tuple], tuple);
+    Trial *trial = cli_begin_trial(spec, number, sizes.tuples[tuple], tuple, NULL);
     for (int t = 0; t < check->target_count; t++) compare_call(trial, &contenders[t]);
     cli_end_trial(trial);
   }

@@ -9,6 +9,7 @@
 Status command_generate(const Options *options, const Specs *specs);
 Status command_run(const Options *options, const Specs *specs);
 Status command_check(const Options *options, const Specs *specs);
+Status command_bench(const Options *options, const Specs *specs);
 Status command_explain(const Options *options, const Specs *specs);
 
 #endif

@@ -10,6 +10,7 @@ static const char help[] =
     "Usage: ckgen SPEC... -o DIR [--verify]       write STEM.h and STEM.c for each spec\n"
     "       ckgen run SPEC NAME=VALUE... -o DIR   run a kernel on .npy files and numbers\n"
     "       ckgen check SPEC... [SIZE=N]...       compare every target with the interpreter\n"
+    "       ckgen bench SPEC SIZE=N... [--json]   time a kernel against this machine's limit\n"
     "       ckgen explain SPEC... [--dump PASS]   show what was fused, and where each axis went\n"
     "\n"
     "Compiles kernels written in index notation (.ck files) to portable C, AVX2 and AVX-512.\n"
@@ -17,17 +18,19 @@ static const char help[] =
     "Options:\n"
     "  -o, --output DIR         the folder to write to; it is created if need be\n"
     "  -t, --target T[,T]...    c, avx2 or avx512; for run also ref, the interpreter\n"
-    "                           (default: all; for run, the best on this CPU)\n"
+    "                           (default: all; for run and bench, the best on this CPU)\n"
     "  -k, --kernel NAME        only this kernel\n"
     "  -D, --define NAME=VALUE  override a type (real=f16), or fix a size (D=4096)\n"
     "      --prefix P           start the generated symbols with P (default: ck_)\n"
     "      --strategy NAME      force a schedule that explain lists\n"
+    "      --math sleef         use SLEEF's 1-ULP functions for built-ins; link with -lsleef\n"
+    "      --json               print bench's figures as one JSON object\n"
     "      --verify             write nothing; print a diff and exit 1 if DIR is out of date\n"
     "      --dump PASS          print the IR after check, normalise, nest, map or lower\n"
     "  -h, --help               print this text\n"
     "      --version            print the version\n"
     "\n"
-    "run and check build the generated C with $CC (default: cc) in a folder under $TMPDIR.\n"
+    "run, check and bench build the generated C with $CC (default: cc) in a folder under $TMPDIR.\n"
     "Exit status: 0 done; 1 a fault in the spec, the data or the check; 2 wrong usage.\n"
     "\n"
     "Examples:\n"
@@ -36,10 +39,8 @@ static const char help[] =
 
 static Status run_on_specs(const Options *options) {
   static Status (*const commands[])(const Options *, const Specs *) = {
-      [COMMAND_GENERATE] = command_generate,
-      [COMMAND_RUN] = command_run,
-      [COMMAND_CHECK] = command_check,
-      [COMMAND_EXPLAIN] = command_explain,
+      [COMMAND_GENERATE] = command_generate, [COMMAND_RUN] = command_run,         [COMMAND_CHECK] = command_check,
+      [COMMAND_BENCH] = command_bench,       [COMMAND_EXPLAIN] = command_explain,
   };
   const Specs specs = cli_open_specs(options);
   const Status status = commands[options->command](options, &specs);

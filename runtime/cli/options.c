@@ -13,7 +13,9 @@ typedef enum {
   OPTION_DEFINE,
   OPTION_PREFIX,
   OPTION_STRATEGY,
+  OPTION_MATH,
   OPTION_DUMP,
+  OPTION_JSON,
   OPTION_VERIFY,
   OPTION_HELP,
   OPTION_VERSION,
@@ -24,8 +26,9 @@ enum {
   FOR_GENERATE = 1 << COMMAND_GENERATE,
   FOR_RUN = 1 << COMMAND_RUN,
   FOR_CHECK = 1 << COMMAND_CHECK,
+  FOR_BENCH = 1 << COMMAND_BENCH,
   FOR_EXPLAIN = 1 << COMMAND_EXPLAIN,
-  FOR_ALL = FOR_GENERATE | FOR_RUN | FOR_CHECK | FOR_EXPLAIN,
+  FOR_ALL = FOR_GENERATE | FOR_RUN | FOR_CHECK | FOR_BENCH | FOR_EXPLAIN,
 };
 
 static const struct {
@@ -40,17 +43,19 @@ static const struct {
     [OPTION_DEFINE] = {"--define", 'D', true, FOR_ALL},
     [OPTION_PREFIX] = {"--prefix", 0, true, FOR_GENERATE | FOR_EXPLAIN},
     [OPTION_STRATEGY] = {"--strategy", 0, true, FOR_ALL},
+    [OPTION_MATH] = {"--math", 0, true, FOR_ALL},
     [OPTION_DUMP] = {"--dump", 0, true, FOR_EXPLAIN},
+    [OPTION_JSON] = {"--json", 0, false, FOR_BENCH},
     [OPTION_VERIFY] = {"--verify", 0, false, FOR_GENERATE},
     [OPTION_HELP] = {"--help", 'h', false, FOR_ALL},
     [OPTION_VERSION] = {"--version", 0, false, FOR_ALL},
 };
 
 // In the order of Command, from COMMAND_RUN.
-static const char *const command_names[] = {"run", "check", "explain"};
+static const char *const command_names[] = {"run", "check", "bench", "explain"};
 
 // Names that the interface keeps for features that this version lacks.
-static const char *const absent_options[] = {"--ninja", "--math", "--threads", "--emulate"};
+static const char *const absent_options[] = {"--ninja", "--threads", "--emulate"};
 static const char *const absent_targets[] = {"cuda", "metal", "et", "jit"};
 
 typedef struct {
@@ -114,6 +119,15 @@ static void add_define(Options *options, const char *word) {
   if (at == options->define_count) options->define_count++;
 }
 
+static CkgenMath find_math(const char *name) {
+  static const char *const names[] = {[CKGEN_MATH_DEFAULT] = "default", [CKGEN_MATH_SLEEF] = "sleef"};
+  const int math = position_of(name, names, COUNT_OF(names));
+  if (math < 0)
+    cli_fail_usage("unknown --math '%s' (there are %s)%s", name, cli_join(names, COUNT_OF(names)),
+                   cli_suggestion(name, names, COUNT_OF(names)));
+  return (CkgenMath)math;
+}
+
 static void set_once(const char **setting, const char *spelling, const char *value) {
   if (*setting && strcmp(*setting, value) != 0)
     cli_fail_usage("%s is given twice, as '%s' and '%s'", spelling, *setting, value);
@@ -129,6 +143,8 @@ static void apply_option(Options *options, Option option, const char *spelling, 
   case OPTION_PREFIX: set_once(&options->prefix, spelling, value); break;
   case OPTION_STRATEGY: set_once(&options->strategy, spelling, value); break;
   case OPTION_DUMP: set_once(&options->dump, spelling, value); break;
+  case OPTION_MATH: options->math = find_math(value); break;
+  case OPTION_JSON: options->json = true; break;
   case OPTION_VERIFY: options->verify = true; break;
   case OPTION_HELP: options->command = COMMAND_HELP; break;
   case OPTION_VERSION: options->command = COMMAND_VERSION; break;
@@ -169,7 +185,6 @@ static Command find_command(const char *word) {
   const int position = position_of(word, command_names, COUNT_OF(command_names));
   if (position >= 0) return (Command)(COMMAND_RUN + position);
   if (!strpbrk(word, "./") && access(word, F_OK) != 0) {
-    if (!strcmp(word, "bench")) cli_fail_usage("this version has no command 'bench'");
     cli_fail_usage("'%s' is neither a command (%s) nor a file%s", word,
                    cli_join(command_names, COUNT_OF(command_names)),
                    cli_suggestion(word, command_names, COUNT_OF(command_names)));
@@ -182,8 +197,8 @@ static void read_operands(Parser *parser) {
   if (parser->may_name_command) options->command = find_command(parser->operands[0]);
   for (int at = options->command != COMMAND_GENERATE; at < parser->operand_count; at++) {
     const char *word = parser->operands[at];
-    const bool assigns =
-        options->command == COMMAND_RUN || (options->command == COMMAND_CHECK && assigned_name_length(word));
+    const bool assigns = options->command == COMMAND_RUN || options->command == COMMAND_BENCH ||
+                         (options->command == COMMAND_CHECK && assigned_name_length(word));
     if (assigns && options->spec_count) {
       const Assignment assignment = split_assignment(word);
       if (cli_assigned_value(options, assignment.name)) cli_fail_usage("'%s' is given twice", assignment.name);
@@ -209,7 +224,7 @@ static void check_combination(const Parser *parser) {
     cli_fail_usage("target 'ref' is the interpreter, which only 'ckgen run' takes");
   if (options->reference && options->strategy) cli_fail_usage("--strategy does not apply to target 'ref'");
   const bool several = options->reference ? options->targets : options->targets & (options->targets - 1);
-  if (command == COMMAND_RUN && several) cli_fail_usage("'ckgen run' takes one target");
+  if ((command == COMMAND_RUN || command == COMMAND_BENCH) && several) cli_fail_usage("%s takes one target", doing);
 }
 
 Options cli_parse_options(int count, char *const *words) {

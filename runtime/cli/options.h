@@ -4,9 +4,17 @@
 
 #include "gen/ckgen.h"
 
-typedef enum { COMMAND_GENERATE, COMMAND_RUN, COMMAND_CHECK, COMMAND_EXPLAIN, COMMAND_HELP, COMMAND_VERSION } Command;
+typedef enum {
+  COMMAND_GENERATE,
+  COMMAND_RUN,
+  COMMAND_CHECK,
+  COMMAND_BENCH,
+  COMMAND_EXPLAIN,
+  COMMAND_HELP,
+  COMMAND_VERSION
+} Command;
 
-// An operand NAME=VALUE of `run` or `check`.
+// An operand NAME=VALUE of `run`, `check` or `bench`.
 typedef struct {
   const char *name, *value;
 } Assignment;
@@ -21,7 +29,8 @@ typedef struct {
   int define_count;
   uint32_t targets; // as in CkgenOptions
   bool reference;   // `-t ref`
-  bool verify;
+  bool verify, json;
+  CkgenMath math;
   const char *folder, *kernel, *prefix, *strategy, *dump; // NULL unless given
 } Options;
 

@@ -23,16 +23,6 @@ typedef struct {
   void **arguments;
 } Run;
 
-static int choose_kernel(const Specs *specs) {
-  const int count = ckgen_kernel_count(specs->specs[0]);
-  if (specs->options[0].kernel != CKGEN_ALL_KERNELS) return specs->options[0].kernel;
-  if (!count) cli_fail("'%s' has no kernel", specs->paths[0]);
-  if (count > 1)
-    cli_fail_usage("'%s' has %d kernels; choose one with -k: %s", specs->paths[0], count,
-                   cli_join(cli_kernel_names(specs->specs[0]), count));
-  return 0;
-}
-
 // "f32[N, D]"
 static const char *describe_type(const CkgenParameter *parameter) {
   const char *name = ckgen_dtype(parameter->dtype)->name;
@@ -149,14 +139,8 @@ static void read_arguments(const Run *run) {
 }
 
 static bool call_compiled(const Run *run, CkgenError *error) {
-  CkgenTarget target = ckrt_best_target();
-  for (int t = 0; t < CKGEN_TARGET_COUNT; t++)
-    if (run->options->targets == 1U << t) target = (CkgenTarget)t;
-  CkrtKernel *loaded = NULL;
-  cli_hold_interrupts();
-  const bool built = ckrt_load(run->spec, run->number, target, run->options->strategy, &loaded, error);
-  cli_release_interrupts();
-  const bool done = built && ckrt_call(loaded, run->sizes, run->arguments, error);
+  CkrtKernel *loaded = cli_load_kernel(run->spec, run->number, cli_choose_target(run->options), run->options->strategy);
+  const bool done = ckrt_call(loaded, run->sizes, run->arguments, error);
   ckrt_unload(loaded);
   return done;
 }
@@ -174,7 +158,7 @@ static void write_results(const Run *run) {
 }
 
 Status command_run(const Options *options, const Specs *specs) {
-  Run run = {.options = options, .spec = specs->specs[0], .number = choose_kernel(specs)};
+  Run run = {.options = options, .spec = specs->specs[0], .number = cli_choose_kernel(specs)};
   run.kernel = ckgen_kernel(run.spec, run.number);
   const size_t size_count = (size_t)run.kernel->size_count, parameter_count = (size_t)run.kernel->parameter_count;
   run.sizes = cli_allocate(size_count, sizeof *run.sizes);

@@ -14,7 +14,7 @@ static CkgenSpec *open_spec(const Options *options, const char *path) {
     free(text.data);
     cli_fail("'%s' is larger than a spec's limit of %d MiB", path, CKGEN_MAX_SOURCE_BYTES >> 20);
   }
-  const CkgenSource source = {path, text.data, text.length, options->defines, options->define_count};
+  const CkgenSource source = {path, text.data, text.length, options->defines, options->define_count, options->math};
   CkgenSpec *spec = NULL;
   CkgenError error;
   const bool opened = ckgen_open(&source, &spec, &error);
@@ -27,6 +27,32 @@ const char **cli_kernel_names(const CkgenSpec *spec) {
   const char **names = cli_allocate((size_t)ckgen_kernel_count(spec), sizeof *names);
   for (int k = 0; k < ckgen_kernel_count(spec); k++) names[k] = ckgen_kernel(spec, k)->name;
   return names;
+}
+
+int cli_choose_kernel(const Specs *specs) {
+  const int count = ckgen_kernel_count(specs->specs[0]);
+  if (specs->options[0].kernel != CKGEN_ALL_KERNELS) return specs->options[0].kernel;
+  if (!count) cli_fail("'%s' has no kernel", specs->paths[0]);
+  if (count > 1)
+    cli_fail_usage("'%s' has %d kernels; choose one with -k: %s", specs->paths[0], count,
+                   cli_join(cli_kernel_names(specs->specs[0]), count));
+  return 0;
+}
+
+CkgenTarget cli_choose_target(const Options *options) {
+  for (int t = 0; t < CKGEN_TARGET_COUNT; t++)
+    if (options->targets == 1U << t) return (CkgenTarget)t;
+  return ckrt_best_target();
+}
+
+CkrtKernel *cli_load_kernel(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy) {
+  CkrtKernel *loaded = NULL;
+  CkgenError error;
+  cli_hold_interrupts();
+  const bool built = ckrt_load(spec, kernel, target, strategy, &loaded, &error);
+  cli_release_interrupts();
+  if (!built) cli_fail_with(&error);
+  return loaded;
 }
 
 static const char *suggest_size(const Specs *specs, const char *name) {

@@ -79,7 +79,9 @@ void *const *cli_fresh_arguments(const Trial *trial) {
 
 static void interpret(const Trial *trial, void *const *arguments) {
   CkgenError error;
-  if (!ckgen_interpret(trial->spec, trial->number, trial->sizes, arguments, &error)) cli_fail_with(&error);
+  const bool done = trial->stand_in ? ckrt_call(trial->stand_in, trial->sizes, arguments, &error)
+                                    : ckgen_interpret(trial->spec, trial->number, trial->sizes, arguments, &error);
+  if (!done) cli_fail_with(&error);
 }
 
 static bool is_output(const Trial *trial, int parameter) {
@@ -110,9 +112,10 @@ static double try_recipe(Trial *trial, int recipe, int seed) {
   return rating;
 }
 
-Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed) {
+Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed, const CkrtKernel *stand_in) {
   Trial *trial = cli_allocate(1, sizeof *trial);
-  *trial = (Trial){.spec = spec, .number = kernel, .kernel = ckgen_kernel(spec, kernel), .sizes = sizes};
+  *trial = (Trial){
+      .spec = spec, .number = kernel, .kernel = ckgen_kernel(spec, kernel), .stand_in = stand_in, .sizes = sizes};
   const size_t count = (size_t)trial->kernel->parameter_count;
   trial->shapes = cli_allocate(count, sizeof *trial->shapes);
   trial->inputs = cli_allocate(count, sizeof(void *));

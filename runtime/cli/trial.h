@@ -2,7 +2,7 @@
 #ifndef CLI_TRIAL_H
 #define CLI_TRIAL_H
 
-#include "gen/ckgen.h"
+#include "runtime/ckrt.h"
 #include "runtime/cli/random.h"
 
 // Each array has an element for each parameter.
@@ -10,6 +10,7 @@ typedef struct {
   const CkgenSpec *spec;
   int number;
   const CkgenKernel *kernel;
+  const CkrtKernel *stand_in;
   const int64_t *sizes;
   CkgenShape *shapes;
   Random random;
@@ -21,8 +22,8 @@ typedef struct {
   bool spreads_known;
 } Trial;
 
-// `seed` picks the inputs.
-Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed);
+// `seed` picks the inputs. Unless `stand_in` is NULL, it runs in the interpreter's place, for sizes too large for that.
+Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed, const CkrtKernel *stand_in);
 void cli_end_trial(const Trial *trial);
 
 // Arguments for a call: copies of the inputs, and outputs full of rubbish. They last until the next use of this.

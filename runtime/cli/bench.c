@@ -1,0 +1,159 @@
+// `ckgen bench SPEC SIZE=N...`: times one kernel, and compares it with the least time that this machine allows.
+//
+// That limit is a roofline: the longer of the time to move the parameters' bytes, and the time to do the operations.
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/cli/commands.h"
+#include "runtime/cli/roofline.h"
+#include "runtime/cli/sizes.h"
+#include "runtime/cli/timing.h"
+#include "runtime/cli/values.h"
+
+static const double BUDGET_SECONDS = 0.45, GIGA = 1e9;
+
+typedef struct {
+  const CkgenKernel *kernel;
+  CkgenTarget target;
+  int64_t *sizes;
+  CkgenDtype real;           // the working type
+  double bytes, working_set; // with each `inout` twice, and once
+  double operations;         // NaN if the number depends on the data
+  Timing timing;
+  double bandwidth, peak; // in a second
+} Bench;
+
+// Sizes and counts ----------------------------------------------------------------------------------------------------
+
+static void check_names(const Options *options, const CkgenKernel *kernel) {
+  const char **names = cli_allocate((size_t)kernel->size_count, sizeof *names);
+  for (int s = 0; s < kernel->size_count; s++) names[s] = kernel->sizes[s].name;
+  for (int a = 0; a < options->assignment_count; a++) {
+    const char *name = options->assignments[a].name;
+    bool known = false;
+    for (int s = 0; s < kernel->size_count; s++) known |= !strcmp(name, names[s]);
+    if (!known)
+      cli_fail("kernel '%s' has no size '%s' (it has %s)%s", kernel->name, name,
+               kernel->size_count ? cli_join(names, kernel->size_count) : "none",
+               cli_suggestion(name, names, kernel->size_count));
+  }
+}
+
+// A value that differs from that of -D is refused later, with the kernel's other checks.
+static int64_t *read_sizes(const Options *options, const CkgenKernel *kernel) {
+  int64_t *sizes = cli_allocate((size_t)kernel->size_count, sizeof *sizes);
+  const char *missing = "";
+  for (int s = 0; s < kernel->size_count; s++) {
+    const CkgenSize *size = &kernel->sizes[s];
+    const char *value = cli_assigned_value(options, size->name);
+    sizes[s] = value ? cli_parse_size(size->name, value) : size->fixed;
+    if (sizes[s] < 0) missing = cli_format("%s %s=NUMBER", missing, size->name);
+  }
+  if (*missing) cli_fail("kernel '%s' needs a value for each size: add%s", kernel->name, missing);
+  return sizes;
+}
+
+static void count_bytes(Bench *bench, const CkgenSpec *spec, int number) {
+  CkgenShape *shapes = cli_allocate((size_t)bench->kernel->parameter_count, sizeof *shapes);
+  CkgenError error;
+  if (!ckgen_shapes(spec, number, bench->sizes, shapes, &error)) cli_fail_with(&error);
+  for (int p = 0; p < bench->kernel->parameter_count; p++) {
+    const CkgenParameter *parameter = &bench->kernel->parameters[p];
+    const double bytes = (double)cli_tensor_bytes(parameter, shapes[p].elements);
+    bench->working_set += bytes;
+    bench->bytes += parameter->direction == CKGEN_INOUT ? 2 * bytes : bytes;
+    if (parameter->dtype == CKGEN_F64) bench->real = CKGEN_F64;
+  }
+}
+
+static double count_operations(const Bench *bench, const CkgenSpec *spec, int number) {
+  double operations = 0;
+  CkgenError error;
+  if (!ckgen_count_operations(spec, number, bench->sizes, &operations, &error)) cli_fail_with(&error);
+  return operations < 0 ? NAN : operations;
+}
+
+// The report ----------------------------------------------------------------------------------------------------------
+
+static double limit_of(const Bench *bench) {
+  return fmax(bench->bytes / bench->bandwidth, bench->operations / bench->peak);
+}
+
+static const char *bound_of(const Bench *bench) {
+  return bench->operations / bench->peak > bench->bytes / bench->bandwidth ? "arithmetic" : "bandwidth";
+}
+
+static const char *format_seconds(double seconds) {
+  static const char *const units[] = {"s", "ms", "us", "ns"};
+  int unit = 0;
+  for (; seconds < 1 && unit + 1 < COUNT_OF(units); unit++) seconds *= 1000;
+  return cli_format("%.4g %s", seconds, units[unit]);
+}
+
+static void print_text(const Bench *bench) {
+  const Timing *timing = &bench->timing;
+  printf("%s on %s%s%s\n", bench->kernel->name, ckgen_target_name(bench->target),
+         bench->kernel->size_count ? " at " : "", cli_describe_sizes(bench->kernel, bench->sizes));
+  printf("time        %s a call (median of %d rounds, from %s to %s)\n", format_seconds(timing->median), timing->rounds,
+         format_seconds(timing->fastest), format_seconds(timing->slowest));
+  printf("bandwidth   %.2f GB/s (%.0f bytes; a copy reaches %.2f GB/s)\n", bench->bytes / timing->median / GIGA,
+         bench->bytes, bench->bandwidth / GIGA);
+  if (isnan(bench->operations))
+    puts("arithmetic  unknown (the number of operations depends on the data)");
+  else
+    printf("arithmetic  %.2f GFLOP/s (%.0f operations; %s multiply-adds reach %.2f GFLOP/s)\n",
+           bench->operations / timing->median / GIGA, bench->operations, ckgen_dtype(bench->real)->name,
+           bench->peak / GIGA);
+  printf("share       %.0f%% of the limit (%s, set by %s)\n", 100 * limit_of(bench) / timing->median,
+         format_seconds(limit_of(bench)), bound_of(bench));
+}
+
+static void print_field(const char *name, double value, int digits) {
+  printf(", \"%s\": %s", name, isfinite(value) ? cli_format("%.*g", digits, value) : "null");
+}
+
+// A spec's names are ASCII words, so none needs escaping.
+static void print_json(const Bench *bench) {
+  enum { MEASURED = 6, COUNTED = 17 };
+  const Timing *timing = &bench->timing;
+  printf("{\"kernel\": \"%s\", \"target\": \"%s\", \"sizes\": {", bench->kernel->name,
+         ckgen_target_name(bench->target));
+  for (int s = 0; s < bench->kernel->size_count; s++)
+    printf("%s\"%s\": %" PRId64, s ? ", " : "", bench->kernel->sizes[s].name, bench->sizes[s]);
+  putchar('}');
+  print_field("seconds", timing->median, MEASURED);
+  print_field("fastest_seconds", timing->fastest, MEASURED);
+  print_field("slowest_seconds", timing->slowest, MEASURED);
+  print_field("rounds", timing->rounds, COUNTED);
+  print_field("batch", (double)timing->batch, COUNTED);
+  print_field("bytes", bench->bytes, COUNTED);
+  print_field("operations", bench->operations, COUNTED);
+  print_field("gb_per_second", bench->bytes / timing->median / GIGA, MEASURED);
+  print_field("gflop_per_second", bench->operations / timing->median / GIGA, MEASURED);
+  print_field("copy_gb_per_second", bench->bandwidth / GIGA, MEASURED);
+  print_field("peak_gflop_per_second", bench->peak / GIGA, MEASURED);
+  print_field("limit_seconds", limit_of(bench), MEASURED);
+  print_field("share", limit_of(bench) / timing->median, MEASURED);
+  printf(", \"bound\": \"%s\"}\n", bound_of(bench));
+}
+
+Status command_bench(const Options *options, const Specs *specs) {
+  const CkgenSpec *spec = specs->specs[0];
+  const int number = cli_choose_kernel(specs);
+  Bench bench = {.kernel = ckgen_kernel(spec, number), .target = cli_choose_target(options), .real = CKGEN_F32};
+  // A `grad` kernel lists no sizes, and its refusal in count_bytes says more than an unknown name would.
+  if (!bench.kernel->gradient) check_names(options, bench.kernel);
+  bench.sizes = read_sizes(options, bench.kernel);
+  count_bytes(&bench, spec, number);
+
+  CkrtKernel *loaded = cli_load_kernel(spec, number, bench.target, options->strategy);
+  bench.timing = cli_time_kernel(spec, number, loaded, bench.sizes, BUDGET_SECONDS);
+  ckrt_unload(loaded);
+  bench.operations = count_operations(&bench, spec, number); // only now, as it is slow at sizes that no memory holds
+  bench.bandwidth = cli_measure_bandwidth(bench.working_set);
+  bench.peak = cli_measure_peak(bench.target, bench.real);
+  (options->json ? print_json : print_text)(&bench);
+  return STATUS_DONE;
+}

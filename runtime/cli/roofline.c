@@ -1,0 +1,51 @@
+// Measures the two limits of a roofline. Each is the fastest round, since a disturbance can only lower it.
+#include "runtime/cli/roofline.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "runtime/cli/specs.h"
+#include "runtime/cli/support.h"
+#include "runtime/cli/timing.h"
+
+// Twelve chains cover the latency of two multiply-add units, and fit 16 registers beside their two constants.
+enum { CHAINS = 12, CHAIN_STEPS = 8192 };
+
+static const double BUDGET_SECONDS = 0.15;
+
+static double time_text(const char *text, CkgenTarget target, const int64_t *sizes) {
+  CkgenSpec *spec = NULL;
+  CkgenError error;
+  if (!ckgen_open(&(CkgenSource){.path = "roofline.ck", .text = text, .length = strlen(text)}, &spec, &error))
+    cli_fail_with(&error);
+  CkrtKernel *loaded = cli_load_kernel(spec, 0, target, NULL);
+  const Timing timing = cli_time_kernel(spec, 0, loaded, sizes, BUDGET_SECONDS);
+  ckrt_unload(loaded);
+  ckgen_close(spec);
+  return timing.fastest;
+}
+
+double cli_measure_bandwidth(double working_set) {
+  const double pair = 2 * sizeof(float);
+  const int64_t elements = (int64_t)fmax(ceil(working_set / pair), 1);
+  return pair * (double)elements /
+         time_text("kernel copy[N](in x: f32[N], out y: f32[N]) { y[i] = x[i] }", ckrt_best_target(), &elements);
+}
+
+// A chain is exactly one register wide, which leaves the scheduler nothing to choose. For portable C that is the width
+// at which C compilers vectorise. A chain settles at step / (1 - rate), as generated scalars are a little under 1.
+double cli_measure_peak(CkgenTarget target, CkgenDtype real) {
+  static const int register_bytes[CKGEN_TARGET_COUNT] = {
+      [CKGEN_TARGET_C] = 16, [CKGEN_TARGET_AVX2] = 32, [CKGEN_TARGET_AVX512] = 64};
+  const int lanes = register_bytes[target] / ckgen_dtype(real)->bytes;
+  const char *type = ckgen_dtype(real)->name, *carries = "", *steps = "", *total = "0";
+  for (int chain = 0; chain < CHAINS; chain++) {
+    carries = cli_format("%s carry chain%d[i] = x[i] + %d", carries, chain, chain);
+    steps = cli_format("%s chain%d[i] = chain%d[i] * rate + step", steps, chain, chain);
+    total = cli_format("%s + chain%d[i]", total, chain);
+  }
+  const char *text =
+      cli_format("kernel peak[T](in x: %s[%d], in rate, step: %s, out y: %s[%d]) { %s scan t < T { %s } y[i] = %s }",
+                 type, lanes, type, type, lanes, carries, steps, total);
+  return 2.0 * CHAINS * lanes * CHAIN_STEPS / time_text(text, target, &(int64_t){CHAIN_STEPS});
+}

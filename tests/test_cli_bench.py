@@ -1,0 +1,87 @@
+"""`ckgen bench`: what it counts, and how its figures follow from one another. No test depends on a time."""
+
+import json
+
+import pytest
+
+SCALE = "kernel scale[N, D](in x: f32[N, D], in by: f32, out y: f32[N, D]) { y[n, d] = x[n, d] * by }"
+
+
+def bench(ckgen, text, *words):
+    return json.loads(ckgen("bench", ckgen.write("bench.ck", text), "--json", *words).stdout)
+
+
+def test_the_figures_agree(ckgen):
+    report = bench(ckgen, SCALE, "N=3", "-D", "D=100")
+    assert (report["kernel"], report["sizes"]) == ("scale", {"N": 3, "D": 100})
+    assert (report["bytes"], report["operations"]) == (2404, 300)
+    assert 0 < report["fastest_seconds"] <= report["seconds"] <= report["slowest_seconds"]
+    times = {
+        "bandwidth": 2404e-9 / report["copy_gb_per_second"],
+        "arithmetic": 300e-9 / report["peak_gflop_per_second"],
+    }
+    derived = {
+        "gb_per_second": 2404e-9 / report["seconds"],
+        "gflop_per_second": 300e-9 / report["seconds"],
+        "limit_seconds": max(times.values()),
+        "share": times[report["bound"]] / report["seconds"],
+    }
+    assert {name: report[name] for name in derived} == pytest.approx(derived, rel=1e-4)
+
+
+def test_the_text_has_every_figure(ckgen):
+    lines = ckgen("bench", ckgen.write("bench.ck", SCALE), "N=3", "D=100", "-t", "c").stdout.splitlines()
+    assert lines[0] == "scale on c at N=3 D=100"
+    parts = ["a call (median of", "GB/s (2404 bytes;", "GFLOP/s (300 operations; f32", "% of the limit"]
+    assert len(lines) == 5
+    assert all(part in line for part, line in zip(parts, lines[1:]))
+
+
+@pytest.mark.parametrize(
+    ("body", "operations"),
+    [
+        ("y[i] = -x[i]", 0),
+        ("y[i] = fma(x[i], x[i], gelu(x[i])) + gelu(x[i])", 4 * 10),
+        ("y[i] = x[i] * exp(x[0])", 10 + 1),
+        ("y[i] = sum(j, k: x[j] * x[k]) + x[i]", 2 * 100 + 10),
+        ("y[i] = sum(j < i + 1: x[j] * x[i])", 2 * 55),
+        ("carry c = 0.5  scan t < N { c = c * c + x[t]  y[t] = c }", 2 * 10),
+        ("y[i < N] = sum(j < int(x[i] * 4): x[j] ?? 0)", None),
+    ],
+)
+def test_operations(ckgen, body, operations):
+    report = bench(ckgen, f"kernel k[N](in x: f32[N], out y: f32[N]) {{ {body} }}", "N=10", "-t", "c")
+    assert report["operations"] == operations
+    assert (report["gflop_per_second"] is None) == (operations is None)
+
+
+@pytest.mark.parametrize("factor", ["1024", "0x1p-10"])
+def test_an_inout_counts_twice_and_does_not_drift(ckgen, factor):
+    report = bench(ckgen, f"kernel k[N](inout s: f64[N]) {{ s[i] = s[i] * {factor} }}", "N=64", "-t", "c")
+    assert report["bytes"] == 2 * 8 * 64
+    assert 1 <= report["batch"] <= 6
+
+
+def test_empty_tensors(ckgen):
+    report = bench(ckgen, "kernel k[N](in x: f32[N], out y: f32[N]) { y[i] = x[i] + 1 }", "N=0", "-t", "c")
+    assert (report["bytes"], report["operations"], report["share"]) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("", 1, "needs a value for each size: add N=NUMBER D=NUMBER"),
+        ("N=1 D=1 by=2", 1, "has no size 'by' (it has N, D)"),
+        ("N=-1 D=1", 1, "size 'N' must be an integer"),
+        ("N=1 D=2 -D D=3", 1, "cannot run at N = 1, D = 2"),
+        ("N=1 D", 2, "expected NAME=VALUE, not 'D'"),
+        ("N=1 D=1 -t c,avx2", 2, "'ckgen bench' takes one target"),
+        ("N=1 D=1 -t ref", 2, "only 'ckgen run' takes"),
+        ("N=1 D=1 --strategy fastest", None, "fastest"),
+    ],
+)
+def test_refusals(ckgen, words, status, message):
+    done = ckgen("bench", ckgen.write("bench.ck", SCALE), *words.split(), status=status)
+    assert done.returncode
+    assert message in done.stderr
+    assert not done.stdout
