@@ -23,7 +23,7 @@ kernel memory[T, M, K](in a: f32[M, K], in b: f32[T, K], out c: f32[T, M]) {
 
 
 def listed_strategies(explanation):
-    return sorted(set(re.findall(r"^ +([\w-]+) +\d+\.\d\d(?: +chosen)?$", explanation, re.MULTILINE)))
+    return sorted(set(re.findall(r"^ +([\w-]+) +\d+\.\d\d ", explanation, re.MULTILINE)))
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -20,9 +20,11 @@ static const double LONE_CHAIN = 1.2;
 // One iteration of a rolled loop, without its inner rolled loops.
 typedef struct {
   double slots, loads, stores, traffic, latency, inner;
-  double carried; // registers that it updates
-  double updates; // of those
-  double held;    // registers that it only reads
+  double carried;               // registers that it updates
+  double updates;               // of those
+  double scattered;             // of its loads and stores, those that go lane by lane
+  double by_limit[LIMIT_COUNT]; // of `inner`
+  double held;                  // registers that it only reads
 } Tally;
 
 typedef struct {
@@ -110,6 +112,11 @@ static double walk_penalty(const Home *home, const Access *access, const Nest *l
     if (loop && !loop->sequential && loop->copies > 1 && !is_constant(home->tensor->dimensions[home->tensor->rank - 1]))
       return 2;
   }
+  const Index *row = home->tensor->rank > 1 ? bare_index(access->subscripts[home->tensor->rank - 2]) : NULL;
+  const Nest *rows = row ? enclosing_loop(leaf, row) : NULL;
+  if (access->writes && rows && rows->copies > 1 && !rows->unrolled && at.loop != rows &&
+      !leaf->profile->stage->reduction && !leaf->profile->stage->scan)
+    return 1;
   const Placement along = place(leaf, access->contiguous);
   if (!along.loop || !at.loop || along.loop == at.loop) return 0;
   const double stretch = along.copies * along.lanes * ckgen_dtype(home->tensor->dtype)->bytes;
@@ -138,9 +145,13 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   const double bytes =
       at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes * traffic_factor(estimator, home, access, leaf);
   tally->traffic += bytes;
-  if (home->kind == HOME_PARAMETER || home->kind == HOME_WORKSPACE)
-    tally->inner += bytes / estimator->machine->cache_bytes * walk_penalty(home, access, leaf, at);
+  if (home->kind == HOME_PARAMETER || home->kind == HOME_WORKSPACE) {
+    const double stalls = bytes / estimator->machine->cache_bytes * walk_penalty(home, access, leaf, at);
+    tally->inner += stalls;
+    tally->by_limit[LIMIT_TRAFFIC] += stalls;
+  }
   if (scattered) tally->slots += count;
+  if (scattered) tally->scattered += count;
   if (at.loop != innermost) inside->held += at.copies;
   estimator->instructions += estimator->versions * at.copies * (scattered ? 3 : 1);
 }
@@ -180,7 +191,7 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
     tally_of(estimator, enclosing_loop(leaf, profile->stage->scan->index))->latency += 2 * estimator->machine->latency;
 }
 
-static double cycles_of(const Machine *machine, Tally tally) {
+static Cost cost_of(const Machine *machine, Tally tally) {
   const double room = machine->registers - SPARE_REGISTERS;
   const double spilled = tally.carried > room ? tally.updates * (1 - room / tally.carried) : 0;
   const double reloaded = fmin(fmax(tally.carried + tally.held - room, 0), tally.held);
@@ -191,14 +202,21 @@ static double cycles_of(const Machine *machine, Tally tally) {
   // Nothing overlaps perfectly, so the idler units still count a little, and so does a chain that is nearly as long.
   const double issue = busiest + (slots + loads + stores + traffic - busiest) / 8 + tally.inner;
   const double chain = tally.latency;
-  return sqrt(sqrt(issue * issue * issue * issue + chain * chain * chain * chain));
+  Cost cost = {.cycles = sqrt(sqrt(issue * issue * issue * issue + chain * chain * chain * chain))};
+
+  Limit limit = busiest == traffic ? LIMIT_TRAFFIC : busiest == slots ? LIMIT_ARITHMETIC : LIMIT_ACCESSES;
+  if (limit != LIMIT_TRAFFIC && tally.scattered > busiest / 2) limit = LIMIT_SCATTERED;
+  for (int at = 0; at < LIMIT_COUNT; at++) cost.by_limit[at] = tally.by_limit[at];
+  cost.by_limit[chain > issue ? LIMIT_LATENCY : limit] += cost.cycles - tally.inner;
+  return cost;
 }
 
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps) {
   Assumptions assumptions = {
       .machine = machine, .kernel = kernel, .scan_steps = scan_steps, .text_budget = TEXT_BUDGET};
   // Less is spent on what seldom runs: portable code, and the fallback of a kernel whose author has named its sizes.
-  if (kernel->is_fallback || !machine->register_bytes) assumptions.text_budget /= 6;
+  if (kernel->is_fallback) assumptions.text_budget /= 4;
+  if (!machine->register_bytes) assumptions.text_budget /= 8;
   FOR_EACH (const Stage *, stage, kernel->stages)
     FOR_EACH (const Index *, axis, stage->axes) {
       const Stage *widest = map_get(&assumptions.ranks, axis);
@@ -237,13 +255,19 @@ static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
     estimator->versions *= 1 + 1.0 / nest->copies;
   FOR_EACH (const Nest *, child, nest->children) count_nest(estimator, child, tally);
   estimator->versions = versions;
-  if (!nest->unrolled)
-    outer->inner += iteration_count(estimator->assumptions, nest) * cycles_of(estimator->machine, *tally);
+
+  if (nest->unrolled) return;
+  const double count = iteration_count(estimator->assumptions, nest);
+  const Cost each = cost_of(estimator->machine, *tally);
+  outer->inner += count * each.cycles;
+  for (int at = 0; at < LIMIT_COUNT; at++) outer->by_limit[at] += count * each.by_limit[at];
 }
 
 Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root) {
   Estimator estimator = {
       .assumptions = assumptions, .machine = assumptions->machine, .homes = homes, .root = root, .versions = 1};
   count_nest(&estimator, root, estimator.tallies);
-  return (Cost){cycles_of(estimator.machine, estimator.tallies[0]), estimator.instructions};
+  Cost cost = cost_of(estimator.machine, estimator.tallies[0]);
+  cost.instructions = estimator.instructions;
+  return cost;
 }

@@ -102,6 +102,9 @@ static const char *describe_home(Arena *arena, const Home *home) {
 }
 
 static void explain_choice(Text *out, Choice choice) {
+  static const char *const limits[LIMIT_COUNT] = {"arithmetic", "loads and stores",
+                                                  "lanes that are not adjacent in memory", "traffic from outer caches",
+                                                  "waiting for earlier results"};
   Strings names = {0};
   Map seen = {0};
   double chosen = 1;
@@ -115,10 +118,11 @@ static void explain_choice(Text *out, Choice choice) {
   text_print(out, "    strategies for %s, by estimated time:\n", join(out->arena, names, ", "));
   FOR_EACH (Option, option, choice.options) {
     const long long hundredths = (long long)(100 * option.cycles / chosen + 0.5);
-    text_print(out, "      %-24s %4lld.%02lld%s\n", option.name, hundredths / 100, hundredths % 100,
-               !option.chosen    ? ""
-               : choice.declined ? "  chosen, as the given strategy does not apply"
-                                 : "  chosen");
+    const char *verdict = !option.chosen    ? ""
+                          : choice.declined ? "chosen, as the given strategy does not apply; "
+                                            : "chosen; ";
+    text_print(out, "      %-20s %4lld.%02lld  %smost of its time goes to %s\n", option.name, hundredths / 100,
+               hundredths % 100, verdict, limits[option.limit]);
   }
 }
 

@@ -166,7 +166,9 @@ static void find_groups(Mapper *mapper, Profiles stages) {
 static const Candidate *choose(const Mapper *mapper, const Group *group, Choice *choice) {
   *choice = (Choice){.stages = group->stages, .declined = mapper->strategy != NULL};
   FOR_EACH (const Candidate *, candidate, group->candidates) {
-    PUSH(mapper->arena, choice->options, (Option){candidate->name, score(&mapper->assumptions, candidate), false});
+    PUSH(mapper->arena, choice->options,
+         (Option){candidate->name, score(&mapper->assumptions, candidate),
+                  greatest_limit(&mapper->assumptions, candidate), false});
     choice->declined = choice->declined && !same_name(candidate->name, mapper->strategy);
   }
   int best = -1;
@@ -243,15 +245,19 @@ static double score_at(Mapping mapping, int64_t scan_steps) {
   return score(&mapping.assumptions, &mapping.whole);
 }
 
+// The mapping of another form of the kernel, if there is one and it is cheaper.
+static Mapping better_of(Arena *arena, Mapping mapping, const Kernel *other) {
+  if (!other) return mapping;
+  verify_kernel(other, true);
+  const int64_t steps = mapping.assumptions.scan_steps;
+  const Mapping rival = map_for(arena, other, mapping.schedule->machine, NULL, steps);
+  return score_at(rival, steps) < score_at(mapping, steps) ? rival : mapping;
+}
+
 // A long scan repays moving its state into a better layout. A short one, as in decoding, may not.
-static Schedule *map_short_scans(Arena *arena, Mapping general, const Expr *steps) {
-  const Kernel *kernel = general.schedule->kernel, *in_place = with_carries_in_place(kernel);
-  Mapping brief = map_for(arena, kernel, general.schedule->machine, NULL, 1);
-  if (in_place) {
-    verify_kernel(in_place, true);
-    const Mapping other = map_for(arena, in_place, general.schedule->machine, NULL, 1);
-    if (score_at(other, 1) < score_at(brief, 1)) brief = other;
-  }
+static Schedule *map_short_scans(Arena *arena, const Kernel *kernel, Mapping general, const Expr *steps) {
+  const Mapping brief =
+      better_of(arena, map_for(arena, kernel, general.schedule->machine, NULL, 1), with_carries_in_place(kernel));
   if (score_at(brief, 1) >= WORTH_A_SIZE_TEST * score_at(general, 1)) return NULL;
   int64_t limit = 2;
   while (limit < LONGEST_SHORT_SCAN && score_at(brief, limit) < score_at(general, limit)) limit *= 2;
@@ -261,26 +267,25 @@ static Schedule *map_short_scans(Arena *arena, Mapping general, const Expr *step
 }
 
 static Schedule *map_packed(Arena *arena, Mapping general) {
-  const Expr *pays;
+  const Expr *pays = NULL;
   const Kernel *kernel =
       general.schedule->kernel->is_fallback ? NULL : with_packed_operand(general.schedule->kernel, &pays);
-  if (!kernel) return NULL;
-  verify_kernel(kernel, true);
-  const Mapping packed = map_for(arena, kernel, general.schedule->machine, NULL, LONG_SCAN);
-  if (score_at(packed, LONG_SCAN) >= score_at(general, LONG_SCAN)) return NULL;
+  const Mapping packed = better_of(arena, general, kernel);
+  if (packed.schedule == general.schedule) return NULL;
   packed.schedule->only_if = is_true(pays) ? NULL : pays;
   packed.schedule->purpose = "packed";
   return packed.schedule;
 }
 
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
-  const Mapping general = map_for(arena, kernel, machine, strategy, LONG_SCAN);
+  Mapping general = map_for(arena, kernel, machine, strategy, LONG_SCAN);
+  if (!strategy) general = better_of(arena, general, with_recomputed_values(kernel));
   const Expr *steps = NULL;
   FOR_EACH (const Stage *, stage, kernel->stages)
     if (stage->scan && !steps && !is_constant(stage->scan->index->extent)) steps = stage->scan->index->extent;
   Schedule *special = NULL;
   if (machine->register_bytes && !strategy)
-    special = steps ? map_short_scans(arena, general, steps) : map_packed(arena, general);
+    special = steps ? map_short_scans(arena, kernel, general, steps) : map_packed(arena, general);
   Schedules schedules = {0};
   if (special) PUSH(arena, schedules, special);
   if (!special || special->only_if) PUSH(arena, schedules, general.schedule);

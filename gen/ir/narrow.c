@@ -58,15 +58,6 @@ static void narrow_axis(Narrower *narrower, Stage *stage, const Index *axis, con
   rewrite_stage(&(Rewriter){.pool = pool, .rule = replace_index, .data = narrower}, stage);
 }
 
-// An extent that depends on the axis would have to be rewritten with it.
-static bool has_varying_extents(const Stage *stage, Exprs nodes) {
-  FOR_EACH (const Index *, axis, stage->axes)
-    if (!is_static(axis->extent)) return true;
-  FOR_EACH (const Expr *, node, nodes)
-    if (op_of(node) == OP_REDUCE) return true;
-  return false;
-}
-
 void narrow_extents(Kernel *kernel) {
   Arena *arena = kernel->pool->arena;
   Narrower narrower = {.pool = kernel->pool};

@@ -158,9 +158,12 @@ typedef struct {
   Map ranks;          // by index: the stage with the most axes that holds it
 } Assumptions;
 
+typedef enum { LIMIT_ARITHMETIC, LIMIT_ACCESSES, LIMIT_SCATTERED, LIMIT_TRAFFIC, LIMIT_LATENCY, LIMIT_COUNT } Limit;
+
 typedef struct {
   double cycles;
-  double instructions; // in the text, not executed
+  double by_limit[LIMIT_COUNT]; // the cycles of the loops that each one bounds
+  double instructions;          // in the text, not executed
 } Cost;
 
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps);
@@ -180,6 +183,7 @@ typedef struct {
 typedef struct {
   const char *name;
   double cycles;
+  Limit limit; // the greatest
   bool chosen;
 } Option;
 

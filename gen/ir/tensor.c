@@ -34,6 +34,14 @@ Exprs stage_nodes(Arena *arena, const Stage *stage) {
   return postorder(arena, roots.items, roots.count);
 }
 
+bool has_varying_extents(const Stage *stage, Exprs nodes) {
+  FOR_EACH (const Index *, axis, stage->axes)
+    if (!is_static(axis->extent)) return true;
+  FOR_EACH (const Expr *, node, nodes)
+    if (op_of(node) == OP_REDUCE) return true;
+  return false;
+}
+
 void rewrite_stage(Rewriter *rewriter, Stage *stage) {
   for (int at = 0; at < stage->target->rank; at++) stage->subscripts[at] = rewrite(rewriter, stage->subscripts[at]);
   stage->guard = rewrite(rewriter, stage->guard);

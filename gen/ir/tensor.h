@@ -69,6 +69,9 @@ static inline bool is_reduced(const Stage *stage, int axis) { return axis >= sta
 // Every node that a stage evaluates, those of its extents included, operands first.
 Exprs stage_nodes(Arena *arena, const Stage *stage);
 
+// Whether an axis's extent varies, or one of the stage's `nodes` is a reduction. `rewrite_stage` leaves extents alone.
+bool has_varying_extents(const Stage *stage, Exprs nodes);
+
 // Rewrites the subscripts, the guard and the body.
 void rewrite_stage(Rewriter *rewriter, Stage *stage);
 
@@ -96,6 +99,9 @@ void narrow_extents(Kernel *kernel);
 
 // The kernel with carries moved into the `inout`s that they start from and end in, or NULL if none can be.
 const Kernel *with_carries_in_place(const Kernel *old);
+
+// The kernel with the values inlined that keep a loop from going around a scan, or NULL if there are none.
+const Kernel *with_recomputed_values(const Kernel *old);
 
 // The kernel with a stage that copies the reused operand of its first contraction, or NULL if it has none. `*pays` gets
 // the condition on the sizes under which that is worth doing.

@@ -2,7 +2,7 @@
 // Neither changes a result.
 #include "gen/ir/schedule.h"
 
-enum { MEMORY_LATENCY = 600, NEAREST_PREFETCH = 2, FARTHEST_PREFETCH = 4 };
+enum { MEMORY_LATENCY = 600, NEAREST_PREFETCH = 2, FARTHEST_PREFETCH = 4, SHORTEST_PREFETCHED_LOOP = 16 };
 
 static bool all_bare(const Access *access) {
   for (int at = 0; at < access->tensor->rank; at++)
@@ -39,7 +39,7 @@ static bool is_fresh(Use use) {
 
 static void plan_prefetch(Arena *arena, const Assumptions *assumptions, const Homes *homes, Use use) {
   Nest *loop = jumping_loop(use);
-  if (!loop || !is_fresh(use)) return;
+  if (!loop || !is_fresh(use) || iteration_count(assumptions, loop) < SHORTEST_PREFETCHED_LOOP) return;
   FOR_EACH (Use, earlier, loop->prefetched)
     if (earlier.access->tensor == use.access->tensor) return;
   if (!loop->prefetched.count) {

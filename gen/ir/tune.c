@@ -32,6 +32,7 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
     const Cost cost = estimate(assumptions, &candidate->homes, root);
     total.cycles += cost.cycles * (1 + SHARE_OF_A_TASK_LOOP * missing_task_loops(root));
     total.instructions += cost.instructions;
+    for (int at = 0; at < LIMIT_COUNT; at++) total.by_limit[at] += cost.by_limit[at];
   }
   total.cycles *= 1 + total.instructions / assumptions->text_budget + SHARE_OF_A_PHASE * candidate->roots.count;
   return total;
@@ -39,6 +40,14 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
 
 double score(const Assumptions *assumptions, const Candidate *candidate) {
   return total_cost(assumptions, candidate).cycles;
+}
+
+Limit greatest_limit(const Assumptions *assumptions, const Candidate *candidate) {
+  const Cost cost = total_cost(assumptions, candidate);
+  Limit greatest = 0;
+  for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
+    if (cost.by_limit[limit] > cost.by_limit[greatest]) greatest = limit;
+  return greatest;
 }
 
 static int copies_of(const Nest *loop) { return loop->unrolled ? UNROLL : loop->copies; }

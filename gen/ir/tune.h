@@ -14,6 +14,8 @@ typedef struct {
 // Cycles, with charges for the length of the text and for each phase.
 double score(const Assumptions *assumptions, const Candidate *candidate);
 
+Limit greatest_limit(const Assumptions *assumptions, const Candidate *candidate);
+
 typedef enum {
   TUNE_LITTLE,  // unrolls only the loops that run once
   TUNE_SINGLY,  // then changes one index at a time

@@ -1,0 +1,35 @@
+# Kernels that take each of the other forms and homes that a schedule can choose.
+
+kernel packed[M, N, K](in x: f32[M, K], in w: f16[N, K], out y: f32[M, N]) { y[m, n] = sum(k: x[m, k] * w[n, k]) }
+
+kernel columns[M, N](in x: f32[M, N], out y: f32[N]) { y[n] = sum(m: x[m, n]) }
+
+kernel narrowed[B, L, D](in q: f32[B, D], in keys: f32[B, L, D], in last: i32[B], out y: f32[B]) {
+  let score[n, l] = sum(d: q[n, d] * keys[n, l, d])
+  y[n] = sum(l < last[n] + 1: score[n, l] ?? 100)
+}
+
+kernel decaying[B, T, P, S](in x: f32[B, T, P], in rate: f32[B, T], inout state: f32[B, P, S], out y: f32[B, T, P]) {
+  specialize S = 32
+  carry held[n, p, s] = state[n, p, s]
+  scan t < T {
+    let sign[n] = round(cos(pi * rate[n, t]))
+    held[n, p, s] = held[n, p, s] * sign[n] + x[n, t, p]
+    y[n, t, p] = sum(s: held[n, p, s])
+  }
+  state[n, p, s] = held[n, p, s]
+}
+
+kernel pairs[N](in x: f32[N, 2], out y: f32[N, 2]) { y[n, c] = x[n, 1 - c] * (2 * c - 1) }
+kernel triples[N](in x: f32[N, 3], out y: f32[N, 3]) { y[n, c] = x[n, 2 - c] + n }
+kernel quads[N](in x: f32[N, 4], out y: f32[N, 4]) { y[n, c] = x[n, 3 - c] + n }
+
+kernel waiting[N, D](in x: f32[N, D], out y: f32[N, D]) {
+  let power[n, d] = round(exp2(abs(x[n, d])))
+  y[n, d] = power[n, d] * sum(j: power[n, j])
+}
+
+kernel saturating[N](in x: f32[N], out y: i8[N], out z: u8[N]) {
+  y[i] = int(x[i])
+  z[i] = min(max(int(x[i]), -3), 7) + 3
+}
