@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from generated import TARGETS
 from runner import EVERY_TARGET, Runner, same, whole
 
 
@@ -31,6 +32,14 @@ def test_the_form_is_chosen(ckgen, root, kernel, sign):
 @pytest.mark.parametrize("shape", [(23, 70, 600), (25, 70, 600), (31, 257, 129)])
 def test_a_packed_product(run, shape):
     x, w = whole(shape[0], shape[2]), whole(*shape[1:])
+    same(run("packed", x=x, w=w), x @ w.T)
+
+
+@pytest.mark.parametrize("strategy", ["lanes-k", "lanes-k-rows", "lanes-n-rows", "lanes-m", "scalar", "trivial"])
+def test_a_packed_product_under_a_forced_strategy(build, ckgen, root, strategy):
+    spec = (root / "tests/kernels/forms.ck").read_text()
+    run = Runner(build, ckgen, spec, TARGETS[-1], "-k", "packed", "--strategy", strategy, level="-O0")
+    x, w = whole(25, 600), whole(70, 600)
     same(run("packed", x=x, w=w), x @ w.T)
 
 

@@ -254,40 +254,50 @@ static Mapping better_of(Arena *arena, Mapping mapping, const Kernel *other) {
   return score_at(rival, steps) < score_at(mapping, steps) ? rival : mapping;
 }
 
+// A strategy is forced only once the kernel's forms are chosen, so that it meets the choices that `explain` lists.
+static Schedule *finish(Arena *arena, Mapping mapping, const char *strategy) {
+  const Schedule *best = mapping.schedule;
+  if (strategy) mapping = map_for(arena, best->kernel, best->machine, strategy, mapping.assumptions.scan_steps);
+  return mapping.schedule;
+}
+
 // A long scan repays moving its state into a better layout. A short one, as in decoding, may not.
-static Schedule *map_short_scans(Arena *arena, const Kernel *kernel, Mapping general, const Expr *steps) {
+static Schedule *map_short_scans(Arena *arena, const Kernel *kernel, Mapping general, const Expr *steps,
+                                 const char *strategy) {
   const Mapping brief =
       better_of(arena, map_for(arena, kernel, general.schedule->machine, NULL, 1), with_carries_in_place(kernel));
   if (score_at(brief, 1) >= WORTH_A_SIZE_TEST * score_at(general, 1)) return NULL;
   int64_t limit = 2;
   while (limit < LONGEST_SHORT_SCAN && score_at(brief, limit) < score_at(general, limit)) limit *= 2;
-  brief.schedule->only_if = expr_binary(kernel->pool, OP_LESS, steps, expr_integer(kernel->pool, limit));
-  brief.schedule->purpose = "short";
-  return brief.schedule;
+  Schedule *schedule = finish(arena, brief, strategy);
+  schedule->only_if = expr_binary(kernel->pool, OP_LESS, steps, expr_integer(kernel->pool, limit));
+  schedule->purpose = "short";
+  return schedule;
 }
 
-static Schedule *map_packed(Arena *arena, Mapping general) {
+static Schedule *map_packed(Arena *arena, Mapping general, const char *strategy) {
   const Expr *pays = NULL;
   const Kernel *kernel =
       general.schedule->kernel->is_fallback ? NULL : with_packed_operand(general.schedule->kernel, &pays);
   const Mapping packed = better_of(arena, general, kernel);
   if (packed.schedule == general.schedule) return NULL;
-  packed.schedule->only_if = is_true(pays) ? NULL : pays;
-  packed.schedule->purpose = "packed";
-  return packed.schedule;
+  Schedule *schedule = finish(arena, packed, strategy);
+  schedule->only_if = is_true(pays) ? NULL : pays;
+  schedule->purpose = "packed";
+  return schedule;
 }
 
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
-  Mapping general = map_for(arena, kernel, machine, strategy, LONG_SCAN);
-  if (!strategy) general = better_of(arena, general, with_recomputed_values(kernel));
+  const Mapping general =
+      better_of(arena, map_for(arena, kernel, machine, NULL, LONG_SCAN), with_recomputed_values(kernel));
   const Expr *steps = NULL;
   FOR_EACH (const Stage *, stage, kernel->stages)
     if (stage->scan && !steps && !is_constant(stage->scan->index->extent)) steps = stage->scan->index->extent;
   Schedule *special = NULL;
-  if (machine->register_bytes && !strategy)
-    special = steps ? map_short_scans(arena, kernel, general, steps) : map_packed(arena, general);
+  if (machine->register_bytes)
+    special = steps ? map_short_scans(arena, kernel, general, steps, strategy) : map_packed(arena, general, strategy);
   Schedules schedules = {0};
   if (special) PUSH(arena, schedules, special);
-  if (!special || special->only_if) PUSH(arena, schedules, general.schedule);
+  if (!special || special->only_if) PUSH(arena, schedules, finish(arena, general, strategy));
   return schedules;
 }
