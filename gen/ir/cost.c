@@ -180,6 +180,17 @@ static void count_reduction(Estimator *estimator, const Nest *leaf) {
   estimator->instructions += estimator->versions * (all.copies * slots + results.copies * finish);
 }
 
+// An update that reads only itself and the parameters runs beside the scan's other chains. Any other may lengthen them.
+static void count_carry(Estimator *estimator, const Nest *leaf) {
+  const Stage *stage = leaf->profile->stage;
+  bool follows = false;
+  FOR_EACH (Access, access, leaf->profile->accesses)
+    follows |= access.tensor != stage->target && (access.tensor->role == ROLE_CARRY || access.tensor->role == ROLE_LET);
+  Tally *tally = tally_of(estimator, enclosing_loop(leaf, stage->scan->index));
+  const double latency = 2 * estimator->machine->latency;
+  tally->latency = follows ? tally->latency + latency : fmax(tally->latency, latency);
+}
+
 static void count_stage(Estimator *estimator, const Nest *leaf) {
   const Profile *profile = leaf->profile;
   const Nest *innermost = place(leaf, ~0U).loop;
@@ -187,8 +198,7 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
   FOR_EACH (Access, access, profile->accesses)
     if (!access.aliased) count_access(estimator, leaf, &access, innermost);
   if (profile->stage->reduction) count_reduction(estimator, leaf);
-  if (profile->stage->scan && profile->stage->target->role == ROLE_CARRY)
-    tally_of(estimator, enclosing_loop(leaf, profile->stage->scan->index))->latency += 2 * estimator->machine->latency;
+  if (profile->stage->scan && profile->stage->target->role == ROLE_CARRY) count_carry(estimator, leaf);
 }
 
 static Cost cost_of(const Machine *machine, Tally tally) {
