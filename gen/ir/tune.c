@@ -77,10 +77,9 @@ static bool set_copies(Nest *loop, int copies) {
     // An outermost loop with loops inside is where the tasks come from.
     const bool has_tasks = !loop->parent && !loop->sequential && !is_innermost(loop);
     if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED)) return false;
-  } else if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers || counts_sequences(loop)))) {
-    return false;
-  } else if (copies == WIDE_TILE ? !sums_columns(loop) : loop->lanes > 1 && copies > MAX_LANE_COPIES) {
-    return false;
+  } else {
+    if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers || counts_sequences(loop)))) return false;
+    if (copies == WIDE_TILE ? !sums_columns(loop) : loop->lanes > 1 && copies > MAX_LANE_COPIES) return false;
   }
   loop->unrolled = copies == UNROLL;
   loop->copies = loop->unrolled ? (int)registers : copies;
