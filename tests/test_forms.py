@@ -82,3 +82,14 @@ def test_truncation_within_small_bounds(run):
     x = np.tile([np.nan, np.inf, -np.inf, 1e30, -3e9, 127.9, -128.9, 128, -0.9, 6.99, -3.5], 5)
     truncated = np.trunc(np.nan_to_num(x))
     same(run("saturating", x=x), [np.clip(truncated, -128, 127), np.clip(truncated, -3, 7) + 3])
+
+
+def test_a_tile_of_rows_fetches_the_next(ckgen, root):
+    spec = root / "tests/kernels/forms.ck"
+    assert "prefetch_next" in ckgen("explain", spec, "-k", "rows", "-t", "avx2", "--dump", "lower").stdout
+
+
+@pytest.mark.parametrize("shape", [(9, 300), (1027, 257)])
+def test_rows_with_and_without_fetching_ahead(run, shape):
+    w, x = whole(*shape), whole(shape[1])
+    same(run("rows", w=w, x=x), w @ x)

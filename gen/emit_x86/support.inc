@@ -34,8 +34,8 @@ CKG_INLINE int ckg_lanes_below(int64_t start, int64_t bound, int lanes) {
 }
 
 // The address may be past the tensor, so it is worked out as an integer.
-CKG_INLINE void ckg_prefetch_next(const void *address, unsigned bytes) {
-  __builtin_prefetch((const void *)((uintptr_t)address + bytes));
+CKG_INLINE void ckg_prefetch_next(const void *address, int64_t bytes) {
+  __builtin_prefetch((const void *)((uintptr_t)address + (uintptr_t)bytes));
 }
 
 CKG_AVX2 CKG_INLINE uint16_t ckg_to_f16c(float x) {

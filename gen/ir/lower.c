@@ -82,6 +82,7 @@ static void lower_stage(Lowering *lowering, const Nest *leaf) {
 static void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted) {
   cursor.lanes = loop->lanes;
   if (loop->prefetched.count) prefetch_ahead(lowering, loop, cursor);
+  prefetch_next_rows(lowering, loop, cursor);
   // Copies must be side by side only to share inner loops or a routine. One after another, they need fewer registers.
   int together = is_innermost(loop) ? 1 : cursor.copies;
   FOR_EACH (const Nest *, child, loop->children)

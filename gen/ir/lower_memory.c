@@ -338,15 +338,15 @@ void fence_streams(Lowering *lowering) {
   close_block(&lowering->builder);
 }
 
-// Fetches the line that holds the current copy's first lane, or one further on.
-void lower_prefetch(Lowering *lowering, const Access *access, int bytes_ahead) {
+// Fetches the line that holds the current copy's first lane, or one further on if `bytes_ahead` is not NULL.
+void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead) {
   const Storage *storage = storage_of(lowering, access->tensor);
   Offset offset = element_offset(lowering, storage, access->subscripts, (Permit){0});
   Instruction prefetch = {.operands = {storage->pointer}};
   offset.step = NULL;
   address_access(lowering, offset, false, &prefetch);
   prefetch.op = bytes_ahead ? OP_PREFETCH_NEXT : OP_PREFETCH;
-  if (bytes_ahead) prefetch.operands[2] = build_integer(&lowering->builder, bytes_ahead);
+  prefetch.operands[2] = bytes_ahead;
   append(&lowering->builder, prefetch);
 }
 

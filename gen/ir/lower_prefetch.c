@@ -14,7 +14,7 @@ static void prefetch_stretch(Lowering *lowering, Use use) {
       PUSH(lowering->arena, axes, bare_index(use.access->subscripts[at]));
   first_copy(lowering, use.leaf, axes);
   do
-    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, use.access, 0);
+    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, use.access, NULL);
   while (next_copy(lowering, axes));
 }
 
@@ -60,6 +60,47 @@ void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) {
   }
 }
 
+// The next tile's rows follow one another, so they are fetched as one stream, at the pace at which this tile is read.
+static void prefetch_tile(Lowering *lowering, Use use, const Nest *loop, Cursor cursor) {
+  enum { UNCACHED_BYTES = 1 << 20 };
+  Builder *builder = &lowering->builder;
+  Pool *pool = lowering->kernel->pool;
+  const Tensor *tensor = use.access->tensor;
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  Indices outer = {0};
+  while (bare_index(use.access->subscripts[outer.count]) != loop->index) {
+    const Index *index = bare_index(use.access->subscripts[outer.count]);
+    PUSH(lowering->arena, outer, index);
+  }
+  for (int at = 0; at < tensor->rank; at++)
+    subscripts[at] = at < outer.count ? use.access->subscripts[at] : expr_integer(pool, 0);
+  const int rows = cursor_of(lowering, LAST(outer))->copies;
+  const Expr *uncached =
+      expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, tensor, 0), expr_integer(pool, UNCACHED_BYTES));
+  if (rows == 1 || uncached == expr_truth(pool, false)) return;
+
+  first_copy(lowering, use.leaf, outer);
+  const int64_t pace = rows * integer_of(tensor_bytes(pool, tensor, outer.count + 1));
+  const Expr *row = tensor_bytes(pool, tensor, outer.count);
+  Instruction *test = lower_expr(lowering, uncached).value;
+  Instruction *tile = lower_expr(lowering, expr_binary(pool, OP_COUNT_PRODUCT, row, expr_integer(pool, rows))).value;
+  Instruction *ahead = build_binary(builder, OP_ADD, tile,
+                                    build_binary(builder, OP_MULTIPLY, cursor.start, build_integer(builder, pace)));
+  suggest_name(test, format(lowering->arena, "%s_is_large", tensor->name));
+  suggest_name(tile, "tile_bytes");
+  suggest_name(ahead, "ahead");
+  open_if(builder, test);
+  for (int64_t bytes = 0; bytes < pace * step_of(loop); bytes += lowering->machine->line_bytes)
+    lower_prefetch(lowering, &(Access){.tensor = tensor, .subscripts = subscripts},
+                   build_binary(builder, OP_ADD, ahead, build_integer(builder, bytes)));
+  close_block(builder);
+}
+
+void prefetch_next_rows(Lowering *lowering, const Nest *loop, Cursor cursor) {
+  if (cursor.copies < loop->copies || cursor.last_mask) return;
+  FOR_EACH (Use, use, loop->next_rows) prefetch_tile(lowering, use, loop, cursor);
+}
+
 static bool runs_beside(const Access *access, const Stage *stage) {
   return access->tensor->role == ROLE_IN && access->tensor->rank == stage->target->rank &&
          same_subscripts(access->subscripts, stage->subscripts, stage->target->rank);
@@ -75,6 +116,7 @@ void prefetch_streams(Lowering *lowering, Instruction *is_large) {
   if (!count || lanes->copy * lowering->machine->register_bytes % lowering->machine->line_bytes) return;
   open_if(&lowering->builder, is_large);
   FOR_EACH (Access, access, profile->accesses)
-    if (runs_beside(&access, profile->stage)) lower_prefetch(lowering, &access, count < MANY ? FAR_BYTES : NEAR_BYTES);
+    if (runs_beside(&access, profile->stage))
+      lower_prefetch(lowering, &access, build_integer(&lowering->builder, count < MANY ? FAR_BYTES : NEAR_BYTES));
   close_block(&lowering->builder);
 }

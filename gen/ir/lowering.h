@@ -68,6 +68,7 @@ Instruction *lower_extent(Lowering *lowering, const Nest *loop);
 
 // lower_prefetch.c
 void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor);
+void prefetch_next_rows(Lowering *lowering, const Nest *loop, Cursor cursor);
 void prefetch_streams(Lowering *lowering, Instruction *is_large);
 
 // lower_expr.c
@@ -97,7 +98,7 @@ void open_homes(Lowering *lowering, const Nest *scope);
 Lowered lower_read(Lowering *lowering, const Expr *read);
 void lower_store(Lowering *lowering, Lowered value);
 void finish_stores(Lowering *lowering);
-void lower_prefetch(Lowering *lowering, const Access *access, int bytes_ahead);
+void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead);
 void fence_streams(Lowering *lowering);
 
 // lower_reduce.c

@@ -77,7 +77,8 @@ struct Nest {
   bool sequential; // iterations depend on one another, so they cannot be tasks
   bool pinned;     // it must keep one copy
   VECTOR(Use) prefetched;
-  int prefetch_steps; // how many iterations ahead
+  int prefetch_steps;    // how many iterations ahead
+  VECTOR(Use) next_rows; // it runs along several rows of each at once, and fetches as many more
   Nest *parent;
   Nests children;
   int depth;

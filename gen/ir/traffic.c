@@ -2,7 +2,13 @@
 // Neither changes a result.
 #include "gen/ir/schedule.h"
 
-enum { MEMORY_LATENCY = 600, NEAREST_PREFETCH = 2, FARTHEST_PREFETCH = 4, SHORTEST_PREFETCHED_LOOP = 16 };
+enum {
+  MEMORY_LATENCY = 600,
+  NEAREST_PREFETCH = 2,
+  FARTHEST_PREFETCH = 4,
+  SHORTEST_PREFETCHED_LOOP = 16,
+  MOST_LINES_IN_A_STEP = 16
+};
 
 static bool all_bare(const Access *access) {
   for (int at = 0; at < access->tensor->rank; at++)
@@ -49,6 +55,42 @@ static void plan_prefetch(Arena *arena, const Assumptions *assumptions, const Ho
   PUSH(arena, loop->prefetched, use);
 }
 
+static bool covers(Use use, int dimension) {
+  const Index *index = bare_index(use.access->subscripts[dimension]);
+  return index && index->extent == use.access->tensor->dimensions[dimension];
+}
+
+// A tile of rows that are each read once makes several short streams, which end before hardware has learnt them.
+static void plan_next_rows(Arena *arena, const Assumptions *assumptions, Use use) {
+  const Tensor *tensor = use.access->tensor;
+  const Stage *stage = use.leaf->profile->stage;
+  if (tensor->role != ROLE_IN || tensor->strided || !stage->reduction || stage->scan) return;
+  for (int at = 0; at + 1 < tensor->rank; at++) {
+    if (!covers(use, at) || !covers(use, at + 1)) return;
+    const Nest *rows = loop_of(use, at);
+    Nest *along = (Nest *)loop_of(use, at + 1);
+    if (!rows || !along || rows->lanes > 1 || along->depth <= rows->depth) return;
+    if (rows->copies == 1) continue;
+    if (rows->unrolled || along->unrolled || along->parent != rows) return;
+    if (is_constant(along->index->extent) && iteration_count(assumptions, along) < SHORTEST_PREFETCHED_LOOP) return;
+    // An operand that is broadcast is read too slowly to need it.
+    bool on_lanes = along->lanes > 1;
+    for (const Nest *inner = use.leaf->parent; inner != along; inner = inner->parent) {
+      if (!inner->unrolled) return;
+      on_lanes |= inner->lanes > 1 && use.access->axes & axis_bit(stage, inner->index);
+    }
+    if (!on_lanes) return;
+    const Expr *item = tensor_bytes(assumptions->kernel->pool, tensor, at + 2);
+    if (!is_constant(item) || integer_of(item) > (int64_t)MOST_LINES_IN_A_STEP * assumptions->machine->line_bytes /
+                                                     (rows->copies * step_of(along)))
+      return;
+    FOR_EACH (Use, earlier, along->next_rows)
+      if (earlier.access->tensor == tensor) return;
+    PUSH(arena, along->next_rows, use);
+    return;
+  }
+}
+
 // Whether the store fills whole registers, one after another through all of its tensor.
 static bool is_sequential(const Kernel *kernel, Use use) {
   const Tensor *tensor = use.access->tensor;
@@ -64,7 +106,9 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
   if (!assumptions->machine->line_bytes) return;
   FOR_EACH (Home *, home, homes->list)
     FOR_EACH (Use, use, home->uses) {
-      if (home->kind != HOME_PARAMETER || !all_bare(use.access)) continue;
+      if (home->kind != HOME_PARAMETER) continue;
+      plan_next_rows(arena, assumptions, use);
+      if (!all_bare(use.access)) continue;
       plan_prefetch(arena, assumptions, homes, use);
       home->streams = home->uses.count == 1 && is_sequential(assumptions->kernel, use);
     }

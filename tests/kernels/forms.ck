@@ -33,3 +33,7 @@ kernel saturating[N](in x: f32[N], out y: i8[N], out z: u8[N]) {
   y[i] = int(x[i])
   z[i] = min(max(int(x[i]), -3), 7) + 3
 }
+
+kernel rows[N, K](in w: f32[N, K], in x: f32[K], out y: f32[N]) {
+  y[n] = sum(k: w[n, k] * x[k])
+}
