@@ -319,10 +319,7 @@ static void store_in_register(Lowering *lowering, const Storage *storage, const 
 }
 
 static Instruction *is_large(Lowering *lowering, const Tensor *tensor) {
-  Pool *pool = lowering->kernel->pool;
-  const Expr *least = expr_integer(pool, STREAMED_BYTES);
-  Instruction *large =
-      lower_expr(lowering, expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, tensor, 0), least)).value;
+  Instruction *large = lower_expr(lowering, has_at_least(lowering->kernel->pool, tensor, STREAMED_BYTES)).value;
   suggest_name(large, "is_large");
   return large;
 }

@@ -75,9 +75,8 @@ static void prefetch_tile(Lowering *lowering, Use use, const Nest *loop, Cursor 
   for (int at = 0; at < tensor->rank; at++)
     subscripts[at] = at < outer.count ? use.access->subscripts[at] : expr_integer(pool, 0);
   const int rows = cursor_of(lowering, LAST(outer))->copies;
-  const Expr *uncached =
-      expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, tensor, 0), expr_integer(pool, UNCACHED_BYTES));
-  if (rows == 1 || uncached == expr_truth(pool, false)) return;
+  const Expr *uncached = has_at_least(pool, tensor, UNCACHED_BYTES);
+  if (rows == 1 || is_integer_constant(uncached, 0)) return;
 
   first_copy(lowering, use.leaf, outer);
   const int64_t pace = rows * integer_of(tensor_bytes(pool, tensor, outer.count + 1));

@@ -60,9 +60,7 @@ const Kernel *with_packed_operand(const Kernel *old, const Expr **pays) {
       const Index *rows = reusing_axis(stage, node);
       if (!rows) continue;
       const Expr *reused = expr_binary(pool, OP_GREATER_EQUAL, rows->extent, expr_integer(pool, LEAST_REUSE));
-      const Expr *large = expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, node->head.tensor, 0),
-                                      expr_integer(pool, LEAST_BYTES));
-      *pays = expr_binary(pool, OP_AND, reused, large);
+      *pays = expr_binary(pool, OP_AND, reused, has_at_least(pool, node->head.tensor, LEAST_BYTES));
       if (is_integer_constant(*pays, 0)) continue;
       Kernel *kernel = NEW(pool->arena, Kernel);
       *kernel = *old;

@@ -96,6 +96,10 @@ const Expr *tensor_bytes(Pool *pool, const Tensor *tensor, int first_dimension) 
   return bytes;
 }
 
+const Expr *has_at_least(Pool *pool, const Tensor *tensor, int64_t bytes) {
+  return expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, tensor, 0), expr_integer(pool, bytes));
+}
+
 bool are_alike(Pool *pool, const Tensor *a, const Tensor *b) {
   bool alike = a->dtype == b->dtype && a->rank == b->rank && a->strided == b->strided;
   for (int at = 0; alike && at < a->rank; at++) alike = poly_equal(pool, a->dimensions[at], b->dimensions[at]);

@@ -83,6 +83,7 @@ void remove_dead_stages(Kernel *kernel);
 
 // The bytes of the dimensions from `first_dimension` on, or -1 if that overflows.
 const Expr *tensor_bytes(Pool *pool, const Tensor *tensor, int first_dimension);
+const Expr *has_at_least(Pool *pool, const Tensor *tensor, int64_t bytes);
 
 // Whether two parameters have the same type and layout at every size.
 bool are_alike(Pool *pool, const Tensor *a, const Tensor *b);
