@@ -7,17 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from generated import TARGETS, from_bf16, isolated, to_bf16
-from workloads import WORKLOADS, kernel_of, library_of
+from workloads import WORKLOADS, library_of, prepare
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 every_workload = pytest.mark.parametrize("workload", WORKLOADS)
 MAP_NORESERVE = 0x4000
 LIBC = ctypes.CDLL(None)
-
-
-def prepare(build, workload, target):
-    name = kernel_of(workload)
-    return library_of(build, name, target), name, WORKLOADS[workload][0]
 
 
 def fenced(array, at_end):

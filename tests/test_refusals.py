@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from generated import BAD_SIZE, BAD_STRIDE, NO_MEMORY, NULL, OVERLAP, REQUIRE, TARGETS, isolated
-from workloads import WORKLOADS, kernel_of, library_of
+from workloads import WORKLOADS, library_of, prepare
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 every_workload = pytest.mark.parametrize("workload", WORKLOADS)
@@ -28,8 +28,7 @@ def assert_refused(call, error):
 
 @every_workload
 def test_negative_and_overflowing_sizes(build, workload, target):
-    name, sizes = kernel_of(workload), WORKLOADS[workload][0]
-    library = library_of(build, name, target)
+    library, name, sizes = prepare(build, workload, target)
     values = library.kernels[name].sample(sizes)
     for bad in [{size: value} for size in sizes for value in (-1, -(2**63))] + [dict.fromkeys(sizes, 2**62)]:
         call = library.call(name, sizes | bad, values)
@@ -39,8 +38,7 @@ def test_negative_and_overflowing_sizes(build, workload, target):
 
 @every_workload
 def test_each_null_tensor(build, workload, target):
-    name, sizes = kernel_of(workload), WORKLOADS[workload][0]
-    library = library_of(build, name, target)
+    library, name, sizes = prepare(build, workload, target)
     kernel = library.kernels[name]
     values = kernel.sample(sizes)
     for each in kernel.parameters:
@@ -52,8 +50,7 @@ def test_each_null_tensor(build, workload, target):
 
 @every_workload
 def test_each_overlap_that_is_not_listed(build, workload, target):
-    name, sizes = kernel_of(workload), WORKLOADS[workload][0]
-    library = library_of(build, name, target)
+    library, name, sizes = prepare(build, workload, target)
     kernel = library.kernels[name]
     values = kernel.sample(sizes)
     tensors = [each.name for each in kernel.parameters if not each.by_value]
@@ -73,8 +70,8 @@ def test_each_overlap_that_is_not_listed(build, workload, target):
 
 @every_workload
 def test_a_short_workspace_and_shares_that_do_not_exist(build, workload, target):
-    name = kernel_of(workload)
-    call = library_of(build, name, target).call(name, WORKLOADS[workload][0])
+    library, name, sizes = prepare(build, workload, target)
+    call = library.call(name, sizes)
     before, size = contents(call), call.workspace(3)
     workspace = np.zeros(size, np.uint8)
     for phase, share in np.ndindex(call.phases() if size else 0, 3):
@@ -88,8 +85,7 @@ def test_a_short_workspace_and_shares_that_do_not_exist(build, workload, target)
 
 @every_workload
 def test_empty_tensors_may_be_null(build, workload, target):
-    name, usual = kernel_of(workload), WORKLOADS[workload][0]
-    library = library_of(build, name, target)
+    library, name, usual = prepare(build, workload, target)
     kernel = library.kernels[name]
     # These would give a negative dimension or a read out of range.
     bad = {"causal_conv": "K", "evens": "N", "last_bytes": "D"}.get(name)

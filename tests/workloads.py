@@ -62,3 +62,8 @@ def called_text(spec):
 
 def library_of(build, name, target):
     return build.library(called_text(spec_of(name)), "-t", target)
+
+
+def prepare(build, workload, target):
+    name = kernel_of(workload)
+    return library_of(build, name, target), name, WORKLOADS[workload][0]
