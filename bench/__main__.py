@@ -19,6 +19,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = os.environ[
 
 from cliffs import cliffs
 from compiling import compiling
+from gradients import gradients
 from jit import runtime
 from more import more
 from race import avx2, race
@@ -26,7 +27,15 @@ from runner import Runner
 from toolchain import CC, CPU_INFO, Failure, Toolchain, run
 from workload import BENCH
 
-SECTIONS = {"race": race, "avx2": avx2, "more": more, "cliffs": cliffs, "compile": compiling, "runtime": runtime}
+SECTIONS = {
+    "race": race,
+    "avx2": avx2,
+    "more": more,
+    "cliffs": cliffs,
+    "compile": compiling,
+    "runtime": runtime,
+    "gradients": gradients,
+}
 
 
 def read_options() -> argparse.Namespace:

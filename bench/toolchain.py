@@ -52,11 +52,11 @@ class Toolchain:
             self.libraries[source, flags] = ctypes.CDLL(f"{stem}.so")
         return self.libraries[source, flags]
 
-    def generated(self, kernel: Kernel, targets: str = ALL_TARGETS) -> Address | None:
+    def generated(self, kernel: Kernel, targets: str = ALL_TARGETS, suffix: str = "") -> Address | None:
         source = self.folder / targets / kernel.name / f"{kernel.spec.stem}.c"
         if not source.exists():
             run(self.ckgen, kernel.spec, "-k", kernel.name, "-t", targets, "-o", source.parent)
-        return address(self.library(source, "-O2"), f"ck_{kernel.name}")
+        return address(self.library(source, "-O2"), f"ck_{kernel.name}{suffix}")
 
     def hand(self, kernel: Kernel) -> Address | None:
         return address(self.library(BENCH / "hand.c", *NATIVE), f"hand_{kernel.name}") if HAS_AVX512 else None

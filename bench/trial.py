@@ -39,7 +39,6 @@ class Trial:
         tensors = [name for name in kernel.parameters.split() if self.start[name].ndim]
         self.buffers = {name: placed(self.start[name], slot, aligned) for slot, name in enumerate(tensors)}
         self.scalar = next((float(x) for x in self.given.values() if not x.ndim), 0.0)
-        self.words = (ctypes.c_int64 * ARGUMENT_WORDS)(*(x.ctypes.data for x in self.buffers.values()), *workload.sizes)
         self.repeat = toolchain.library(BENCH / "timer.c", "-O2").repeat
         self.repeat.restype = ctypes.c_double
         self.repeat.argtypes = [ctypes.c_void_p, ctypes.c_float, ctypes.c_void_p, ctypes.c_int64]
@@ -55,10 +54,13 @@ class Trial:
                 at = tuple(np.argwhere(~good)[0].tolist())
                 raise Failure(f"{contender}: {name}{list(at)} is {got[at]:.9g}, not {wanted[at]:.9g}")
 
-    def timer(self, contender: str, function: Address | None) -> Timer:
+    def timer(self, contender: str, function: Address | None, order: str = "") -> Timer:
+        """`order` names the parameters, if the contender takes them in another order than the kernel."""
         if function is None:
             raise Failure(f"{contender} has no {self.kernel.name}")
-        return self.checked(contender, partial(self.repeat, function, self.scalar, self.words))
+        addresses = [self.buffers[name].ctypes.data for name in order.split() or self.buffers]
+        words = (ctypes.c_int64 * ARGUMENT_WORDS)(*addresses, *self.sizes)
+        return self.checked(contender, partial(self.repeat, function, self.scalar, words))
 
     def checked(self, contender: str, repeat: Timer) -> Timer:
         """`repeat` runs on this trial's buffers, and gives a negative time if a call fails."""

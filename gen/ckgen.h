@@ -89,6 +89,7 @@ typedef struct {
   int define_count;
   CkgenMath math;
   bool is_signature; // its kernels have no statements, and can only be described
+  bool is_wide;      // every real type is f64, as for finite differences
 } CkgenSource;
 
 typedef enum { CKGEN_IN, CKGEN_OUT, CKGEN_INOUT } CkgenDirection;
@@ -117,7 +118,8 @@ typedef struct {
   const CkgenSize *sizes;
   int size_count;
   CkgenDtype working_type; // f32 or f64
-  bool gradient;           // a `grad` kernel: it has no parameters or sizes here, and every use of it is refused
+  bool gradient;           // it is derived by `grad`
+  int first_seed;          // and then, where the adjoints of the forward kernel's outputs begin
   bool strict;
   bool calls_library; // functions such as exp, whose last bits are a device's own even in a strict kernel
   const char *obstacles[CKGEN_TARGET_COUNT]; // why each target cannot hold it, or NULL if it can
@@ -169,6 +171,11 @@ bool ckgen_count_operations(const CkgenSpec *spec, int kernel, const int64_t *si
 // elements of its type; none may overlap an output.
 bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
                      CkgenError *error);
+
+// For a gradient, runs the kernel that it is derived from. The inputs are the same, and each real output is written to
+// the argument of its adjoint.
+bool ckgen_interpret_forward(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
+                             CkgenError *error);
 
 // Generating ----------------------------------------------------------------------------------------------------------
 

@@ -3,6 +3,7 @@
 #include "gen/emit_llvm/llvm.h"
 #include "gen/emit_x86/x86.h"
 #include "gen/ir/grid.h"
+#include "gen/ir/notation.h"
 #include "gen/spec.h"
 
 #include <stdlib.h>
@@ -206,6 +207,7 @@ static const Kernel *prepare_kernel(Job *job, int number) {
 }
 
 static void introduce(Text *out, const Kernel *kernel) {
+  if (kernel->forward) text_print(out, "%s%s", out->length ? "\n" : "", kernel_text(kernel));
   text_print(out, "%skernel %s, computed in %s%s\n", out->length ? "\n" : "", kernel->name, type_name(kernel->real),
              kernel->strict ? " with strict numerics" : "");
   FOR_EACH (InPlacePair, pair, kernel->in_place)

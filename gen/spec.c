@@ -17,40 +17,23 @@ static const File *parse_prelude(Arena *arena) {
   return parse(arena, &source);
 }
 
-// A `grad` kernel is not derived here, but what it names must be there.
-static void check_gradient(Arena *arena, const Unit *unit, const KernelSyntax *syntax) {
-  const Kernel *forward = check_kernel(arena, unit, map_get_name(&unit->file->kernels_by_name, syntax->origin->text));
-  if (!forward) return;
-  Strings inputs = {0};
-  FOR_EACH (CkgenParameter, parameter, forward->parameters)
-    if (parameter.direction == CKGEN_IN && ckgen_dtype(parameter.dtype)->real) PUSH(arena, inputs, parameter.name);
-  FOR_EACH (const Token *, name, syntax->differentiated) {
-    if (!has_string(inputs, name->text))
-      fail_at(arena, name->span, "'%s' has no real input '%s'%s", forward->name, name->text,
-              suggestion(arena, name->text, inputs));
-  }
-}
-
 static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
   const Kernel *kernel = check_kernel(spec->arena, &spec->unit, syntax);
-  CkgenKernel description = {.name = syntax->name->text, .gradient = true};
-  if (kernel) {
-    if (!spec->unit.is_signature) verify_kernel(kernel, false);
-    description = (CkgenKernel){.name = kernel->name,
-                                .parameters = kernel->parameters.items,
-                                .parameter_count = kernel->parameters.count,
-                                .sizes = kernel->sizes.items,
-                                .size_count = kernel->sizes.count,
-                                .working_type = kernel->real == TYPE_F64 ? CKGEN_F64 : CKGEN_F32,
-                                .strict = kernel->strict,
-                                .calls_library = kernel->calls_library,
-
-                                .uses_sleef = kernel->uses_sleef};
-    for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
-      description.obstacles[target] = device_of(target)->find_obstacle(kernel);
-  } else if (syntax->differentiated.count) {
-    check_gradient(spec->arena, &spec->unit, syntax);
-  }
+  if (!spec->unit.is_signature) verify_kernel(kernel, false);
+  CkgenKernel description = {.name = kernel->name,
+                             .parameters = kernel->parameters.items,
+                             .parameter_count = kernel->parameters.count,
+                             .sizes = kernel->sizes.items,
+                             .size_count = kernel->sizes.count,
+                             .working_type = kernel->real == TYPE_F64 ? CKGEN_F64 : CKGEN_F32,
+                             .gradient = kernel->forward != NULL,
+                             .strict = kernel->strict,
+                             .calls_library = kernel->calls_library,
+                             .uses_sleef = kernel->uses_sleef};
+  for (int at = 0; kernel->forward && at < kernel->forward->parameters.count; at++)
+    description.first_seed += kernel->forward->parameters.items[at].direction == CKGEN_IN;
+  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
+    description.obstacles[target] = device_of(target)->find_obstacle(kernel);
   PUSH(spec->arena, spec->kernels, kernel);
   PUSH(spec->arena, spec->descriptions, description);
 }
@@ -77,6 +60,7 @@ static void open_spec(Arena *arena, void *data) {
          (CkgenDefine){format(arena, "%s", source->defines[at].name), format(arena, "%s", source->defines[at].value)});
   spec->unit.math = source->math;
   spec->unit.is_signature = source->is_signature;
+  spec->unit.is_wide = source->is_wide;
   spec->unit.prelude = parse_prelude(arena);
   spec->unit.file = parse(arena, &spec->source);
   check_declarations(arena, &spec->unit);
@@ -99,7 +83,7 @@ void ckgen_close(CkgenSpec *spec) {
 CkgenSource ckgen_source(const CkgenSpec *spec) {
   const Unit *unit = &spec->unit;
   return (CkgenSource){spec->source.path,   spec->source.text, spec->source.length, unit->defines.items,
-                       unit->defines.count, unit->math,        unit->is_signature};
+                       unit->defines.count, unit->math,        unit->is_signature,  unit->is_wide};
 }
 
 int ckgen_kernel_count(const CkgenSpec *spec) { return spec->descriptions.count; }
@@ -116,10 +100,6 @@ bool ckgen_uses_define(const CkgenSpec *spec, const char *name) {
 void require_usable(Arena *arena, const CkgenSpec *spec, int kernel) {
   if (kernel < 0 || kernel >= spec->kernels.count)
     fail(arena, CKGEN_FAULT_OPTION, "%s has no kernel number %d", spec->source.path, kernel);
-  const Token *name = spec->unit.file->kernels.items[kernel]->name;
-  if (!spec->kernels.items[kernel])
-    fail_at(arena, name->span,
-            "'%s' is a 'grad' kernel, and ckgen does not derive gradients; choose another kernel with -k", name->text);
 }
 
 typedef struct {
@@ -197,5 +177,31 @@ bool ckgen_count_operations(const CkgenSpec *spec, int kernel, const int64_t *si
 bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
                      CkgenError *error) {
   return protect(run_request, &(Request){.spec = spec, .kernel = kernel, .sizes = sizes, .arguments = arguments}, NULL,
+                 error);
+}
+
+static void run_forward(Arena *arena, void *data) {
+  const Request *request = data;
+  require_usable(arena, request->spec, request->kernel);
+  const CkgenKernel *gradient = ckgen_kernel(request->spec, request->kernel);
+  const Kernel *forward = request->spec->kernels.items[request->kernel]->forward;
+  if (!forward) fail(arena, CKGEN_FAULT_OPTION, "kernel '%s' is not a gradient", gradient->name);
+  CkgenShape *shapes = NEW_ARRAY(arena, CkgenShape, forward->parameters.count);
+  void **arguments = NEW_ARRAY(arena, void *, forward->parameters.count);
+  evaluate_shapes(arena, forward, request->sizes, shapes);
+  int input = 0, seed = gradient->first_seed;
+  FOR_EACH (CkgenParameter, parameter, forward->parameters) {
+    const CkgenDtypeInfo *type = ckgen_dtype(parameter.dtype);
+    arguments[parameter_at] = parameter.direction == CKGEN_IN ? request->arguments[input++]
+                              : type->real
+                                  ? request->arguments[seed++]
+                                  : allocate(arena, (size_t)shapes[parameter_at].elements, (size_t)type->bytes);
+  }
+  interpret(arena, forward, request->sizes, arguments);
+}
+
+bool ckgen_interpret_forward(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
+                             CkgenError *error) {
+  return protect(run_forward, &(Request){.spec = spec, .kernel = kernel, .sizes = sizes, .arguments = arguments}, NULL,
                  error);
 }

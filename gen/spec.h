@@ -9,7 +9,7 @@ struct CkgenSpec {
   Source source;
   Unit unit;
   VECTOR(CkgenKernel) descriptions;
-  VECTOR(const Kernel *) kernels; // checked, for the interpreter; NULL for a `grad` kernel
+  VECTOR(const Kernel *) kernels; // checked, for the interpreter
 };
 
 // Fails if the kernel is one that cannot be used.

@@ -85,7 +85,7 @@ static bool check_options(const CkgenSpec *spec, const CkrtOptions *options, Ckg
 static bool compile_source(const char *path, const char *text, size_t length, const CkrtOptions *options,
                            CkrtModule **module, CkgenError *error) {
   if (!options) options = &DEFAULTS;
-  const CkgenSource source = {path, text, length, options->defines, options->define_count, options->math, false};
+  const CkgenSource source = {path, text, length, options->defines, options->define_count, options->math, false, false};
   CkgenSpec *spec = NULL;
   *module = NULL;
   const bool made = ckgen_open(&source, &spec, error) && check_options(spec, options, error) &&

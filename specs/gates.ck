@@ -63,3 +63,8 @@ kernel silu_backward[N, D](in d_y, x: real[N, D], out d_x: real[N, D]) {
   let s[n, d] = sigmoid(x[n, d])
   d_x[n, d] = d_y[n, d] * (s[n, d] + x[n, d] * s[n, d] * (1 - s[n, d]))
 }
+
+# ckgen can also derive those two. `grad(f, x)` takes f's sizes and inputs, then `d_y` for each output `y`, and writes
+# `d_x`.
+kernel silu_grad = grad(silu, x)
+kernel dt_gate_grad = grad(dt_gate, alpha, bias, a)

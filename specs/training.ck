@@ -33,3 +33,6 @@ kernel cross_entropy[N, V](in logits: f32[N, V], in target: i32[N], out loss: f3
   let log_total[n] = top[n] + log(sum(v: exp(logits[n, v] - top[n])))
   loss[n] = log_total[n] - (logits[n, target[n]] ?? log_total[n])
 }
+
+# Its backward pass, derived: it takes `logits`, `target` and `d_loss`, and writes `d_logits`.
+kernel cross_entropy_backward = grad(cross_entropy, logits)

@@ -76,7 +76,7 @@ def test_empty_tensors(ckgen):
         ("N=1 D=2 -D D=3", 1, "cannot run at N = 1, D = 2"),
         ("N=1 D", 2, "expected NAME=VALUE, not 'D'"),
         ("N=1 D=1 -t c,avx2", 2, "'ckgen bench' takes one target"),
-        ("N=1 D=1 -t ref", 2, "only 'ckgen run' takes"),
+        ("N=1 D=1 -t ref", 2, "only 'ckgen run' and 'ckgen check' take"),
         ("N=1 D=1 --strategy fastest", None, "fastest"),
     ],
 )

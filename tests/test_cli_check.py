@@ -139,10 +139,3 @@ def test_sizes_that_cannot_be_used(ckgen, prologue, options, message):
 def test_nan_against_nan_is_no_pass(ckgen):
     ckgen.write("never.ck", "kernel never[N](in x: f32[N], out y: f32[N]) { y[i] = sqrt(-1 - abs(x[i])) }")
     assert "every result was NaN" in ckgen("check", "never.ck", "-t", "c", status=1).stdout
-
-
-def test_a_gradient_is_refused_only_when_chosen(ckgen):
-    ckgen.write("twice.ck", TWICE % "" + "kernel backward = grad(twice, x)\n")
-    assert "ok" in ckgen("check", "twice.ck", "-k", "twice", "-t", "c").stdout
-    assert "grad" in ckgen("check", "twice.ck", "-k", "backward", status=1).stderr
-    assert "grad" in ckgen("run", "twice.ck", "-k", "backward", "x=x.npy", "-o", "out", status=1).stderr

@@ -64,7 +64,7 @@ def test_instructions_of_contractions(build, tool, strategy, architecture, prese
 def test_streams_move_16_bytes_at_once(build, tool, name):
     code = command(tool("cuobjdump"), "-sass", cubin(build, tool, spec_of(name).read_text(), 90))
     for kernel in code.split("Function :")[1:]:
-        assert "LDG.E.128" in kernel and "STG.E.128" in kernel or "backward" in kernel.split()[0]
+        assert "LDG.E.128" in kernel and "STG.E.128" in kernel or re.search("backward|_grad_", kernel.split()[0])
 
 
 def test_strict_sums_take_in_no_product_that_the_compiler_makes(build, tool):

@@ -39,6 +39,7 @@ WORKLOADS = {
     "centre": ({"N": 19, "D": 37}, "N D"),
     "evens": ({"N": 273, "D": 137}, "D"),
     "last_bytes": ({"N": 3, "D": 40}, "N"),
+    "cancelled": ({"N": 19}, "N"),
 }
 OWN_SPEC = ROOT / "tests/kernels/calls.ck"
 

@@ -165,6 +165,20 @@ static Library choose_library(const Checker *checker, const File *file, const No
   return file == checker->unit->prelude ? LIBRARY_C : LIBRARY_ANY;
 }
 
+const Expr *expand_composite(Checker *checker, Op op, Operand argument) {
+  const File *prelude = checker->unit->prelude;
+  const char *name = format(checker->arena, "library_%s", op_info(op)->name);
+  return expand_function(checker, prelude, map_get_name(&prelude->functions_by_name, name), &argument);
+}
+
+// Its slope at 0 is 0, where `max` would share the adjoint.
+static const Expr *apply_relu(const Checker *checker, const Expr *x) {
+  Pool *pool = checker->pool;
+  const Expr *zero = expr_real(pool, type_of(x), 0);
+  return checker->differentiates ? expr_select(pool, expr_binary(pool, OP_LESS_EQUAL, x, zero), zero, x)
+                                 : expr_binary(pool, OP_MAX, zero, x);
+}
+
 static const Expr *apply_real_function(Checker *checker, const File *file, const Node *call, Op op,
                                        const Operand *arguments) {
   Kernel *kernel = checker->kernel;
@@ -173,10 +187,9 @@ static const Expr *apply_real_function(Checker *checker, const File *file, const
   Head head = {.op = op, .type = kernel->real};
   const Library library = choose_library(checker, file, call, operands);
   if (op_info(op)->kind == KIND_COMPOSITE && library != LIBRARY_ANY) {
-    const File *prelude = checker->unit->prelude;
-    const char *name = format(checker->arena, "library_%s", op_info(op)->name);
-    const Operand argument = {.expr = operands[0], .span = call->span};
-    return expand_function(checker, prelude, map_get_name(&prelude->functions_by_name, name), &argument);
+    if (!checker->differentiates || !operands[0]->reads)
+      return expand_composite(checker, op, (Operand){.expr = operands[0], .span = call->span});
+    head.library = library;
   }
   if (op_info(op)->kind == KIND_ELEMENTARY) {
     head.library = library;
@@ -200,7 +213,7 @@ const Expr *apply_builtin(Checker *checker, const File *file, const Node *call, 
     return apply_cast(checker, dtype, a);
   }
   if (same_name(name, "int")) return apply_cast(checker, CKGEN_I64, a);
-  if (same_name(name, "relu")) return expr_binary(pool, OP_MAX, expr_real(pool, real, 0), as_real(checker, a));
+  if (same_name(name, "relu")) return apply_relu(checker, as_real(checker, a));
   const Op op = find_builtin(name, true);
   switch (op) {
   case OP_MIN:

@@ -450,12 +450,7 @@ static Kernel *attempt(Arena *arena, Checker checker, const char *name, RealCarr
   return body.retry ? NULL : checker.kernel;
 }
 
-Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax) {
-  const Token *name = syntax->name;
-  bool gradient = false;
-  const Map *types = type_overrides(arena, unit, &syntax, &gradient);
-  if (gradient) return NULL;
-  const Checker checker = {.unit = unit, .syntax = syntax, .types = *types};
+static Kernel *check_statements(Arena *arena, Checker checker, const Token *name) {
   RealCarries real_carries = {.arena = arena};
   Kernel *kernel = attempt(arena, checker, name->text, &real_carries);
   if (kernel) return kernel;
@@ -471,4 +466,15 @@ Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax)
   }
   arena_clear(scratch);
   return attempt(arena, checker, name->text, &real_carries);
+}
+
+Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax) {
+  const Token *name = syntax->name;
+  Gradients gradients = {0};
+  const Map *types = type_overrides(arena, unit, &syntax, &gradients);
+  Checker checker = {
+      .arena = arena, .unit = unit, .syntax = syntax, .types = *types, .differentiates = gradients.count};
+  checker.kernel = check_statements(arena, checker, name);
+  checker.pool = checker.kernel->pool;
+  return apply_gradients(&checker, gradients);
 }

@@ -10,13 +10,13 @@ typedef struct {
   const File *file, *prelude;
   VECTOR(CkgenDefine) defines;
   CkgenMath math;
-  bool is_signature;
+  bool is_signature, is_wide;
 } Unit;
 
 // Checks what no kernel need use: the types and the functions.
 void check_declarations(Arena *arena, const Unit *unit);
 
-// NULL for a `grad` kernel. The result has a pool of its own, so it does not depend on the file's other kernels.
+// The result has a pool of its own, so it does not depend on the file's other kernels.
 Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax);
 
 // A function of the prelude, as an expression of OP_ARGUMENT nodes.

@@ -55,7 +55,8 @@ typedef struct {
   Pool *pool;
   const Unit *unit;
   const KernelSyntax *syntax;
-  Map types; // those that a derived kernel replaces, to their CkgenDtypeInfo
+  Map types;           // those that a derived kernel replaces, to their CkgenDtypeInfo
+  bool differentiates; // the kernel is to be, so functions stay whole
   Kernel *kernel;
   Map symbols;
   VECTOR(Symbol *) symbol_list;
@@ -74,9 +75,13 @@ typedef struct {
 void fail_with_idiom(Arena *arena, const Token *name, const char *fault);
 
 // declarations.c
-const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **syntax, bool *gradient);
+typedef VECTOR(const KernelSyntax *) Gradients;
+const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **syntax, Gradients *gradients);
 bool find_dtype(const Checker *checker, const char *name, CkgenDtype *dtype);
 CkgenDtype resolve_dtype(const Checker *checker, const Token *name);
+
+// gradients.c: applies them to the checker's kernel, the last first.
+Kernel *apply_gradients(Checker *checker, Gradients gradients);
 
 // check_expr.c
 Operand check_code(Checker *checker, Code code);
@@ -98,6 +103,7 @@ const Expr *as_condition(const Checker *checker, const Expr *expr);
 const Expr *as_integer(const Checker *checker, Operand operand, const char *what);
 const Expr *apply_operator(const Checker *checker, const Node *node, const Operand *operands);
 const Expr *apply_builtin(Checker *checker, const File *file, const Node *call, const Operand *arguments);
+const Expr *expand_composite(Checker *checker, Op op, Operand argument); // into the library's functions
 void check_call(const Checker *checker, const File *file, const Node *call);
 const Expr *builtin_constant(const Checker *checker, const char *name);
 

@@ -15,7 +15,7 @@ static const char *defined_value(const Unit *unit, const char *name) {
 }
 
 // A derived kernel's choice beats a define, which beats the declaration.
-bool find_dtype(const Checker *checker, const char *name, CkgenDtype *dtype) {
+static bool find_declared_dtype(const Checker *checker, const char *name, CkgenDtype *dtype) {
   const File *file = checker->unit->file;
   for (int steps = 0;; steps++) {
     const TypeSyntax *type = map_get_name(&file->types_by_name, name);
@@ -32,6 +32,12 @@ bool find_dtype(const Checker *checker, const char *name, CkgenDtype *dtype) {
       fail_at(checker->arena, type->name->span, "types are nested more than %d deep, which is the limit", MAX_NESTING);
     name = type->dtype->text;
   }
+}
+
+bool find_dtype(const Checker *checker, const char *name, CkgenDtype *dtype) {
+  if (!find_declared_dtype(checker, name, dtype)) return false;
+  if (checker->unit->is_wide && ckgen_dtype(*dtype)->real) *dtype = CKGEN_F64;
+  return true;
 }
 
 CkgenDtype resolve_dtype(const Checker *checker, const Token *name) {
@@ -143,8 +149,9 @@ static void replace_types(const Checker *outer, const KernelSyntax *derived, Map
       map_put_name(arena, types, type.name->text, map_get_name(&here, type.name->text));
 }
 
-// Follows `*syntax` to the kernel that has the body, and gives the types that are replaced on the way.
-const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **syntax, bool *gradient) {
+// Follows `*syntax` to the kernel that has the body, and gives the types that are replaced on the way, and the
+// gradients that are taken.
+const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **syntax, Gradients *gradients) {
   Checker *checker = NEW(arena, Checker);
   *checker = (Checker){.arena = arena, .unit = unit};
   const Token *name = (*syntax)->name;
@@ -152,7 +159,7 @@ const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **s
     if (steps > unit->file->kernels.count) fail_at(arena, name->span, "kernel '%s' is defined by itself", name->text);
     if (steps > MAX_NESTING)
       fail_at(arena, name->span, "derived kernels are nested more than %d deep, which is the limit", MAX_NESTING);
-    *gradient |= (*syntax)->differentiated.count > 0;
+    if ((*syntax)->differentiated.count) PUSH(arena, *gradients, *syntax);
     replace_types(checker, *syntax, &checker->types);
     *syntax = find_origin(arena, unit->file, (*syntax)->origin);
   }

@@ -251,9 +251,9 @@ static void parse_parameters(Parser *parser, KernelSyntax *kernel) {
 }
 
 // NAME "=" dtype
-static TypeSyntax parse_type(Parser *parser) {
+static TypeSyntax parse_type(Parser *parser, const char *context) {
   TypeSyntax type = {.name = expect_name(parser, "the name of a type")};
-  expect(parser, "=", "after the type's name");
+  expect(parser, "=", context);
   type.dtype = expect_name(parser, "a type");
   return type;
 }
@@ -268,7 +268,8 @@ static void parse_derived_kernel(Parser *parser, KernelSyntax *kernel) {
     expect(parser, ",", "and the inputs to differentiate by");
     kernel->differentiated = parse_names(parser, "the name of an input");
   } else {
-    do PUSH(parser->arena, kernel->types, parse_type(parser));
+    do
+      PUSH(parser->arena, kernel->types, parse_type(parser, "after the type's name, or else grad(KERNEL, INPUT, ...)"));
     while (accept(parser, ","));
   }
   expect_closing(parser, ")", opening);
@@ -327,7 +328,7 @@ const File *parse(Arena *arena, const Source *source) {
   while (parser.next->kind != TOKEN_END) {
     if (accept(&parser, "type")) {
       TypeSyntax *type = NEW(arena, TypeSyntax);
-      *type = parse_type(&parser);
+      *type = parse_type(&parser, "after the type's name");
       PUSH(arena, file->types, type);
       declare(arena, &file->types_by_name, "type", &type->name);
     } else if (accept(&parser, "fn")) {

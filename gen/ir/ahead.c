@@ -42,11 +42,13 @@ static void add_stages(Reader *reader, const Expr *read, Indices shape, Indices 
   next->range = now->range = read->range;
 
   const Expr *zero = expr_integer(pool, 0), *one = expr_integer(pool, 1), *steps = scan->index->extent;
-  const Expr *first = scan->reverse ? expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_MAX, steps, one), one) : zero;
+  const Expr *first = scan->reverse
+                          ? expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_MAX, scan_end(pool, scan), one), one)
+                          : scan_begin(pool, scan);
   const Expr *later = expr_binary(pool, scan->reverse ? OP_SUBTRACT : OP_ADD, expr_index(pool, scan->index), one);
   const Expr *goes_on =
       scan->reverse ? expr_binary(pool, OP_GREATER_EQUAL, later, zero) : expr_binary(pool, OP_LESS, later, steps);
-  Stage *start = new_stage(pool, next, own_shape, NULL,
+  Stage *start = new_stage(pool, next, own_shape, scan->outer,
                            read_at(reader, values, read, first, expr_binary(pool, OP_GREATER, steps, zero)));
   Stage *fetch = new_stage(pool, next, own_shape, scan, read_at(reader, values, read, later, goes_on));
   fetch->manner = MANNER_AHEAD;

@@ -18,7 +18,9 @@ static bool precedes_store(const Kernel *kernel, Use use, int store) {
     if (subscript == writer->subscripts[at]) continue;
     const Index *stored = bare_index(writer->subscripts[at]);
     const int axis = find_index(reader->axes, bare_index(subscript));
-    const bool holds = has_index(reader->axes, stored) || (reader->scan && reader->scan->index == stored);
+    const bool is_step = writer->scan && writer->scan->index == stored;
+    const bool holds =
+        has_index(reader->axes, stored) || (is_step && outermost(reader->scan) == outermost(writer->scan));
     if (use.stage == store || axis < 0 || !is_reduced(reader, axis) || holds) return false;
   }
   return true;

@@ -6,7 +6,7 @@
 #include <math.h>
 
 enum {
-  MAX_DEPTH = MAX_AXES + 2,
+  MAX_DEPTH = MAX_AXES + 3,
   TEXT_BUDGET = 2000,
   FROM_MEMORY = 4,
   FRESH_PAGES = 16,
@@ -331,10 +331,15 @@ static double likely_length(const Assumptions *assumptions, const Index *index) 
   return axes <= 2 ? 1024 : axes == 3 ? 256 : 64;
 }
 
+double likely_steps(const Scan *scan, int64_t steps) {
+  return scan->outer || scan->has_segments ? sqrt((double)steps) : (double)steps;
+}
+
 double iteration_count(const Assumptions *assumptions, const Nest *loop) {
   const Expr *extent = loop->index->extent;
+  if (loop->scan && loop->scan->outer) extent = loop->scan->segment_length;
   if (is_constant(extent)) return (double)divide_up(greater(integer_of(extent), 1), loop->lanes) / loop->copies;
-  if (loop->scan) return (double)assumptions->scan_steps;
+  if (loop->scan) return likely_steps(loop->scan, assumptions->scan_steps);
   const double length = likely_length(assumptions, loop->index), steps = length / (double)step_of(loop);
   if (named_length(assumptions, extent) < 1) return steps;
   // What is left over runs a copy at a time, which is slower.

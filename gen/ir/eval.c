@@ -176,7 +176,7 @@ typedef struct {
   bool runs;
   bool deferred; // its stores wait, because it reads its own target or adds to it
   VECTOR(Store) stores;
-  Accumulator **sums; // by element, for `+=`
+  Accumulator *sums; // by element, for `+=`; one that has no term yet has no reduction
 } Step;
 
 static Step plan_step(Interpreter *interpreter, const Stage *stage) {
@@ -185,13 +185,14 @@ static Step plan_step(Interpreter *interpreter, const Stage *stage) {
   step.invariants = distribute(interpreter, nodes, stage->scan ? stage->scan->index : NULL);
   step.extents = NEW_ARRAY(interpreter->arena, int64_t, stage->axes.count);
   FOR_EACH (const Index *, axis, stage->axes) {
+    if (!is_static(axis->extent)) continue;
     step.extents[axis_at] = evaluate_static(interpreter, axis->extent);
     step.runs &= step.extents[axis_at] > 0;
   }
   FOR_EACH (const Expr *, node, nodes) step.deferred |= node->head.tensor == stage->target;
   if (stage->adds)
     step.sums =
-        NEW_ARRAY(interpreter->arena, Accumulator *, (size_t)interpreter->buffers[stage->target->id].shape.elements);
+        NEW_ARRAY(interpreter->arena, Accumulator, (size_t)interpreter->buffers[stage->target->id].shape.elements);
   return step;
 }
 
@@ -205,16 +206,15 @@ static void visit_element(Interpreter *interpreter, Step *step) {
     store(target, elements, pending.at, pending.value);
     return;
   }
-  if (!stage->adds || !step->sums[pending.at]) PUSH(interpreter->arena, step->stores, pending);
+  if (!stage->adds || !step->sums[pending.at].reduction) PUSH(interpreter->arena, step->stores, pending);
   if (!stage->adds) return;
-  Accumulator **sum = &step->sums[pending.at];
-  if (!*sum) {
-    *sum = NEW(interpreter->arena, Accumulator);
-    **sum = start_reduction(interpreter, REDUCE_SUM, target->type);
-    (*sum)->value = load(target, elements, pending.at);
-    if ((*sum)->wide) (*sum)->sum = (*sum)->value.real;
+  Accumulator *sum = &step->sums[pending.at];
+  if (!sum->reduction) {
+    *sum = start_reduction(interpreter, REDUCE_SUM, target->type);
+    sum->value = load(target, elements, pending.at);
+    if (sum->wide) sum->sum = sum->value.real;
   }
-  accumulate(*sum, pending.value, 0);
+  accumulate(sum, pending.value, 0);
 }
 
 static void visit_axis(Interpreter *interpreter, Step *step, int axis) {
@@ -222,8 +222,10 @@ static void visit_axis(Interpreter *interpreter, Step *step, int axis) {
     visit_element(interpreter, step);
     return;
   }
-  for (int64_t position = 0; position < step->extents[axis]; position++) {
-    move_to(interpreter, step->stage->axes.items[axis], position);
+  const Index *index = step->stage->axes.items[axis];
+  const int64_t extent = is_static(index->extent) ? step->extents[axis] : value_of(interpreter, index->extent).integer;
+  for (int64_t position = 0; position < extent; position++) {
+    move_to(interpreter, index, position);
     visit_axis(interpreter, step, axis + 1);
   }
 }
@@ -234,24 +236,44 @@ static void run_step(Interpreter *interpreter, Step *step) {
   evaluate(interpreter, step->invariants);
   step->stores.count = 0;
   visit_axis(interpreter, step, 0);
-  FOR_EACH (Store, pending, step->stores)
+  FOR_EACH (Store, pending, step->stores) {
     store(stage->target, interpreter->buffers[stage->target->id].elements, pending.at,
-          stage->adds ? finish_reduction(step->sums[pending.at]) : pending.value);
+          stage->adds ? finish_reduction(&step->sums[pending.at]) : pending.value);
+    if (stage->adds) step->sums[pending.at] = (Accumulator){0};
+  }
+}
+
+// Runs the steps from `first` on that belong to a scan, or to one within it, and gives the end of those.
+static int run_scan(Interpreter *interpreter, Step *steps, int first, const Scan *scan) {
+  const int total = interpreter->kernel->stages.count;
+  int end = first;
+  while (end < total && (steps[end].stage->scan == scan || outermost(steps[end].stage->scan) == scan)) end++;
+  int64_t begin = 0, count = evaluate_static(interpreter, scan->index->extent);
+  if (scan->outer) {
+    const int64_t length = evaluate_static(interpreter, scan->segment_length);
+    begin = interpreter->positions[scan->outer->index->id] * length;
+    count = lesser(count - begin, length);
+  }
+  for (int64_t step = 0; step < count; step++) {
+    interpreter->positions[scan->index->id] = begin + (scan->reverse ? count - 1 - step : step);
+    for (int at = first; at < end;)
+      if (steps[at].stage->scan == scan)
+        run_step(interpreter, &steps[at++]);
+      else
+        at = run_scan(interpreter, steps, at, steps[at].stage->scan);
+  }
+  return end;
 }
 
 static void run_stages(Interpreter *interpreter) {
   const Stages stages = interpreter->kernel->stages;
   Step *steps = NEW_ARRAY(interpreter->arena, Step, stages.count);
   FOR_EACH (const Stage *, stage, stages) steps[stage_at] = plan_step(interpreter, stage);
-  for (int first = 0, end; first < stages.count; first = end) {
-    const Scan *scan = stages.items[first]->scan;
-    for (end = first + 1; scan && end < stages.count && stages.items[end]->scan == scan;) end++;
-    const int64_t count = scan ? evaluate_static(interpreter, scan->index->extent) : 1;
-    for (int64_t step = 0; step < count; step++) {
-      if (scan) interpreter->positions[scan->index->id] = scan->reverse ? count - 1 - step : step;
-      for (int at = first; at < end; at++) run_step(interpreter, &steps[at]);
-    }
-  }
+  for (int at = 0; at < stages.count;)
+    if (steps[at].stage->scan)
+      at = run_scan(interpreter, steps, at, outermost(steps[at].stage->scan));
+    else
+      run_step(interpreter, &steps[at++]);
 }
 
 // Calls ---------------------------------------------------------------------------------------------------------------

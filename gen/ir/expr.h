@@ -43,6 +43,7 @@ typedef struct {
   int rank;
   const Expr *dimensions[CKGEN_MAX_RANK];
   bool strided;
+  bool is_compared; // its readers must all see the same bits, so none may compute it again
 } Tensor;
 
 static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }

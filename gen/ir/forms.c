@@ -67,8 +67,10 @@ static bool carries_in_registers(Mapping mapping) {
 // from the general forms.
 static Schedule *map_short_scans(const Chooser *chooser, const Kernel *kernel, Mapping general) {
   const Scan *scan = NULL;
-  FOR_EACH (const Stage *, stage, kernel->stages)
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    if (stage->scan && stage->scan->outer) return NULL;
     if (stage->scan && !scan && !is_constant(stage->scan->index->extent)) scan = stage->scan;
+  }
   if (!scan) return NULL;
   Assumptions assumptions = general.assumptions;
   assumptions.scan_steps = 1;

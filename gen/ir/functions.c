@@ -68,6 +68,8 @@ static double from_sleef(Arena *arena, Sleef *sleef, Op op, bool single, double 
 double apply_function(Arena *arena, Sleef *sleef, Op op, Type type, Library library, const Number *operands) {
   const bool single = type == TYPE_F32;
   const double x = operands[0].real, y = op == OP_POW ? operands[1].real : 0;
+  // No library has these. A kernel keeps them whole only if it is to be differentiated.
+  if (op_info(op)->kind == KIND_COMPOSITE) library = LIBRARY_ANY;
   if (library == LIBRARY_C) return from_c_library(op, single, x, y);
   if (library == LIBRARY_SLEEF) return from_sleef(arena, sleef, op, single, x, y);
   const long double result = in_wide_type(op, x, y);

@@ -47,7 +47,7 @@ void guess_lengths(const Outlook *outlook, Nest *nest) {
   if (nest->kind == NEST_STAGE) return;
   const bool is_open_scan = nest->scan && !is_constant(nest->index->extent);
   for (CallShape shape = 0; shape < CALL_SHAPES; shape++)
-    nest->lengths[shape] =
-        is_open_scan ? (double)outlook->assumptions.scan_steps : length_of(outlook, shape, nest->index);
+    nest->lengths[shape] = is_open_scan ? likely_steps(nest->scan, outlook->assumptions.scan_steps)
+                                        : length_of(outlook, shape, nest->index);
   FOR_EACH (Nest *, child, nest->children) guess_lengths(outlook, child);
 }

@@ -234,15 +234,21 @@ static void lower_loop(Lowering *lowering, const Nest *loop, bool quoted) {
 
 static void lower_scan(Lowering *lowering, const Nest *nest) {
   Builder *builder = &lowering->builder;
+  const Scan *scan = nest->scan;
   Instruction *begin = build_integer(builder, 0), *end = lower_extent(lowering, nest);
-  if (nest->scan->reverse) {
-    if (nest->index->extent->range.low == INT64_MIN) end = build_binary(builder, OP_MAX, end, begin);
+  if (scan->outer) {
+    Pool *pool = lowering->kernel->pool;
+    begin = named(lowering, lower_expr(lowering, scan_begin(pool, scan)).value, nest->index->name, "_begin");
+    end = named(lowering, lower_expr(lowering, scan_end(pool, scan)).value, nest->index->name, "_end");
+  }
+  if (scan->reverse) {
+    if (!scan->outer && nest->index->extent->range.low == INT64_MIN) end = build_binary(builder, OP_MAX, end, begin);
     Instruction *last = build_binary(builder, OP_SUBTRACT, end, build_integer(builder, 1));
     end = begin;
     begin = last;
   }
-  append_comment(builder, nest->scan->text);
-  Instruction *loop = open_loop(builder, nest->index->name, begin, end, nest->scan->reverse ? -1 : 1);
+  append_comment(builder, scan->text);
+  Instruction *loop = open_loop(builder, nest->index->name, begin, end, scan->reverse ? -1 : 1);
   lower_body(lowering, nest, (Cursor){.start = loop->counter, .copies = 1}, false);
   close_block(builder);
 }

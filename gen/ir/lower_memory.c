@@ -311,8 +311,10 @@ static Instruction describe_access(Lowering *lowering, const Storage *storage, c
                         .name = tensor->name};
   address_access(lowering, element_offset(lowering, storage, subscripts, permit), stores, &access);
   if (!access.varying) {
-    access.operands[ACCESS_MASK] =
-        both(builder, permit.guard, permit.mask ? build_unary(builder, OP_ANY, permit.mask) : NULL);
+    // The lanes' steps in two dimensions may cancel, and then only a live lane vouches for the address.
+    Instruction *any =
+        permit.mask ? build_unary(builder, OP_ANY, both(builder, permit.mask, live_lanes(lowering))) : NULL;
+    access.operands[ACCESS_MASK] = both(builder, permit.guard, any);
     return access;
   }
   // A tile has room for its idle lanes, and so has a padded row.

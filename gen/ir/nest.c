@@ -13,7 +13,7 @@ enum {
 // A stage, or the stages of a scan that has no loop yet.
 typedef struct {
   int first, end;
-  bool is_scan;
+  const Scan *scan;
 } Item;
 
 typedef VECTOR(Item) Items;
@@ -89,7 +89,7 @@ static bool conflicts(const Nester *nester, const Map *contacts, Item item, cons
 static bool can_enter(const Nester *nester, Item item, const Index *index, bool lanes) {
   for (int place = item.first; place < item.end; place++)
     if (!is_ready(nester, place, index) || takes_lanes(nester, place, index) != lanes) return false;
-  if (!item.is_scan) return true;
+  if (!item.scan) return true;
   if (!is_static(index->extent)) return false;
   // Each step of a scan depends on the last, so its stages must agree with themselves too.
   Map own = {0};
@@ -149,7 +149,7 @@ static bool belongs_inside(const Nester *nester, int place, const Index *axis) {
 static Run best_run(const Nester *nester, const Item *items, int count) {
   const Stage *stage = nester->stages.items[items->first]->stage;
   Run best = {0};
-  if (items->is_scan && nester->fusion == FUSE_NONE) return best;
+  if (items->scan && nester->fusion == FUSE_NONE) return best;
   for (int inside = 0; inside < 2; inside++)
     FOR_EACH (const Index *, axis, stage->axes) {
       if (belongs_inside(nester, items->first, axis) != inside || !is_ready(nester, items->first, axis)) continue;
@@ -194,14 +194,26 @@ static void place_loop(const Nester *nester, Run run, Nest *parent, Nests *sibli
   place_items(nester, run.inside, loop, &loop->children);
 }
 
+// The items of a scan's body, or of the whole kernel if `outer` is NULL.
+static Items list_items(const Nester *nester, int first, int end, const Scan *outer) {
+  Items items = {0};
+  for (int place = first; place < end; place++) {
+    const Scan *own = nester->stages.items[place]->stage->scan;
+    const Scan *scan = own == outer ? NULL : outer ? own : outermost(own);
+    if (scan && items.count && LAST(items).scan == scan)
+      LAST(items).end++;
+    else
+      PUSH(nester->arena, items, (Item){place, place + 1, scan});
+  }
+  return items;
+}
+
 static void place_scan(const Nester *nester, Item item, Nest *parent, Nests *siblings) {
   Nest *nest = add_nest(nester, parent, siblings, NEST_SCAN);
-  nest->scan = nester->stages.items[item.first]->stage->scan;
+  nest->scan = item.scan;
   nest->index = nest->scan->index;
   nest->sequential = nest->pinned = true;
-  Items body = {0};
-  for (int place = item.first; place < item.end; place++) PUSH(nester->arena, body, (Item){place, place + 1, false});
-  place_items(nester, body, nest, &nest->children);
+  place_items(nester, list_items(nester, item.first, item.end, item.scan), nest, &nest->children);
 }
 
 static void place_items(const Nester *nester, Items items, Nest *parent, Nests *siblings) {
@@ -215,7 +227,7 @@ static void place_items(const Nester *nester, Items items, Nest *parent, Nests *
       FOR_EACH (Item, later, run.after) items.items[at + later_at] = later;
       continue;
     }
-    if (item.is_scan)
+    if (item.scan)
       place_scan(nester, item, parent, siblings);
     else
       add_nest(nester, parent, siblings, NEST_STAGE)->profile = nester->stages.items[item.first];
@@ -226,16 +238,8 @@ static void place_items(const Nester *nester, Items items, Nest *parent, Nests *
 Nests build_nests(Arena *arena, Profiles stages, const Index *const *lane_axes, int lanes, Fusion fusion) {
   const Nester nester = {
       arena, arena_brief(arena), stages, lane_axes, lanes, fusion, NEW_ARRAY(arena, AxisSet, stages.count)};
-  Items items = {0};
-  FOR_EACH (const Profile *, profile, stages) {
-    const Scan *scan = profile->stage->scan;
-    if (scan && profile_at && stages.items[profile_at - 1]->stage->scan == scan)
-      LAST(items).end++;
-    else
-      PUSH(arena, items, (Item){profile_at, profile_at + 1, scan != NULL});
-  }
   Nests roots = {0};
-  place_items(&nester, items, NULL, &roots);
+  place_items(&nester, list_items(&nester, 0, stages.count, NULL), NULL, &roots);
   return roots;
 }
 

@@ -220,7 +220,8 @@ static bool stays_valid(const Normaliser *normaliser, const Tensor *let, Exprs n
 }
 
 static bool should_inline(Normaliser *normaliser, const Stage *stage, int position) {
-  if (stage->target->role != ROLE_LET || stage->axes.count != stage->target->rank) return false;
+  if (stage->target->role != ROLE_LET || stage->target->is_compared || stage->axes.count != stage->target->rank)
+    return false;
   if (stage->axes.count && facts_of(normaliser, stage->body).cost > CHEAP_COST) return false;
   const Exprs nodes = postorder(normaliser->pool->arena, &stage->body, 1);
   FOR_EACH (const Expr *, node, nodes)
@@ -258,8 +259,8 @@ static bool merge_with_reduction(Normaliser *normaliser, const Stage *stage) {
   Pool *pool = normaliser->pool;
   const Stages list = stage->scan ? normaliser->in_scan : normaliser->done;
   Stage *sum = list.count ? LAST(list) : NULL;
-  if (!sum || !sum->reduction || stage->body->head.tensor != sum->target || !is_true(stage->guard) ||
-      !is_true(read_guard(stage->body)))
+  if (!sum || sum->scan != stage->scan || !sum->reduction || stage->body->head.tensor != sum->target ||
+      !is_true(stage->guard) || !is_true(read_guard(stage->body)))
     return false;
   const bool own = LAST(sum->texts) == LAST(stage->texts), kept = sum->axes.count - sum->reduced == sum->target->rank;
   const bool named = sum->target->id < normaliser->named_count && sum->target->role == ROLE_LET;
@@ -333,7 +334,7 @@ static const Expr *settle_subscript(Normaliser *normaliser, const Stage *stage, 
 static void store_statement(Normaliser *normaliser, Stage *stage) {
   Pool *pool = normaliser->pool;
   const Tensor *target = stage->target;
-  if (target->role == ROLE_INOUT) {
+  if (target->role == ROLE_INOUT || stage->adds) {
     for (int at = 0; at < target->rank; at++)
       stage->subscripts[at] = settle_subscript(normaliser, stage, stage->subscripts[at]);
     stage->guard = expr_inside(pool, target, stage->subscripts);
@@ -358,6 +359,8 @@ static void normalise_statement(Normaliser *normaliser, Stage *stage, int positi
   FOR_EACH (const Expr *, node, nodes)
     if (node->head.continues) map_put(arena, &normaliser->continued, node->operands[0], node);
   normaliser->rewriter = (Rewriter){.pool = normaliser->pool, .rule = normalise_node, .data = normaliser};
+  FOR_EACH (const Index *, axis, stage->axes)
+    if (!is_static(axis->extent)) ((Index *)axis)->extent = rewrite(&normaliser->rewriter, axis->extent);
   rewrite_stage(&normaliser->rewriter, stage);
 
   if (stage->target->role == ROLE_LET && merge_with_reduction(normaliser, stage)) return;
@@ -375,8 +378,8 @@ static void normalise_statement(Normaliser *normaliser, Stage *stage, int positi
 }
 
 static int end_of_scan(Stages statements, int position) {
-  const Scan *scan = statements.items[position]->scan;
-  while (position < statements.count && statements.items[position]->scan == scan) position++;
+  const Scan *scan = outermost(statements.items[position]->scan);
+  while (position < statements.count && outermost(statements.items[position]->scan) == scan) position++;
   return position;
 }
 

@@ -56,11 +56,11 @@ typedef struct {
   Pool *pool;
   Map done;
   Map shifts; // an atom that is known to be at least c stands for c plus itself
-} Expander;
+} Expansion;
 
-static Poly expand(Expander *expander, const Expr *expr, int depth);
+static Poly expand(Expansion *expander, const Expr *expr, int depth);
 
-static bool expand_operation(Expander *expander, const Expr *expr, int depth, Poly *poly) {
+static bool expand_operation(Expansion *expander, const Expr *expr, int depth, Poly *poly) {
   Arena *arena = expander->pool->arena;
   const Op op = op_of(expr);
   if (op == OP_CONSTANT) return add_term(arena, poly, (Term){.coefficient = integer_of(expr)});
@@ -76,7 +76,7 @@ static bool expand_operation(Expander *expander, const Expr *expr, int depth, Po
   return true;
 }
 
-static Poly expand(Expander *expander, const Expr *expr, int depth) {
+static Poly expand(Expansion *expander, const Expr *expr, int depth) {
   Arena *arena = expander->pool->arena;
   Poly *poly = map_get(&expander->done, expr);
   if (poly) return *poly;
@@ -91,7 +91,7 @@ static Poly expand(Expander *expander, const Expr *expr, int depth) {
   return *poly;
 }
 
-static Poly poly_of(Pool *pool, const Expr *expr) { return expand(&(Expander){.pool = pool}, expr, 0); }
+static Poly poly_of(Pool *pool, const Expr *expr) { return expand(&(Expansion){.pool = pool}, expr, 0); }
 
 const Expr *poly_canonical(Pool *pool, const Expr *expr) {
   if (!expr->count) return expr;
@@ -123,7 +123,7 @@ static bool terms_nonnegative(Poly poly) {
 }
 
 // Records that an atom is at least c, if `fact` has the form atom - c.
-static void note_least_value(Expander *expander, Poly fact) {
+static void note_least_value(Expansion *expander, Poly fact) {
   if (fact.count != 2 || fact.items[0].degree != 1 || fact.items[0].coefficient != 1 || fact.items[1].degree) return;
   const Expr *atom = fact.items[0].atoms[0], *known = map_get(&expander->shifts, atom);
   const int64_t constant = fact.items[1].coefficient;
@@ -133,7 +133,7 @@ static void note_least_value(Expander *expander, Poly fact) {
 
 bool poly_nonnegative(Pool *pool, const Expr *expr, Exprs facts) {
   if (expr->range.low >= 0) return true;
-  Expander expander = {.pool = pool};
+  Expansion expander = {.pool = pool};
   FOR_EACH (const Expr *, fact, facts) note_least_value(&expander, poly_of(pool, fact));
   if (terms_nonnegative(expand(&expander, expr, 0))) return true;
   FOR_EACH (const Expr *, fact, facts)

@@ -6,7 +6,8 @@ enum { SLEEF_SLOTS = 40, LONG_CHAIN = 10 };
 
 AxisSet axis_bit(const Stage *stage, const Index *index) {
   const int axis = find_index(stage->axes, index);
-  return axis >= 0 ? 1U << axis : stage->scan && stage->scan->index == index ? SCAN_AXIS : 0;
+  if (axis >= 0) return 1U << axis;
+  return stage->scan && (stage->scan->index == index || outermost(stage->scan)->index == index) ? SCAN_AXIS : 0;
 }
 
 // An index of a reduction that stayed in its expression stands for all the axes, since nothing is moved out of that.

@@ -49,7 +49,9 @@ static Map narrowest_stages(const Kernel *kernel) {
 }
 
 static bool is_recomputable(Arena *arena, const Stage *stage, const Stage *narrowest, const bool *fixed) {
-  if (!narrowest || stage->target->role != ROLE_LET || stage->reduction || fixed[stage->target->id]) return false;
+  const Tensor *target = stage->target;
+  if (!narrowest || target->role != ROLE_LET || target->is_compared || stage->reduction || fixed[target->id])
+    return false;
   const Exprs nodes = stage_nodes(arena, stage);
   FOR_EACH (const Expr *, node, nodes)
     if (node->head.tensor && (node->head.tensor->role != ROLE_IN || fixed[node->head.tensor->id])) return false;

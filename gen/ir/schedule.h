@@ -202,6 +202,7 @@ typedef struct {
 
 // They hold for the kernel's other forms too, so that costs can be compared.
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps);
+double likely_steps(const Scan *scan, int64_t steps); // of one run, if the whole recurrence takes `steps`
 double iteration_count(const Assumptions *assumptions, const Nest *loop);
 Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root);
 

@@ -24,6 +24,17 @@ Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *sc
   return stage;
 }
 
+const Expr *scan_begin(Pool *pool, const Scan *scan) {
+  if (!scan->outer) return expr_integer(pool, 0);
+  return expr_binary(pool, OP_MULTIPLY, expr_index(pool, scan->outer->index), scan->segment_length);
+}
+
+const Expr *scan_end(Pool *pool, const Scan *scan) {
+  if (!scan->outer) return scan->index->extent;
+  const Expr *begin = scan_begin(pool, scan), *left = expr_binary(pool, OP_SUBTRACT, scan->index->extent, begin);
+  return expr_binary(pool, OP_ADD, begin, expr_binary(pool, OP_MIN, left, scan->segment_length));
+}
+
 Exprs stage_nodes(Arena *arena, const Stage *stage) {
   Exprs roots = {0};
   FOR_EACH (const Index *, axis, stage->axes)
@@ -200,6 +211,10 @@ static const Scan *substitute_scan(Substitution *substitution, const Scan *old) 
   if (!scan) {
     scan = NEW(arena, Scan);
     *scan = *old;
+    if (old->outer) {
+      scan->outer = substitute_scan(substitution, old->outer);
+      scan->segment_length = rewrite(&substitution->rewriter, old->segment_length);
+    }
     scan->index = substitute_index(substitution, old->index);
     map_put(arena, &substitution->scans, old, scan);
   }

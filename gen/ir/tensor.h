@@ -4,11 +4,22 @@
 
 #include "gen/ir/expr.h"
 
-typedef struct {
+// A scan that has an `outer` one runs once in each step of that, through one segment of its own steps. Only gradients
+// have these, and the stages of the inner scan never name the outer one's index.
+typedef struct Scan {
   const Index *index;
   bool reverse;
   const char *text;
+  const struct Scan *outer;
+  const Expr *segment_length;
+  bool has_segments; // it is such an outer one
 } Scan;
+
+static inline const Scan *outermost(const Scan *scan) { return scan && scan->outer ? scan->outer : scan; }
+
+// The steps that a scan takes in one run, which are never none if it has an outer scan.
+const Expr *scan_begin(Pool *pool, const Scan *scan);
+const Expr *scan_end(Pool *pool, const Scan *scan);
 
 // How a block of threads is to do a stage. See grid.h.
 typedef enum { MANNER_PLAIN, MANNER_AHEAD, MANNER_PRODUCT, MANNER_BULK } Manner;
@@ -25,7 +36,7 @@ typedef struct {
   Reduction reduction; // of the body, over the last `reduced` axes; only after `normalise`
   int reduced;
   bool adds;        // `+=`; only before `normalise`
-  const Scan *scan; // the stages of a scan are adjacent
+  const Scan *scan; // the stages of a scan, and of those within it, are adjacent
   // Values of this axis store to the same elements only within a block of this many. The first of a block reads none.
   // NULL in most stages.
   const Index *blocked;
@@ -52,8 +63,10 @@ typedef struct {
   int input, output;
 } InPlacePair;
 
-typedef struct {
+typedef struct Kernel {
   const char *name;
+  const struct Kernel *forward; // of a gradient
+  const char *body_text;        // and its statements, which no spec has
   Pool *pool;
   Type real; // the working type
   bool strict, calls_library, uses_sleef;

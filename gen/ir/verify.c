@@ -31,7 +31,8 @@ static void verify_stage(Arena *arena, const Stage *stage, const bool *defined, 
   EXPECT(arena, type_of(stage->body) == stage->target->type || stage->reduction == REDUCE_ARGMAX);
   EXPECT(arena, normal ? !stage->adds && !stage->reduced == !stage->reduction : !stage->reduction);
   FOR_EACH (const Index *, axis, stage->axes) {
-    EXPECT(arena, find_index(stage->axes, axis) == axis_at && (bound_of(axis) || is_reduced(stage, axis_at)));
+    EXPECT(arena, find_index(stage->axes, axis) == axis_at);
+    EXPECT(arena, bound_of(axis) || is_reduced(stage, axis_at) || stage->target->role == ROLE_CARRY);
     verify_bound(arena, stage, axis->extent);
   }
   for (int at = 0; at < stage->target->rank; at++) verify_bound(arena, stage, stage->subscripts[at]);
@@ -55,8 +56,11 @@ void verify_kernel(const Kernel *kernel, bool normal) {
   Map ended = {0};
   FOR_EACH (const Stage *, stage, kernel->stages) {
     const Scan *previous = stage_at ? kernel->stages.items[stage_at - 1]->scan : NULL;
-    if (previous && previous != stage->scan) map_put(arena, &ended, previous, previous);
-    EXPECT(arena, !map_get(&ended, stage->scan));
+    if (previous && previous != stage->scan && previous != outermost(stage->scan))
+      map_put(arena, &ended, previous, previous);
+    if (previous && outermost(previous) != outermost(stage->scan))
+      map_put(arena, &ended, outermost(previous), previous);
+    EXPECT(arena, !map_get(&ended, stage->scan) && !map_get(&ended, outermost(stage->scan)));
     defined[stage->target->id] |= stage->blocked != NULL;
     verify_stage(arena, stage, defined, normal);
     defined[stage->target->id] = true;
@@ -73,6 +77,7 @@ static void verify_leaf(Arena *arena, const Nest *leaf) {
   AxisSet held = 0;
   int lane_loops = 0, reduced_loops = 0, threads = 1;
   for (const Nest *loop = leaf->parent; loop; loop = loop->parent) {
+    if (stage->scan && stage->scan->outer && loop->scan == stage->scan->outer) continue;
     const AxisSet bit = axis_bit(stage, loop->index);
     EXPECT(arena, bit && !(held & bit));
     EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1);

@@ -203,8 +203,7 @@ Status command_bench(const Options *options, const Specs *specs) {
   const CkgenSpec *spec = specs->specs[0];
   const int number = cli_choose_kernel(specs);
   Bench bench = {.kernel = ckgen_kernel(spec, number), .backend = cli_choose_backend(options)};
-  // A `grad` kernel lists no sizes, and its refusal in count_bytes says more than an unknown name would.
-  if (!bench.kernel->gradient) check_names(options, bench.kernel);
+  check_names(options, bench.kernel);
   bench.sizes = read_sizes(options, bench.kernel);
   count_bytes(&bench, spec, number);
 

@@ -1,7 +1,8 @@
 // `ckgen check SPEC...`: compares each kernel's compiled code with the interpreter, and prints the worst errors.
 //
 // An error is |got - wanted| / (|wanted| + the RMS of the output), so that a result near zero is judged on the scale of
-// its neighbours. One that is too large is excused only where the interpreter itself is as sensitive to its inputs.
+// its neighbours. One that is too large is excused only where the interpreter itself is as sensitive to its inputs, or
+// where it is the rounding of terms that cancel.
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -11,8 +12,8 @@
 #include "runtime/cli/arguments.h"
 #include "runtime/cli/commands.h"
 #include "runtime/cli/counts.h"
+#include "runtime/cli/differences.h"
 #include "runtime/cli/engine.h"
-#include "runtime/cli/sizes.h"
 #include "runtime/cli/trial.h"
 #include "runtime/cli/values.h"
 
@@ -21,20 +22,14 @@ typedef struct {
   double absolute; // a built-in may flush a subnormal result, and f16's subnormals are coarse
 } Tolerance;
 
+static const char DIFFERENCES[] = "differences";
+
 static const Tolerance real_tolerances[] = {
     [CKGEN_F16] = {1e-3, 0x1p-24},
     [CKGEN_BF16] = {8e-3, FLT_MIN},
     [CKGEN_F32] = {2e-5, FLT_MIN},
     [CKGEN_F64] = {1e-12, DBL_MIN},
 };
-
-// What is known of one output of one kernel on one target: a row of the table.
-typedef struct {
-  double worst;
-  int64_t values, numbers; // compared, and of those not NaN
-  int64_t excused;
-  const char *mismatch; // the first, or NULL
-} Row;
 
 typedef struct {
   Backend backend;
@@ -73,6 +68,22 @@ static double root_mean_square(CkgenDtype dtype, const void *array, int64_t elem
   return root;
 }
 
+// Terms of about the size of a gradient's seeds cancel in it, as do terms of the inputs' size in an output of zeros.
+// This is the rounding that they leave, which moving the inputs does not show.
+static double measure_residue(const Trial *trial, double scale) {
+  enum { ROUNDINGS = 16 };
+  const CkgenKernel *kernel = trial->kernel;
+  double largest = 0;
+  for (int p = scale == 0         ? 0
+               : kernel->gradient ? kernel->first_seed
+                                  : kernel->parameter_count;
+       p < kernel->parameter_count; p++)
+    if (trial->inputs[p] && ckgen_dtype(kernel->parameters[p].dtype)->real)
+      largest =
+          fmax(largest, root_mean_square(kernel->parameters[p].dtype, trial->inputs[p], trial->shapes[p].elements));
+  return ROUNDINGS * (kernel->working_type == CKGEN_F64 ? DBL_EPSILON : FLT_EPSILON) * largest;
+}
+
 static const char *format_element(CkgenDtype dtype, const void *array, int64_t at) {
   if (!ckgen_dtype(dtype)->real) return cli_format("%" PRId64, ckgen_load_integer(dtype, array, at));
   return cli_format("%.*g", dtype == CKGEN_F64 ? 17 : 9, ckgen_load_real(dtype, array, at));
@@ -88,6 +99,7 @@ static void compare_output(Trial *trial, Backend backend, int p, const void *res
   const CkgenShape *shape = &trial->shapes[p];
   const Tolerance tolerance = tolerance_of(trial->kernel, backend, dtype);
   const double scale = root_mean_square(dtype, trial->wanted[p], shape->elements);
+  const double residue = ckgen_dtype(dtype)->real ? measure_residue(trial, scale) : 0;
   row->values += shape->elements;
   for (int64_t at = 0; at < shape->elements; at++) {
     const double got = cli_load_value(dtype, results, at), wanted = cli_load_value(dtype, trial->wanted[p], at);
@@ -104,7 +116,7 @@ static void compare_output(Trial *trial, Backend backend, int p, const void *res
     const bool close = tolerance.relative > 0 && error <= tolerance.relative;
     // A distance of 0 here is a difference that doubles cannot show, as between large integers.
     if (!close && !row->mismatch && !is_exact(trial->kernel, backend) && finite && distance > 0 &&
-        distance <= 2 * cli_sensitivity(trial, p, at)) {
+        (distance <= residue || distance <= 2 * cli_sensitivity(trial, p, at))) {
       row->excused++;
       continue;
     }
@@ -136,7 +148,11 @@ static void print_columns(const Check *check, const char *const columns[7]) {
          check->output_width, columns[2], columns[3], columns[4], columns[5], columns[6]);
 }
 
-static void print_rows(Check *check, const CkgenKernel *kernel, Backend target, const Contender *contender, int calls) {
+// `target` is NULL for finite differences.
+static void print_rows(Check *check, const CkgenKernel *kernel, const Backend *target, const Contender *contender,
+                       int calls) {
+  if (!check->rows)
+    print_columns(check, (const char *[]){"kernel", "target", "output", "calls", "worst error", "tolerance", "result"});
   for (int p = 0; p < kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &kernel->parameters[p];
     if (parameter->direction == CKGEN_IN) continue;
@@ -144,10 +160,10 @@ static void print_rows(Check *check, const CkgenKernel *kernel, Backend target, 
     const char *fault = contender->refusal ? contender->refusal : row->mismatch;
     if (!fault && row->values && !row->numbers) fault = "every result was NaN, so nothing could be compared";
     const char *verdict = row->excused ? cli_format("ok (%" PRId64 " ill-conditioned)", row->excused) : "ok";
-    const double tolerance = tolerance_of(kernel, target, parameter->dtype).relative;
+    const double tolerance = target ? tolerance_of(kernel, *target, parameter->dtype).relative : CLI_SLOPE_TOLERANCE;
     print_columns(
-        check, (const char *[]){kernel->name, cli_backend_name(target), parameter->name, cli_format("%d", calls),
-                                cli_format(row->worst > 0 ? "%.1e" : "%g", row->worst),
+        check, (const char *[]){kernel->name, target ? cli_backend_name(*target) : DIFFERENCES, parameter->name,
+                                cli_format("%d", calls), cli_format(row->worst > 0 ? "%.1e" : "%g", row->worst),
                                 tolerance > 0 ? cli_format("%.0e", tolerance) : "exact", fault ? "FAILED" : verdict});
     if (fault) printf("  %s\n", fault);
     check->rows++;
@@ -170,16 +186,19 @@ static void check_kernel(Check *check, const CkgenSpec *spec, int number) {
           (Contender){backend, cli_load_kernel(spec, number, backend, check->options->strategy),
                       cli_allocate((size_t)kernel->parameter_count, sizeof(Row)), NULL};
   }
-  for (int tuple = 0; tuple < sizes.count; tuple++) {
+  for (int tuple = 0; tuple < sizes.count && target_count; tuple++) {
     Trial *trial = cli_begin_trial(spec, number, sizes.tuples[tuple], tuple, NULL);
     if (check->options->emulate) cli_reorder_emulator(tuple % 2);
     for (int t = 0; t < target_count; t++) compare_call(check, trial, &contenders[t]);
     cli_end_trial(trial);
   }
-  if (!check->rows && target_count)
-    print_columns(check, (const char *[]){"kernel", "target", "output", "calls", "worst error", "tolerance", "result"});
+  if (kernel->gradient) {
+    const Contender slopes = {.rows = cli_allocate((size_t)kernel->parameter_count, sizeof(Row))};
+    cli_compare_slopes(spec, number, sizes, slopes.rows);
+    print_rows(check, kernel, NULL, &slopes, sizes.count);
+  }
   for (int t = 0; t < target_count; t++) {
-    print_rows(check, kernel, contenders[t].backend, &contenders[t], sizes.count);
+    print_rows(check, kernel, &contenders[t].backend, &contenders[t], sizes.count);
     ckrt_unload(contenders[t].loaded.module);
   }
   if (sizes.refused)
@@ -226,7 +245,7 @@ static void widen(int *width, const char *text) {
 // A target that -t names is never skipped: loading it fails, and says why.
 static void choose_targets(Check *check) {
   const Options *options = check->options;
-  const bool names_some = options->targets || options->jit_targets;
+  const bool names_some = options->targets || options->jit_targets || options->reference;
   for (CkgenTarget t = 0; t < CKGEN_CPU_TARGET_COUNT; t++) {
     if (names_some ? (options->targets >> t) & 1 : ckrt_cpu_runs(t))
       check->targets[check->target_count++] = (Backend){.target = t};
@@ -257,15 +276,20 @@ Status command_check(const Options *options, const Specs *specs) {
                  .kernel_width = sizeof "kernel" - 1,
                  .target_width = sizeof "target" - 1,
                  .output_width = sizeof "output" - 1};
+  bool has_gradient = false;
   for (int s = 0; s < count; s++) {
     const CkgenKernel *kernel = ckgen_kernel(subjects[s].spec, subjects[s].number);
     for (int t = 0; t < CKGEN_TARGET_COUNT; t++)
       check.holders |= (uint32_t)(!options->targets || !kernel->obstacles[t]) << t;
     widen(&check.kernel_width, kernel->name);
+    has_gradient |= kernel->gradient;
+    if (kernel->gradient) widen(&check.target_width, DIFFERENCES);
     for (int p = 0; p < kernel->parameter_count; p++)
       if (kernel->parameters[p].direction != CKGEN_IN) widen(&check.output_width, kernel->parameters[p].name);
   }
   choose_targets(&check);
+  if (options->reference && !check.target_count && !has_gradient)
+    cli_fail_usage("target 'ref' alone checks only the slopes of gradients, and there is no gradient to check");
   check.threads = cli_start_threads(options, true);
   for (int s = 0; s < count; s++) check_kernel(&check, subjects[s].spec, subjects[s].number);
   ckrt_stop_threads(&check.threads);

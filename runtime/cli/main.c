@@ -18,7 +18,7 @@ static const char help[] =
     "Options:\n"
     "  -o, --output DIR         the folder to write to; it is created if need be\n"
     "  -t, --target T[,T]...    c, avx2, avx512, cuda, metal or et; for run, check and bench also jit,\n"
-    "                           which needs no C compiler; for run also ref, the interpreter\n"
+    "                           which needs no C compiler; for run and check also ref, the interpreter\n"
     "                           (default: all; for run and bench, the best on this CPU)\n"
     "  -k, --kernel NAME        only this kernel\n"
     "  -D, --define NAME=VALUE  override a type (real=f16), or fix a size (D=4096)\n"

@@ -244,8 +244,8 @@ static void check_combination(const Parser *parser) {
       cli_fail_usage("%s does not apply to %s", parser->spellings[option], doing);
   if (!options->folder && (known_options[OPTION_OUTPUT].commands & (1 << command)))
     cli_fail_usage("%s needs an output folder: add -o DIR", doing);
-  if (options->reference && command != COMMAND_RUN)
-    cli_fail_usage("target 'ref' is the interpreter, which only 'ckgen run' takes");
+  if (options->reference && command != COMMAND_RUN && command != COMMAND_CHECK)
+    cli_fail_usage("target 'ref' is the interpreter, which only 'ckgen run' and 'ckgen check' take");
   if (options->reference && options->strategy) cli_fail_usage("--strategy does not apply to target 'ref'");
   if (options->jit_targets && (command == COMMAND_GENERATE || command == COMMAND_EXPLAIN))
     cli_fail_usage("target 'jit' compiles in memory, which only run, check and bench do");

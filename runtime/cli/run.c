@@ -171,8 +171,7 @@ Status command_run(const Options *options, const Specs *specs) {
   run.shapes = cli_allocate(parameter_count, sizeof *run.shapes);
   run.arguments = cli_allocate(parameter_count, sizeof *run.arguments);
 
-  // A `grad` kernel lists no parameters, and its refusal in find_shapes says more than an unknown name would.
-  if (!run.kernel->gradient) check_names(&run);
+  check_names(&run);
   find_sizes(&run);
   find_shapes(&run);
   read_arguments(&run);

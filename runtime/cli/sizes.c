@@ -170,7 +170,6 @@ SizeTuples cli_choose_sizes(const Options *options, const CkgenSpec *spec, int k
 
   double cheapest = search_pinned(&search, PATIENT_ATTEMPTS, USUAL_COST, true);
   if (isinf(cheapest) && asked) cheapest = search_pinned(&search, ATTEMPTS, USUAL_COST, false); // such as N=0
-  if (search.kernel->gradient) cli_fail_with(&search.refusal);
   if (isinf(cheapest) || (!asked && cheapest > MOST_UNASKED_COST))
     cli_fail("found no small sizes that kernel '%s' accepts%s; give some as SIZE=N", search.kernel->name,
              *search.refusal.message ? cli_format(" (%s)", search.refusal.message) : "");

@@ -15,7 +15,7 @@ static CkgenSpec *open_spec(const Options *options, const char *path) {
     cli_fail("'%s' is larger than a spec's limit of %d MiB", path, CKGEN_MAX_SOURCE_BYTES >> 20);
   }
   const CkgenSource source = {path,          text.data, text.length, options->defines, options->define_count,
-                              options->math, false};
+                              options->math, false,     false};
   CkgenSpec *spec = NULL;
   CkgenError error;
   const bool opened = ckgen_open(&source, &spec, &error);

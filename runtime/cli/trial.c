@@ -89,6 +89,17 @@ static bool is_output(const Trial *trial, int parameter) {
   return trial->kernel->parameters[parameter].direction != CKGEN_IN;
 }
 
+// The slope of a logarithm is a number even where its value is none, and differences need the values.
+static bool has_forward_nan(const Trial *trial) {
+  fill_arguments(trial, trial->scratch);
+  CkgenError error;
+  if (!ckgen_interpret_forward(trial->spec, trial->number, trial->sizes, trial->scratch, &error)) cli_fail_with(&error);
+  for (int p = trial->kernel->first_seed; p < trial->kernel->parameter_count; p++)
+    for (int64_t at = 0; trial->inputs[p] && at < trial->shapes[p].elements; at++)
+      if (isnan(ckgen_load_real(trial->kernel->parameters[p].dtype, trial->scratch[p], at))) return true;
+  return false;
+}
+
 // Runs the interpreter on one recipe's inputs, and rates its results from 0 to 1. Some NaNs do no harm, as with the
 // logarithms of signed inputs, but a huge value or an infinity suggests an overflow that depends on the order of work.
 static double try_recipe(Trial *trial, int recipe, int seed) {
@@ -96,7 +107,7 @@ static double try_recipe(Trial *trial, int recipe, int seed) {
   draw_inputs(trial, &recipes[recipe]);
   fill_arguments(trial, trial->wanted);
   interpret(trial, trial->wanted);
-  double rating = 1;
+  double rating = trial->is_smooth && has_forward_nan(trial) ? 0 : 1;
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     const CkgenDtype dtype = trial->kernel->parameters[p].dtype;
     const int64_t elements = trial->shapes[p].elements;
@@ -108,12 +119,12 @@ static double try_recipe(Trial *trial, int recipe, int seed) {
       huge += magnitude > MODERATE;
     }
     const double share = (double)moderate / (double)elements, numbers = (double)(moderate + huge) / (double)elements;
-    rating = fmin(rating, huge ? 0.5 * share + 0.125 * numbers : 4 * share);
+    rating = fmin(rating, huge ? 0.5 * share + 0.125 * numbers : trial->is_smooth ? share : 4 * share);
   }
   return rating;
 }
 
-Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed, const CkrtKernel *stand_in) {
+static Trial *allocate_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, const CkrtKernel *stand_in) {
   Trial *trial = cli_allocate(1, sizeof *trial);
   *trial = (Trial){
       .spec = spec, .number = kernel, .kernel = ckgen_kernel(spec, kernel), .stand_in = stand_in, .sizes = sizes};
@@ -129,7 +140,10 @@ Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, 
   for (size_t p = 0; p < count; p++)
     if (trial->kernel->parameters[p].direction != CKGEN_OUT)
       trial->inputs[p] = cli_allocate_tensor(&trial->kernel->parameters[p], trial->shapes[p].elements);
+  return trial;
+}
 
+static Trial *choose_inputs(Trial *trial, int seed) {
   int best = 0;
   double best_rating = -1;
   for (int recipe = seed % 2; recipe < COUNT_OF(recipes); recipe++) { // every other trial skips the widest
@@ -142,6 +156,16 @@ Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, 
   }
   try_recipe(trial, best, seed);
   return trial;
+}
+
+Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed, const CkrtKernel *stand_in) {
+  return choose_inputs(allocate_trial(spec, kernel, sizes, stand_in), seed);
+}
+
+Trial *cli_begin_smooth_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed) {
+  Trial *trial = allocate_trial(spec, kernel, sizes, NULL);
+  trial->is_smooth = true;
+  return choose_inputs(trial, seed);
 }
 
 void cli_end_trial(const Trial *trial) {

@@ -19,11 +19,14 @@ typedef struct {
   void **call;    // see cli_fresh_arguments
   void **scratch; // for the calls that measure `spreads`
   double **spreads;
-  bool spreads_known;
+  bool spreads_known, is_smooth;
 } Trial;
 
 // `seed` picks the inputs. Unless `stand_in` is NULL, it runs in the interpreter's place, for sizes too large for that.
 Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed, const CkrtKernel *stand_in);
+
+// For a gradient, with inputs at which neither it nor its forward kernel gives a NaN, if there are such.
+Trial *cli_begin_smooth_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed);
 void cli_end_trial(const Trial *trial);
 
 // Arguments for a call: copies of the inputs, and outputs full of rubbish. They last until the next use of this.

@@ -25,3 +25,6 @@ kernel evens[N, D](in x: f32[N], out y: f32[D]) {
   y[d] = x[2 * d]
 }
 kernel last_bytes[N, D](in x: u8[N, D], out y: i32[N, 40]) { y[n, i] = x[n, D - 40 + i] }
+
+# The lanes all have one address, and only an idle one would be inside.
+kernel cancelled[N](in x: f32[N, 1], out y: f32[N]) { y[i] = x[i, N - i] ?? 1 }

@@ -11,6 +11,7 @@ from .model import REALS, WORK_LIMIT, evaluate
 # As in .npy files, which hold bf16 as float32.
 FILE_TYPES = {"f16": "f2", "bf16": "f4", "f32": "f4", "f64": "f8", "i8": "i1", "u8": "u1", "i32": "i4", "i64": "i8"}
 SPACING = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
+GRADIENT_TOLERANCE = 1e-3  # no bound on a gradient's error is worked out
 AWKWARD = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 70, 129)
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 0.5, 2.5, 65504.0, 1e-7)
 
@@ -36,8 +37,10 @@ class Case:
             values = random.integers(low, high, shape, dtype, endpoint=True)
             edges = random.choice(np.array([low, high, 0, 1, 2], dtype), shape)
             return np.where(random.random(shape) < 0.2, edges, values).astype(dtype)
-        if not kernel.strict:
+        if not kernel.strict and not (kernel.gradient and tensor.dtype in ("f32", "f64")):
             return np.asarray(random.integers(-8, 9, shape) / 4, dtype)
+        if not kernel.strict:
+            return np.asarray(random.uniform(-2, 2, shape), dtype)  # so that few lie on a kink
         special = random.random(shape) < (0.05 if self.seed % 4 == 0 else 0)
         values = np.where(special, random.choice(SPECIAL, shape), random.normal(size=shape)).astype(dtype)
         if tensor.dtype == "bf16":
@@ -75,6 +78,10 @@ def identical(got, wanted):
 def agrees(kernel, tensor, got, wanted):
     if kernel.strict or tensor.dtype not in REALS:
         return identical(got, wanted)
+    if kernel.gradient and got.size:
+        got, wanted = got.astype("f8"), wanted.astype("f8")
+        scale = abs(wanted) + np.sqrt(np.mean(wanted**2)) + 1
+        return abs(got - wanted) <= max(2 * SPACING[tensor.dtype], GRADIENT_TOLERANCE) * scale
     if not tensor.facts.error:
         return got == wanted  # reordering may change the sign of a zero
     got, wanted = got.astype("f8"), wanted.astype("f8")

@@ -196,6 +196,12 @@ class Expressions:
         self.note_space((*scope, *indices))
         return tuple(indices), (*scope, *indices)
 
+    def factor(self, body):
+        return Node("({0} > 0.25 ? -1.0 : 1.0)", (body,), Facts(True, 1))
+
+    def unary_names(self):
+        return ["-", "abs", "relu", "floor", "round", "twice", "f32", "bf16", "f16"]
+
     def reduction(self, real, scope, depth):
         kind = self.choose(sum=6, max=1.5, min=1, prod=0.7, argmax=0 if real else 3)
         indices, inner = self.binders(scope, 1 if kind == "argmax" else 2)
@@ -213,7 +219,7 @@ class Expressions:
             body = self.fit(body, self.precision - math.log2(count))
             facts = Facts(True, body.facts.bound * count, body.facts.grain)
         elif kind == "prod":
-            body = Node("({0} > 0.25 ? -1.0 : 1.0)", (body,), Facts(True, 1))
+            body = self.factor(body)
             facts = body.facts
         else:
             # An empty one is infinite.
@@ -301,7 +307,7 @@ class Expressions:
             return self.strict_real(left, scope, depth)
         if form == "unary":
             left = self.fit(left, self.precision - 2)
-            name = self.random.choice(["-", "abs", "relu", "floor", "round", "twice", "f32", "bf16", "f16"])
+            name = self.random.choice(self.unary_names())
             left = self.fit(left, 14) if name == "f16" else left
             return Node(f"({name}({{0}}))", (left,), Facts(True, left.facts.bound * 2, left.facts.grain))
         right = self.real(scope, depth - self.random.randint(1, 2))

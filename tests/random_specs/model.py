@@ -74,6 +74,9 @@ class Tensor:
     input_bound: int = 0
     pinned: tuple = ()  # (axis, scan index) while its scan is open
 
+    def adjoint(self, role):
+        return Tensor(**vars(self) | {"name": f"d_{self.name}", "role": role})
+
     def __str__(self):
         shape = f"[{', '.join(self.shape)}]" if self.shape else ""
         return f"{self.role} {self.name}: {self.dtype}{shape}{' strided' * self.strided}"
@@ -116,13 +119,29 @@ class Kernel:
     specialized: dict = field(default_factory=dict)
     spaces: set = field(default_factory=set)  # the dimensions of each loop nest and tensor
     may_refuse: bool = False  # whether some sizes are rightly refused
+    gradient: bool = False  # the kernel under test is the gradient of this body
 
     def statements(self):
         return [inner for item in self.body for inner in (item.body if isinstance(item, Scan) else [item])]
 
     def parameters(self):
+        own = list(self.own_parameters())
+        if not self.gradient:
+            return own
+        seeds = [each.adjoint("in") for each in own if each.role == "out" and each.facts.real]
+        inputs = [each for each in own if each.role == "in"]
+        return inputs + seeds + [each.adjoint("out") for each in self.differentiated()]
+
+    def differentiated(self):
+        """Most of the real inputs, by a rule that shrinking does not upset."""
+        reals = [each for each in self.own_parameters() if each.role == "in" and each.facts.real]
+        return [each for each in reals if not each.name.endswith(("2", "7"))]
+
+    def own_parameters(self):
         """Those in use, so that shrinking drops the rest. An f64 one stays, as it sets the working type."""
         words = set(re.findall(r"\w+", " ".join(map(str, self.body))))
+        if self.gradient:
+            yield Tensor("spare", "in", "f32", (), Facts(True, 2))
         assigned = {statement.target for statement in self.statements()}
         for tensor in self.tensors:
             if tensor.name in words or tensor.name == "wide":
@@ -130,12 +149,13 @@ class Kernel:
                 yield Tensor(**vars(tensor) | {"role": "in"}) if unassigned else tensor
 
     def __str__(self):
-        lines = [f"kernel {self.name}[{', '.join(self.limits)}]("]
-        lines += [f"  {tensor}," for tensor in self.parameters()]
+        lines = [f"kernel {self.name}{'_of' * self.gradient}[{', '.join(self.limits)}]("]
+        lines += [f"  {tensor}," for tensor in self.own_parameters()]
         lines += [") {", *["  numerics strict"] * self.strict]
         lines += [f"  {item};" for item in self.directives]
         lines += [f"  {item}" for item in self.body]
-        return "\n".join([*lines, "}"])
+        inputs = ", ".join(each.name for each in self.differentiated())
+        return "\n".join([*lines, "}", *[f"kernel {self.name} = grad({self.name}_of, {inputs})"] * self.gradient])
 
 
 def spec_text(kernels):

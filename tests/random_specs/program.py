@@ -76,11 +76,17 @@ class Program:
 
     def run_arguments(self, spec, kernel, case, folder):
         """Saves the inputs in the folder, and gives the arguments of `ckgen` that run the case."""
-        words = ["run", spec, *(f"{name}={value}" for name, value in case.sizes.items())]
+        words = ["run", spec, "-k", kernel.name, *(f"{name}={value}" for name, value in case.sizes.items())]
         for name, values in case.inputs(kernel).items():
             np.save(folder / f"{name}.npy", values)
             words.append(f"{name}={folder / name}.npy")
         return words
+
+    def check_slopes(self, spec, kernel, case):
+        sizes = (f"{name}={value}" for name, value in case.sizes.items())
+        done = run_tool(self.path, "check", spec, "-k", kernel.name, "-t", "ref", *sizes)
+        if "finite differences give" in done.stdout or done.returncode not in (0, 1) or "internal" in done.stderr:
+            raise Fault("slopes", done.stdout + done.stderr)
 
     def interpret(self, spec, kernel, case, folder):
         """Gives {name: array}, or None if the sizes are rightly refused."""
@@ -90,4 +96,6 @@ class Program:
         if done.returncode == 1 and kernel.may_refuse and "internal" not in done.stderr:
             return None
         require_success("interpreter", done)
+        if kernel.gradient:
+            self.check_slopes(spec, kernel, case)
         return {each.name: np.load(results / f"{each.name}.npy") for each in kernel.parameters() if each.role != "in"}

@@ -105,7 +105,7 @@ class Trials:
         words += ["--strategy", strategy] if strategy else []
         command = shlex.join(map(str, [self.program.path, *words, "-o", folder / "out"]))
         again = f"--seed {kernel.name[1:]} --count 1 --cases {self.options.cases} -O{self.options.optimize}"
-        again += f" --cc {shlex.quote(self.options.cc)} --strategies 99" + (
+        again += f" --cc {shlex.quote(self.options.cc)}{' --gradients' * kernel.gradient} --strategies 99" + (
             f" --targets {target.name}" if target else ""
         )
         text = f"FAILED {kernel.name}, {fault.kind}\n{fault.detail}\n{spec.read_text()}{command}\nUnshrunk: {again}\n"
@@ -158,7 +158,7 @@ class Trials:
 
     def run_batch(self, seeds):
         self.totals["kernels"] += len(seeds)
-        kernels = (random_kernel(seed, self.options.targets) for seed in seeds)
+        kernels = (random_kernel(seed, self.options.targets, self.options.gradients) for seed in seeds)
         prepared = [(kernel, pairs) for kernel in kernels if not self.stopped and (pairs := self.prepare(kernel))]
         random = Random(seeds[0])
         for target in self.targets if prepared else []:

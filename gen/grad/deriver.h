@@ -1,0 +1,169 @@
+// What the parts of differentiation share. prepare.c splits the forward statements, adjoint.c takes an adjoint back
+// through one of them with the rules of slopes.c, gather.c and solve.c add up what reaches a tensor, scans.c reverses a
+// scan, and finish.c makes a kernel of it all.
+//
+// Until then statements are drafts: several may use one index, in any order of ids.
+#ifndef CKGEN_DERIVER_H
+#define CKGEN_DERIVER_H
+
+#include "gen/grad/grad.h"
+
+// The adjoint of a value along some paths, for each value of the indices that were open there.
+typedef struct {
+  const Expr *value;
+  const Expr *mask; // where the paths are taken; elsewhere the value may be anything
+  bool has_gaps;    // a value of 0 may stand for a path that is not taken
+  Indices context;  // outermost first, without the scan's index
+  int results;      // how many of those are axes of the statement, and not binders
+} Flow;
+
+// A flow that has reached a read.
+typedef struct {
+  const Expr *read;
+  Flow flow;
+} Arrival;
+
+typedef VECTOR(Arrival) Arrivals;
+
+// The same, once it is filed under the read's tensor.
+typedef struct {
+  Flow flow;
+  const Expr *subscripts[CKGEN_MAX_RANK];
+} Contribution;
+
+typedef VECTOR(Contribution) Contributions;
+
+// A carry of a scan. In the statements of a step, `before` and `after` are `let`s.
+typedef struct {
+  const Stage *definition;
+  const Tensor *initial, *carry, *before, *after;
+} Carried;
+
+// One statement outside any scan, or a whole scan. Each statement defines a `let` or stores an output.
+typedef struct {
+  const Scan *scan;
+  Stages statements;
+  VECTOR(Carried) carries;
+} Passage;
+
+typedef VECTOR(Passage) Passages;
+
+typedef struct {
+  Arena *arena;
+  Pool *pool;
+  Kernel *kernel;
+  Span span;
+  int operations;
+  Stages *drafts;        // where new statements go
+  const Scan *scan;      // and the scan that they are in
+  Map active;            // the tensors that have an adjoint, and the nodes that depend on those smoothly
+  Map stepwise;          // the tensors that last for one step
+  Map carry_of;          // by forward carry, and by `let` that stands for its value in a step
+  Map partial;           // the tensors that are stored only up to a varying extent
+  Map parts;             // by name: how many have had it
+  Map pending;           // by tensor: its Contributions so far
+  Tensors escapes;       // the tensors that the current step has reached, but that outlast it
+  Map escaping;          // by those: that step's Contributions
+  Map slicers;           // by tensor: the statement that fills it a step at a time
+  Map sliced;            // by such a statement: the tensor whose adjoint it holds
+  bool is_derived_again; // so a formula's slopes must be right too, wherever its value is
+} Deriver;
+
+// drafts.c
+
+// Copies expressions, with new binders.
+typedef struct {
+  Deriver *deriver;
+  Map values;  // by index: what replaces it
+  Map indices; // by index: its copy
+  Map tensors; // by tensor: what replaces it
+  // While an index is solved for, its value is in range only where `holds`, and `subscript` is then `place`.
+  const Index *solved;
+  const Expr *holds, *subscript, *place;
+  const char *(*name_index)(void *names, const char *wish); // or NULL
+  void *names;
+  const Expander *expander; // or NULL
+  Rewriter rewriter;
+} Copier;
+
+const Expr *copy_expr(Copier *copier, const Expr *expr);
+const Index *copy_index(Copier *copier, const Index *index);
+Stage *copy_stage(Copier *copier, const Stage *stage); // with new axes, in the same scan
+const Expr *fresh_copy(Deriver *deriver, const Expr *expr);
+void check_size(Deriver *deriver, int operations); // counts them against the limit
+
+// Adds the indices and those that their extents need, each after those, but for the scan's.
+void enclose(const Deriver *deriver, Indices indices, Indices *closed);
+bool can_store(Indices shape);
+bool is_stepwise(const Deriver *deriver, const Expr *expr);
+
+Tensor *new_like(Deriver *deriver, const Tensor *like, const char *name, Role role);
+const char *adjoint_name(const Deriver *deriver, const Tensor *tensor);
+const char *part_name(Deriver *deriver, const Stage *statement, const char *role);
+Stage *add_draft(Deriver *deriver, const Tensor *target, Indices shape, const Expr *body);
+const Expr *read_at(Deriver *deriver, const Tensor *tensor, Indices shape);
+const Expr *add_let(Deriver *deriver, const char *name, Indices shape, const Expr *value); // gives its read
+const Expr *store_if_possible(Deriver *deriver, const char *name, const Expr *value);      // or else gives the value
+
+const Expr *reduce_over(Deriver *deriver, Reduction reduction, Indices binders, const Expr *term);
+const Expr *number(const Deriver *deriver, double value);
+const Expr *masked_value(const Deriver *deriver, Flow flow);
+Exprs conjuncts(Arena *arena, const Expr *condition);
+static inline bool is_sparse(Flow flow) { return flow.has_gaps || !is_true(flow.mask); }
+
+// activity.c
+Map find_active(const Kernel *forward, Integers inputs); // the tensors that lie between an input and an output
+bool mark_node(Deriver *deriver, const Expr *node);      // as active, if it is; its operands come first
+
+// prepare.c
+
+// `parameters` maps those of the forward kernel to the new ones, and an output to its adjoint.
+Passages prepare(Deriver *deriver, const Kernel *forward, Integers inputs, Map *parameters);
+bool gives_same_bits(Arena *arena, const Expr *expr); // wherever it is computed
+
+// slopes.c
+bool has_slope(const Expr *node, int operand);
+
+// The flow that a node passes to an operand. `result` is the node's value.
+Flow pull_back(const Deriver *deriver, const Expr *node, const Expr *result, int operand, Flow flow);
+
+// Gives the flow the value `product`, which is its own times a slope that may not be finite.
+Flow close_gaps(const Deriver *deriver, Flow flow, const Expr *product);
+
+// adjoint.c. A flow with no value is 0.
+Flow add_flows(const Deriver *deriver, Flow a, Flow b);
+
+// Takes the adjoint of a statement's target, in terms of its indices, to what it reads.
+void propagate(Deriver *deriver, const Stage *statement, Flow flow);
+
+// share.c. Rewrites the flows in place.
+void share_values(Deriver *deriver, const Stage *statement, Arrivals arrivals);
+
+// solve.c
+
+// Rewrites a contribution to be that to the element at `shape`, or gives false if a subscript cannot be solved. Unless
+// it `solves`, it only compares the subscripts, which is slow but never fails.
+bool solve_subscripts(Deriver *deriver, const Tensor *tensor, Contribution *contribution, Indices shape, bool solves);
+
+// gather.c
+void contribute(Deriver *deriver, const Tensor *tensor, const Expr *const *subscripts, Flow flow);
+Contributions take_pending(Deriver *deriver, const Tensor *tensor);
+Indices name_axes(Deriver *deriver, const Tensor *tensor, Contributions contributions);
+Flow flow_of(Deriver *deriver, const Tensor *adjoint, Indices shape, bool has_gaps);
+const Expr *value_or_zero(const Deriver *deriver, Flow flow);
+Flow sum_but_for(Deriver *deriver, Flow flow, Indices kept);
+
+// The sum of the contributions at each element of `shape`, with no mask.
+Flow gather(Deriver *deriver, const Tensor *tensor, Contributions contributions, Indices shape);
+const Tensor *begin_sums(Deriver *deriver, const Tensor *tensor, Contributions contributions); // zeros, to scatter to
+void scatter(Deriver *deriver, const Tensor *sums, Contribution contribution);
+Flow settle_adjoint(Deriver *deriver, const Stage *statement); // that of its target, as a read
+
+// scans.c
+const Tensors *run_scan_forward(Deriver *deriver, const Passage *passage); // gives the checkpoints of each carry
+void run_scan_backward(Deriver *deriver, const Passage *passage, const Tensors *saved);
+
+// finish.c
+void finish_kernel(Deriver *deriver, const Expander *expander);
+
+#endif
