@@ -37,7 +37,6 @@ const char *mangled(const Printer *printer, Value value); // as in the name of a
 
 Value integer_like(const Printer *printer, Value like, int64_t number);
 Value real_like(const Printer *printer, Value like, double number);
-Value integer_vector(const Printer *printer, const char *element, const int *numbers, int count);
 Value lane_numbers(const Printer *printer, Value like);
 
 Value emit(Printer *printer, Value type, const char *pattern, ...) PRINTF_LIKE(3, 4);

@@ -55,7 +55,7 @@ Value real_like(const Printer *printer, Value like, double number) {
   return constant_like(printer, like, format(printer->arena, "0x%016llX", (unsigned long long)bits));
 }
 
-Value integer_vector(const Printer *printer, const char *element, const int *numbers, int count) {
+static Value integer_vector(const Printer *printer, const char *element, const int *numbers, int count) {
   Text text = {.arena = printer->arena};
   for (int at = 0; at < count; at++) text_print(&text, "%s%s %d", at ? ", " : "<", element, numbers[at]);
   text_add(&text, ">");

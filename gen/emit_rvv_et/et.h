@@ -13,7 +13,7 @@ extern const Device ET_DEVICE;
 
 extern const Dialect ET_DIALECT;
 
-typedef enum { IN_REGISTER, IN_SPILL, IN_WIDE_SPILL, PLACE_COUNT } Place; // the last two are arrays, of 32 and 64 bits
+typedef enum { IN_REGISTER, IN_SPILL, IN_WIDE_SPILL } Place; // the last two are arrays, of 32 and 64 bits
 
 typedef struct {
   int position;

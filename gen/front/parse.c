@@ -19,7 +19,7 @@ static const char *found(const Parser *parser) {
   return format(parser->arena, token->kind == TOKEN_KEYWORD ? "the reserved word '%s'" : "'%s'", token->text);
 }
 
-void fail_expecting(Parser *parser, const char *what) {
+static _Noreturn void fail_expecting(Parser *parser, const char *what) {
   fail_at(parser->arena, parser->next->span, "expected %s, but found %s", what, found(parser));
 }
 

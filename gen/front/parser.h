@@ -16,7 +16,6 @@ bool accept(Parser *parser, const char *text);
 void expect(Parser *parser, const char *text, const char *where);
 void expect_closing(Parser *parser, const char *text, const Token *opening);
 const Token *expect_name(Parser *parser, const char *what);
-_Noreturn void fail_expecting(Parser *parser, const char *what);
 
 // From the start of `first` to the end of the last token that was read.
 Span span_since(const Parser *parser, const Token *first);

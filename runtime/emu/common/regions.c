@@ -15,7 +15,7 @@ void open_region(Region *region, size_t copies) {
   region->initialised = zeroed(region->bytes * copies / 8 + 1, 1);
 }
 
-void free_history(Region *region) {
+static void free_history(Region *region) {
   for (size_t at = 0; at < region->page_count; at++) free(region->pages[at]);
   free((void *)region->pages);
   free(region->lines);

@@ -34,7 +34,6 @@ int64_t first_uninitialised(const Region *region, uint64_t offset, uint64_t byte
 uint64_t allocate_region(size_t bytes);
 bool free_region(uint64_t address);
 Region *find_allocation(uint64_t address); // or NULL
-void free_history(Region *region);
 void total_traffic(double scale);
 
 #endif

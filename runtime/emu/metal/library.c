@@ -19,7 +19,7 @@ typedef struct {
   Blob output;
 } Compilation;
 
-const char *clang_name(void) { return environment_or("CKGEN_CLANG", "clang"); }
+static const char *clang_name(void) { return environment_or("CKGEN_CLANG", "clang"); }
 
 static void put(const Compilation *compilation, const char *name, const char *text) {
   CkgenError error;

@@ -30,7 +30,6 @@ typedef struct {
 // `library` starts zeroed, and is released also after a failure.
 void compile_library(const char *source, bool has_fast_math, Library *library);
 void release_library(Library *library);
-const char *clang_name(void);
 
 // Finds the kernels of preprocessed source, and fails on what Apple's compiler would refuse and clang does not.
 void lint(const char *text, Library *library);
