@@ -51,16 +51,7 @@ static void declare_given(Lowering *lowering, Exprs given) {
 
 Lowering start_launch(Arena *arena, const Schedule *schedule, const Routines *routines, bool divides_exactly,
                       Exprs given) {
-  const Kernel *kernel = schedule->kernel;
-  Lowering lowering = {.arena = arena,
-                       .kernel = kernel,
-                       .machine = schedule->machine,
-                       .schedule = schedule,
-                       .routines = routines,
-                       .exact = kernel->strict,
-                       .divides_exactly = divides_exactly};
-  lowering.builder = start_function(arena, kernel->name, kernel->real, machine_lanes(schedule->machine, kernel->real));
-  declare_parameters(&lowering);
+  Lowering lowering = start_lowering(arena, schedule, routines, divides_exactly);
   declare_given(&lowering, given);
   return lowering;
 }

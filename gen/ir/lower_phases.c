@@ -153,7 +153,7 @@ static void lower_phase(Lowering *lowering, Phase phase, int number, Call call) 
   if (!is_number(runs, 1)) close_block(builder);
 }
 
-Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) {
+Lowering start_lowering(Arena *arena, const Schedule *schedule, const Routines *routines, bool divides_exactly) {
   const Kernel *kernel = schedule->kernel;
   Lowering lowering = {.arena = arena,
                        .kernel = kernel,
@@ -161,10 +161,15 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
                        .schedule = schedule,
                        .routines = routines,
                        .exact = kernel->strict,
-                       .divides_exactly = has_steps(arena, kernel)};
-  Builder *builder = &lowering.builder;
-  *builder = start_function(arena, kernel->name, kernel->real, machine_lanes(schedule->machine, kernel->real));
+                       .divides_exactly = divides_exactly};
+  lowering.builder = start_function(arena, kernel->name, kernel->real, machine_lanes(schedule->machine, kernel->real));
   declare_parameters(&lowering);
+  return lowering;
+}
+
+Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) {
+  Lowering lowering = start_lowering(arena, schedule, routines, has_steps(arena, schedule->kernel));
+  Builder *builder = &lowering.builder;
   Instruction *workspace = build_parameter(builder, "workspace", TYPE_POINTER, CKGEN_U8);
   Call call;
   call.phase = build_parameter(builder, "phase", TYPE_I64, CKGEN_I64);

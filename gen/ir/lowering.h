@@ -193,7 +193,8 @@ void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes
 Instruction *is_large(Lowering *lowering, const Tensor *tensor); // enough to be streamed
 void fence_streams(Lowering *lowering);
 
-// lower_phases.c
+// lower_phases.c. The first begins a function that takes the kernel's parameters, sizes and strides.
+Lowering start_lowering(Arena *arena, const Schedule *schedule, const Routines *routines, bool divides_exactly);
 void lower_share(Lowering *lowering, Phase phase, Instruction *share, Instruction *shares); // of one task, all of it
 
 // lower_launches.c
