@@ -155,15 +155,13 @@ static void write_entry(Launcher *launcher, const DeviceKernel *kernel) {
   KernelWriter *writer = launcher->writer;
   Lines *source = &writer->output->source;
   const char *prototype = format(writer->arena, "int %s(%s, void *%s)", launcher->name,
-                                 list(writer, launcher->declarations), launcher->commands),
-             *error = launcher->error;
+                                 list(writer, launcher->declarations), launcher->commands);
   write_line(writer->output->header, "%s;", prototype);
   const int mark = open_function(writer, prototype);
   const char *is_empty = write_size_checks(writer, "", "");
   write_line(source, "const ckg_buffer %s[] = {%s};", launcher->buffers, list(writer, launcher->rows));
   write_line(source, "if (!ckg_offsets_hold(%s, %d)) return CK_BAD_SIZE;", launcher->buffers, launcher->rows.count);
-  write_line(source, "const int %s = %s(%s);", error, writer->check, list(writer, launcher->checked));
-  write_line(source, "if (%s%s) return %s;", error, is_empty ? format(writer->arena, " || (%s)", is_empty) : "", error);
+  write_pointer_checks(writer, launcher->error, launcher->checked, is_empty);
   for (int at = 0; at < kernel->variants.count; at++) write_choice(launcher, &kernel->variants.items[at]);
   close_function(writer, mark);
 }

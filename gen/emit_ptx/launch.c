@@ -93,10 +93,7 @@ static void write_entry(DeviceKernel *cuda, Locals locals, const char *prototype
   KernelWriter *writer = &cuda->writer;
   Lines *source = &writer->output->source;
   const int mark = open_function(writer, format(writer->arena, "extern \"C\" %s", prototype));
-  const char *is_empty = write_size_checks(writer, "", "");
-  write_line(source, "const int %s = %s(%s);", locals.error, writer->check, list(writer, writer->names));
-  write_line(source, "if (%s%s) return %s;", locals.error, is_empty ? format(writer->arena, " || (%s)", is_empty) : "",
-             locals.error);
+  write_pointer_checks(writer, locals.error, writer->names, write_size_checks(writer, "", ""));
   write_line(source, "uint8_t *%s = NULL;", writer->workspace);
   if (!locals.has_given) write_arguments(writer, locals, (Exprs){0});
   FOR_EACH (DeviceVariant, variant, cuda->variants) write_choice(writer, locals, variant);

@@ -67,7 +67,6 @@ static void write_choice(KernelWriter *writer, const char *loader, const DeviceV
 static void write_launcher(DeviceKernel *kernel) {
   KernelWriter *writer = &kernel->writer;
   Arena *arena = writer->arena;
-  Lines *source = &writer->output->source;
   const char *loader = claim_name(&writer->scope, "loader", false), *error = claim_name(&writer->scope, "error", false),
              *name = format(arena, "%s%s_et", writer->output->prefix, writer->kernel->name);
   const char *prototype =
@@ -75,9 +74,7 @@ static void write_launcher(DeviceKernel *kernel) {
   write_check(writer, false);
   write_line(writer->output->header, "%s;", prototype);
   const int mark = open_function(writer, prototype);
-  const char *is_empty = write_size_checks(writer, "", "");
-  write_line(source, "const int %s = %s(%s);", error, writer->check, list(writer, writer->names));
-  write_line(source, "if (%s%s) return %s;", error, is_empty ? format(arena, " || (%s)", is_empty) : "", error);
+  write_pointer_checks(writer, error, writer->names, write_size_checks(writer, "", ""));
   for (int at = 0; at < kernel->variants.count; at++) write_choice(writer, loader, &kernel->variants.items[at]);
   close_function(writer, mark);
   write_device_dispatch(kernel, "", name, dispatched_arguments(writer));

@@ -53,6 +53,12 @@ void write_device_variant(DeviceKernel *kernel, Arena *scratch, const int64_t *s
   PUSH(writer->arena, kernel->variants, variant);
 }
 
+void write_pointer_checks(KernelWriter *writer, const char *error, Strings arguments, const char *is_empty) {
+  Lines *source = &writer->output->source;
+  write_line(source, "const int %s = %s(%s);", error, writer->check, list(writer, arguments));
+  write_line(source, "if (%s%s) return %s;", error, is_empty ? format(writer->arena, " || (%s)", is_empty) : "", error);
+}
+
 int open_variant(KernelWriter *writer, const DeviceVariant *variant) {
   if (!is_true(variant->serves)) {
     const Expr *serves = variant->serves;

@@ -68,6 +68,10 @@ void begin_device_kernel(DeviceKernel *kernel, DeviceOutput *output, const Kerne
 void write_device_variant(DeviceKernel *kernel, Arena *scratch, const int64_t *sizes, const Expr *serves,
                           const GridProgram *program);
 
+// For a launcher. Calls `writer->check`, and returns its result if that is an error or if `is_empty`, which may be
+// NULL, holds.
+void write_pointer_checks(KernelWriter *writer, const char *error, Strings arguments, const char *is_empty);
+
 // For a launcher. The first writes the test of a variant's condition, and gives the mark for the second.
 int open_variant(KernelWriter *writer, const DeviceVariant *variant);
 void close_variant(KernelWriter *writer, const DeviceVariant *variant, int mark);
