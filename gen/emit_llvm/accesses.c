@@ -84,10 +84,8 @@ static Value move_interleaved(Printer *printer, Transfer transfer, int step, Val
 
 static Value move_strided(Printer *printer, const Instruction *instruction, Transfer transfer, Value step,
                           Value value) {
-  const Instruction *spread = instruction->operands[ACCESS_SPREAD];
-  if (printer->machine->interleaves && instruction->dtype == CKGEN_F32 && spread->op == OP_CONSTANT &&
-      spread->number.integer > 1 && spread->number.integer <= MOST_INTERLEAVED)
-    return move_interleaved(printer, transfer, (int)spread->number.integer, value);
+  if (printer->machine->interleaves && can_interleave(instruction))
+    return move_interleaved(printer, transfer, (int)instruction->operands[ACCESS_SPREAD]->number.integer, value);
   if (transfer.mask.text) {
     const Value steps = splat(printer, step, transfer.stored.lanes);
     return move_masked(printer, transfer,

@@ -20,10 +20,7 @@ const char *x86_lane_type(const Speller *speller, Type type) {
 static bool is_access(const Instruction *instruction) { return is_load(instruction->op) || is_store(instruction->op); }
 
 static bool is_interleaved(const Speller *speller, const Instruction *access) {
-  const Instruction *step = access->operands[ACCESS_SPREAD];
-  return (access->op == OP_LOAD_STRIDED || access->op == OP_STORE_STRIDED) && speller->real == TYPE_F32 &&
-         access->dtype == CKGEN_F32 && speller->dialect->machine->interleaves && step->op == OP_CONSTANT &&
-         step->number.integer > 1 && step->number.integer <= MOST_INTERLEAVED;
+  return speller->real == TYPE_F32 && speller->dialect->machine->interleaves && can_interleave(access);
 }
 
 // A support routine for one instruction. An access takes its address as one parameter.

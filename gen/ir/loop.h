@@ -146,6 +146,12 @@ static inline bool is_cache_control(Op op) { return op == OP_PREFETCH || op == O
 static inline bool is_load(Op op) {
   return op == OP_LOAD || op == OP_LOAD_STRIDED || op == OP_LOAD_PAIR || op == OP_GATHER || op == OP_LOAD_GROUP;
 }
+// Whether a strided access is one that a machine which `interleaves` can make without taking the lanes one by one.
+static inline bool can_interleave(const Instruction *access) {
+  const Instruction *step = access->operands[ACCESS_SPREAD];
+  return (access->op == OP_LOAD_STRIDED || access->op == OP_STORE_STRIDED) && access->dtype == CKGEN_F32 &&
+         step->op == OP_CONSTANT && step->number.integer > 1 && step->number.integer <= MOST_INTERLEAVED;
+}
 bool fits_index(const Instruction *value); // true also of none, and of what is no integer
 bool is_number(const Instruction *value, int64_t number);
 void suggest_name(Instruction *value, const char *name);
