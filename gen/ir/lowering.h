@@ -1,5 +1,5 @@
 // What the parts of the lowering share. lower_phases.c makes tasks, lower.c loops, lower_reduce.c accumulators,
-// lower_memory.c homes and accesses, lower_expr.c values, and lower_integer.c the lanes of integers.
+// lower_homes.c homes, lower_memory.c accesses, lower_expr.c values, and lower_integer.c the lanes of integers.
 #ifndef CKGEN_IR_LOWERING_H
 #define CKGEN_IR_LOWERING_H
 
@@ -173,7 +173,7 @@ Instruction *lower_integer_comparison(Lowering *lowering, const Expr *expr, cons
 Instruction *low_bits(Lowered integer);
 Instruction *narrowest(Lowered integer, Range range);
 
-// lower_memory.c
+// lower_homes.c
 typedef struct {
   const Expr *common_bytes, *share_bytes; // the second for the latest launch, where there are several
   Map offsets;                            // by home
@@ -185,8 +185,9 @@ void lay_out_workspace(Lowering *lowering, Nests leaves, Instruction *start, Ins
 Instruction *pointer_to(Lowering *lowering, const Tensor *tensor);
 Instruction *stride_of(Lowering *lowering, const Tensor *tensor, int dimension);
 void open_homes(Lowering *lowering, const Nest *scope);
-Lowered lower_read(Lowering *lowering, const Expr *read);
 
+// lower_memory.c
+Lowered lower_read(Lowering *lowering, const Expr *read);
 void lower_store(Lowering *lowering, Lowered value);
 void finish_stores(Lowering *lowering);
 void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead);
