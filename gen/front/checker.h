@@ -1,5 +1,6 @@
-// What the parts of the checker share. declarations.c resolves types, functions and derived kernels; check.c checks
-// parameters and statements; check_expr.c and builtins.c check expressions; bounds.c checks the ranges of reads.
+// What the parts of the checker share. declarations.c resolves types, functions and derived kernels; parameters.c
+// checks sizes and parameters; check.c checks statements; check_expr.c and builtins.c check expressions; bounds.c
+// checks the ranges of reads.
 #ifndef CKGEN_CHECKER_H
 #define CKGEN_CHECKER_H
 
@@ -82,6 +83,15 @@ CkgenDtype resolve_dtype(const Checker *checker, const Token *name);
 
 // gradients.c: applies them to the checker's kernel, the last first.
 Kernel *apply_gradients(Checker *checker, Gradients gradients);
+
+// check.c
+Symbol *declare_symbol(Checker *checker, const Token *name);
+Operand check_static(Checker *checker, Code code, const char *what); // fails unless it depends on sizes alone
+
+// parameters.c
+void declare_size(Checker *checker, const Token *name);
+void declare_parameter(Checker *checker, const ParameterSyntax *syntax);
+void specialize(Checker *checker, const Statement *statement);
 
 // check_expr.c
 Operand check_code(Checker *checker, Code code);
