@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { GUESS_FOR_DATA = 32, MOST_TERMS = 16 };
+enum { MOST_TERMS = 16 };
 
 static int compare_nodes(const void *a, const void *b) {
   return (*(const Expr *const *)a)->id - (*(const Expr *const *)b)->id;

@@ -4,6 +4,8 @@
 
 #include "gen/ir/tensor.h"
 
+enum { GUESS_FOR_DATA = 32 }; // the length of an extent that has no bound in the sizes
+
 typedef struct {
   double factor;
   Exprs extents;

@@ -2,31 +2,9 @@
 //
 // Each operation is rounded to the working type. Unless the kernel is strict, functions and sums are worked out in a
 // wider type first.
-#include "gen/ir/tensor.h"
-
-#include "gen/ir/effort.h"
-#include "gen/ir/functions.h"
-#include "gen/ir/operations.h"
+#include "gen/ir/interpreter.h"
 
 #include <math.h>
-
-typedef struct {
-  void *elements;
-  CkgenShape shape;
-} Buffer;
-
-typedef struct {
-  Arena *arena;
-  const Kernel *kernel;
-  const int64_t *sizes;
-  Buffer *buffers;
-  Number *values;     // by node
-  int64_t *positions; // by index
-  Exprs *work;        // by index: the nodes to evaluate when it moves, being the innermost that they depend on
-  Sleef sleef;
-} Interpreter;
-
-static Number value_of(const Interpreter *interpreter, const Expr *expr) { return interpreter->values[expr->id]; }
 
 static Number load(const Tensor *tensor, const void *elements, int64_t at) {
   if (is_real(tensor->type)) return (Number){.real = ckgen_load_real(tensor->dtype, elements, at)};
@@ -91,8 +69,6 @@ static Number finish_reduction(const Accumulator *from) {
   return (Number){.real = from->type == TYPE_F32 ? (float)sum : (double)sum};
 }
 
-static void evaluate(Interpreter *interpreter, Exprs nodes);
-
 static void move_to(Interpreter *interpreter, const Index *index, int64_t position) {
   interpreter->positions[index->id] = position;
   evaluate(interpreter, interpreter->work[index->id]);
@@ -138,7 +114,7 @@ static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
   return apply_op(head->op, head->type, type_of(node->operands[0]), operands);
 }
 
-static void evaluate(Interpreter *interpreter, Exprs nodes) {
+void evaluate(Interpreter *interpreter, Exprs nodes) {
   FOR_EACH (const Expr *, node, nodes) interpreter->values[node->id] = evaluate_node(interpreter, node);
 }
 
@@ -157,7 +133,7 @@ static Exprs distribute(Interpreter *interpreter, Exprs nodes, const Index *held
   return rest;
 }
 
-static int64_t evaluate_static(Interpreter *interpreter, const Expr *expr) {
+int64_t evaluate_static(Interpreter *interpreter, const Expr *expr) {
   evaluate(interpreter, postorder(interpreter->arena, &expr, 1));
   return value_of(interpreter, expr).integer;
 }
@@ -302,7 +278,6 @@ static CkgenShape shape_of(Interpreter *interpreter, const Tensor *tensor) {
   return shape;
 }
 
-// Makes the checks of a call, and finds the shapes of the parameters.
 static Interpreter start_interpreter(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
   Interpreter interpreter = {.arena = arena, .kernel = kernel, .sizes = sizes};
   interpreter.buffers = NEW_ARRAY(arena, Buffer, kernel->tensors.count);
@@ -312,7 +287,7 @@ static Interpreter start_interpreter(Arena *arena, const Kernel *kernel, const i
   return interpreter;
 }
 
-static Interpreter start_call(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
+Interpreter start_call(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
   Interpreter interpreter = start_interpreter(arena, kernel, sizes);
   FOR_EACH (CkgenSize, size, kernel->sizes)
     if (sizes[size_at] < 0) refuse_call(&interpreter, format(arena, "'%s' is negative", size.name));
@@ -333,78 +308,6 @@ const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t 
   int64_t *results = NEW_ARRAY(arena, int64_t, values.count);
   FOR_EACH (const Expr *, value, values) results[value_at] = evaluate_static(&interpreter, value);
   return results;
-}
-
-static double count_values(Interpreter *interpreter, const Index *index) {
-  enum { GUESS_FOR_DATA = 32 };
-  return bound_of(index) ? (double)greater(evaluate_static(interpreter, bound_of(index)), 0) : GUESS_FOR_DATA;
-}
-
-double count_work(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
-  Interpreter interpreter = start_call(arena, kernel, sizes);
-  double work = 0;
-  FOR_EACH (const Stage *, stage, kernel->stages) {
-    double elements = stage->scan ? count_values(&interpreter, stage->scan->index) : 1, visits = 1;
-    FOR_EACH (const Index *, axis, stage->axes) elements *= count_values(&interpreter, axis);
-    const Exprs nodes = stage_nodes(arena, stage);
-    FOR_EACH (const Expr *, node, nodes) {
-      if (op_of(node) != OP_REDUCE) continue;
-      double terms = count_values(&interpreter, node->head.index);
-      FOR_EACH (const Index *, outer, node->free)
-        if (!has_index(stage->axes, outer) && (!stage->scan || outer != stage->scan->index))
-          terms *= count_values(&interpreter, outer);
-      visits += terms;
-    }
-    work += elements * visits;
-  }
-  return work;
-}
-
-double estimate_cost(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
-  Interpreter interpreter = start_call(arena, kernel, sizes);
-  const Effort effort = find_effort(arena, kernel);
-  double cost = 0;
-  FOR_EACH (EffortTerm, term, effort) {
-    FOR_EACH (const Expr *, extent, term.extents)
-      term.factor *= (double)greater(evaluate_static(&interpreter, extent), 0);
-    cost += term.factor;
-  }
-  return cost;
-}
-
-static bool bounds_another(Indices indices, const Index *index) {
-  FOR_EACH (const Index *, other, indices)
-    if (has_index(other->extent->free, index)) return true;
-  return false;
-}
-
-// The tuples of the indices from `first` on, outermost first. Only an index that another's extent needs is stepped.
-static double count_tuples(Interpreter *interpreter, Indices indices, int first) {
-  if (first == indices.count) return 1;
-  const Index *index = indices.items[first];
-  Exprs *nodes = &interpreter->work[index->id];
-  if (!nodes->count) *nodes = postorder(interpreter->arena, &index->extent, 1);
-  evaluate(interpreter, *nodes);
-  const int64_t extent = greater(value_of(interpreter, index->extent).integer, 0);
-  if (!bounds_another(indices, index)) return (double)extent * count_tuples(interpreter, indices, first + 1);
-  double tuples = 0;
-  for (int64_t position = 0; position < extent; position++) {
-    interpreter->positions[index->id] = position;
-    tuples += count_tuples(interpreter, indices, first + 1);
-  }
-  return tuples;
-}
-
-double count_operations(Arena *arena, const Kernel *kernel, const int64_t *sizes) {
-  Interpreter interpreter = start_call(arena, kernel, sizes);
-  const Tallies tallies = tally_operations(arena, kernel);
-  double operations = 0;
-  FOR_EACH (Tally, tally, tallies) {
-    FOR_EACH (const Index *, index, tally.indices)
-      if (index->extent->reads) return -1;
-    operations += tally.operations * count_tuples(&interpreter, tally.indices, 0);
-  }
-  return operations;
 }
 
 void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments) {

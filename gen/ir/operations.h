@@ -14,7 +14,7 @@ typedef VECTOR(Tally) Tallies;
 
 Tallies tally_operations(Arena *arena, const Kernel *kernel);
 
-// The sum of the tallies at given sizes, which is the interpreter's job. See ckgen_count_operations.
+// The sum of the tallies at given sizes, from measure.c. See ckgen_count_operations.
 double count_operations(Arena *arena, const Kernel *kernel, const int64_t *sizes);
 
 #endif

@@ -167,8 +167,10 @@ const char *signature_text(const Kernel *kernel);
 // The reference interpreter, for a checked kernel. See ckgen_shapes and ckgen_interpret.
 void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenShape *shapes);
 const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t *sizes, Exprs values); // of any form
+void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments);
+
+// measure.c. See ckgen_count_work and ckgen_estimate_cost.
 double count_work(Arena *arena, const Kernel *kernel, const int64_t *sizes);
 double estimate_cost(Arena *arena, const Kernel *kernel, const int64_t *sizes);
-void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments);
 
 #endif

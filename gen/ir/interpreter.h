@@ -1,0 +1,34 @@
+// The interpreter's state, with which eval.c runs a kernel and measure.c counts its work.
+#ifndef CKGEN_IR_INTERPRETER_H
+#define CKGEN_IR_INTERPRETER_H
+
+#include "gen/ir/functions.h"
+#include "gen/ir/tensor.h"
+
+typedef struct {
+  void *elements;
+  CkgenShape shape;
+} Buffer;
+
+typedef struct {
+  Arena *arena;
+  const Kernel *kernel;
+  const int64_t *sizes;
+  Buffer *buffers;
+  Number *values;     // by node
+  int64_t *positions; // by index
+  Exprs *work;        // by index: the nodes to evaluate when it moves, being the innermost that they depend on
+  Sleef sleef;
+} Interpreter;
+
+static inline Number value_of(const Interpreter *interpreter, const Expr *expr) {
+  return interpreter->values[expr->id];
+}
+
+// Makes the checks of a call, and finds the shapes of the parameters.
+Interpreter start_call(Arena *arena, const Kernel *kernel, const int64_t *sizes);
+
+void evaluate(Interpreter *interpreter, Exprs nodes); // in order, so each must follow its operands
+int64_t evaluate_static(Interpreter *interpreter, const Expr *expr);
+
+#endif
