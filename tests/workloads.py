@@ -40,6 +40,7 @@ WORKLOADS = {
     "evens": ({"N": 273, "D": 137}, "D"),
     "last_bytes": ({"N": 3, "D": 40}, "N"),
     "cancelled": ({"N": 19}, "N"),
+    "cancelled_store": ({"N": 19}, "N"),
 }
 OWN_SPEC = ROOT / "tests/kernels/calls.ck"
 

@@ -155,7 +155,8 @@ Offset guarded_offset(Lowering *lowering, const Expr *subscript, Instruction *gu
 
 void address_access(Lowering *lowering, Offset offset, bool stores, Instruction *access) {
   Builder *builder = &lowering->builder;
-  if (offset.step && is_number(offset.step, 0)) offset.step = NULL;
+  // Steps in two dimensions may cancel. A store stays one of lanes even so, as each has its own value and mask.
+  if (!stores && offset.step && is_number(offset.step, 0)) offset.step = NULL;
   access->operands[ACCESS_OFFSET] = sum_addends(lowering, offset);
   access->number.integer = offset.constant;
   access->varying = offset.step || offset.scattered;

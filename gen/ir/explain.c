@@ -1,6 +1,8 @@
 // Describes a schedule to the spec's author, in the spec's names.
 #include "gen/ir/schedule.h"
 
+#include <math.h>
+
 static bool is_task_loop(const Schedule *schedule, const Nest *loop) {
   FOR_EACH (Phase, phase, schedule->phases)
     FOR_EACH (const Nest *, task_loop, phase.task_loops)
@@ -129,7 +131,7 @@ static void explain_choice(Text *out, Choice choice) {
     if (option.chosen) chosen = option.cycles;
   text_print(out, "    strategies for %s, by estimated time:\n", join(out->arena, names, ", "));
   FOR_EACH (Option, option, choice.options) {
-    const long long hundredths = (long long)(100 * option.cycles / chosen + 0.5);
+    const long long hundredths = (long long)fmin(100 * option.cycles / chosen + 0.5, 1e15);
     const char *verdict = !option.chosen    ? ""
                           : choice.declined ? "chosen, as the given strategy does not apply; "
                                             : "chosen; ";

@@ -28,3 +28,4 @@ kernel last_bytes[N, D](in x: u8[N, D], out y: i32[N, 40]) { y[n, i] = x[n, D - 
 
 # The lanes all have one address, and only an idle one would be inside.
 kernel cancelled[N](in x: f32[N, 1], out y: f32[N]) { y[i] = x[i, N - i] ?? 1 }
+kernel cancelled_store[N](in x: f32[N], inout y: f32[N, 1]) { y[i, 3 - i] = exp(x[i]) }
