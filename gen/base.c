@@ -9,7 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+enum { FIRST_CHUNK_BYTES = 0, LARGEST_SHARED_CHUNK_BYTES = 0 }; // so that a sanitizer sees the end of each allocation
+#else
 enum { FIRST_CHUNK_BYTES = 2 << 10, LARGEST_SHARED_CHUNK_BYTES = 1 << 20 };
+#endif
 
 typedef struct Chunk {
   struct Chunk *previous;

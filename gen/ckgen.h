@@ -18,6 +18,9 @@ extern "C" {
 
 #define CKGEN_VERSION "0.1.0"
 
+// That of the library, which a binding must match.
+const char *ckgen_version(void);
+
 enum {
   CKGEN_MAX_SOURCE_BYTES = 4 << 20,
   CKGEN_MAX_RANK = 8,
@@ -191,6 +194,7 @@ typedef struct {
   int kernel;           // a kernel's number, or CKGEN_ALL_KERNELS
   const char *prefix;   // NULL means "ck_"
   const char *strategy; // NULL lets the cost model choose; see ckgen_has_strategy
+  bool fortran;         // also STEM_fortran.f90, a module that declares the entries
 } CkgenOptions;
 
 typedef struct {

@@ -1,10 +1,11 @@
 // The list of passes and of targets, and the entries that run them: generate, explain and dump.
 #include "gen/device.h"
+#include "gen/emit_fortran/fortran.h"
 #include "gen/emit_llvm/llvm.h"
 #include "gen/emit_x86/x86.h"
 #include "gen/ir/grid.h"
 #include "gen/ir/notation.h"
-#include "gen/spec.h"
+#include "gen/symbols.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -37,8 +38,6 @@ typedef struct {
   CkgenDeviceCode *code;
   CkgenFiles files; // allocated last, when nothing else can fail
 } Job;
-
-enum { CPU_TARGETS = (1 << CKGEN_CPU_TARGET_COUNT) - 1 };
 
 static const Machine *machine_of(CkgenTarget target) {
   return (device_of(target) ? device_of(target)->dialect : cpu_dialect(target))->machine;
@@ -276,102 +275,6 @@ static void compile_kernel(Job *job, int number) {
   }
 }
 
-// Names ---------------------------------------------------------------------------------------------------------------
-
-static const char *file_name(const CkgenSpec *spec) {
-  const char *slash = strrchr(spec->source.path, '/');
-  return slash ? slash + 1 : spec->source.path;
-}
-
-static const char *stem_of(Arena *arena, const CkgenSpec *spec) {
-  const char *name = file_name(spec), *dot = strrchr(name, '.');
-  return dot && dot != name ? copy_bytes(arena, name, (size_t)(dot - name)) : name;
-}
-
-static Integers chosen_kernels(Arena *arena, const CkgenSpec *spec, const CkgenOptions *options) {
-  Integers numbers = {0};
-  if (options->kernel != CKGEN_ALL_KERNELS) PUSH(arena, numbers, options->kernel);
-  for (int number = 0; options->kernel == CKGEN_ALL_KERNELS && number < spec->kernels.count; number++)
-    PUSH(arena, numbers, number);
-  FOR_EACH (int, number, numbers) require_usable(arena, spec, number);
-  return numbers;
-}
-
-static const char *prefix_of(Arena *arena, const CkgenOptions *options) {
-  const char *prefix = options->prefix ? options->prefix : "ck_";
-  if ((*prefix >= '0' && *prefix <= '9') ||
-      prefix[strspn(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")])
-    fail(arena, CKGEN_FAULT_OPTION, "the prefix '%s' cannot start a C name", prefix);
-  return prefix;
-}
-
-static Strings list_suffixes(Arena *arena, uint32_t targets) {
-  Strings suffixes = {0};
-  for (int at = 0; at < ENTRY_COUNT && (!targets || targets & CPU_TARGETS); at++)
-    PUSH(arena, suffixes, ENTRY_SUFFIXES[at]);
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
-    for (int at = 0; at < 2 && (!targets || targets >> target & 1) && device_of(target)->suffixes[at]; at++)
-      PUSH(arena, suffixes, device_of(target)->suffixes[at]);
-  return suffixes;
-}
-
-// Adds a spec's entries to `owners`, which has the kernel of each entry so far, and returns them.
-static Strings claim_entries(Arena *arena, const CkgenSpec *spec, const CkgenOptions *options, Map *owners) {
-  const Integers numbers = chosen_kernels(arena, spec, options);
-  const char *prefix = prefix_of(arena, options);
-  const Strings suffixes = list_suffixes(arena, options->targets);
-  Strings names = {0};
-  FOR_EACH (int, number, numbers) {
-    const Token *name = spec->unit.file->kernels.items[number]->name;
-    FOR_EACH (const char *, suffix, suffixes) {
-      const char *symbol = format(arena, "%s%s%s", prefix, name->text, suffix);
-      const Token *owner = map_get_name(owners, symbol);
-      if (owner)
-        fail_with_note(arena, name->span,
-                       format(arena, "kernels '%s' and '%s' would both define %s", name->text, owner->text, symbol),
-                       owner->span, "the other kernel is here");
-      if (!starts_with(symbol, "ck_") && (is_reserved_name(symbol) || same_name(symbol, "main")))
-        fail_at(arena, name->span, "C or the generated code has another use for the name %s; choose another prefix",
-                symbol);
-      map_put_name(arena, owners, symbol, name);
-      PUSH(arena, names, symbol);
-    }
-  }
-  return names;
-}
-
-typedef struct {
-  const CkgenSpec *const *specs;
-  const CkgenOptions *options;
-  int count;
-} Together;
-
-static void check_together(Arena *arena, void *data) {
-  const Together *together = data;
-  Map stems = {0}, owners = {0};
-  for (int at = 0; at < together->count; at++) {
-    const CkgenSpec *spec = together->specs[at];
-    const char *stem = stem_of(arena, spec), *earlier = map_get_name(&stems, stem);
-    if (earlier) fail(arena, CKGEN_FAULT_OTHER, "%s and %s would both write %s.c", earlier, spec->source.path, stem);
-    for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
-      for (int object = 0; object < 2 && device_of(target)->objects[object]; object++) {
-        // A launcher's file would have the name, or the object, of another spec's.
-        const char *own = format(arena, "%s%s", stem, device_of(target)->objects[object]);
-        if (together->options[at].targets && !(together->options[at].targets >> target & 1)) continue;
-        if (map_get_name(&stems, own))
-          fail(arena, CKGEN_FAULT_OTHER, "%s and %s would both give %s.o", (const char *)map_get_name(&stems, own),
-               spec->source.path, own);
-        map_put_name(arena, &stems, own, spec->source.path);
-      }
-    map_put_name(arena, &stems, stem, spec->source.path);
-    claim_entries(arena, spec, &together->options[at], &owners);
-  }
-}
-
-bool ckgen_check_together(const CkgenSpec *const *specs, const CkgenOptions *options, int count, CkgenError *error) {
-  return protect(check_together, &(Together){specs, options, count}, NULL, error);
-}
-
 // Entries -------------------------------------------------------------------------------------------------------------
 
 // Copies the results out of the arena. `parts` has each file's name and then its text.
@@ -440,6 +343,10 @@ static void finish_files(Job *job) {
     for (int at = first + 1; is_empty && at < parts.count; at += 2)
       parts.items[at] =
           format(arena, "%s// This target can hold none of its kernels.\n", start_file(arena, name).bytes);
+  }
+  if (job->options.fortran) {
+    PUSH(arena, parts, "_fortran.f90");
+    PUSH(arena, parts, fortran_module(arena, job->spec, &job->options));
   }
   text_add(&declarations.text, text_string(&job->header.text));
   parts.items[1] = header_text(&declarations, name, format(arena, "%s%s", job->cpu_output.prefix, stem), introductions);

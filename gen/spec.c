@@ -9,6 +9,8 @@
 
 static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 
+const char *ckgen_version(void) { return CKGEN_VERSION; }
+
 static const File *parse_prelude(Arena *arena) {
   static const char text[] = {
 #include "gen/prelude.ck.bytes"

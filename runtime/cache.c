@@ -44,9 +44,9 @@ static Name name_of(CacheEntry entry) {
 }
 
 // Each field has its length before it, so that no two orders give one key.
-static void add_field(FILE *key, const char *text, size_t length) {
-  fprintf(key, "%zu:", length);
-  fwrite(text, 1, length, key);
+// A memory stream that cannot grow writes less, but need not set its error flag.
+static bool add_field(FILE *key, const char *bytes, size_t length) {
+  return fprintf(key, "%zu:", length) > 0 && fwrite(bytes, 1, length, key) == length;
 }
 
 bool describe_entry(Order order, const char *engine, const char *folder, CacheEntry *entry) {
@@ -61,15 +61,16 @@ bool describe_entry(Order order, const char *engine, const char *folder, CacheEn
                           ckgen_target_name(order.target),
                           order.strategy ? order.strategy : "",
                           ckgen_kernel(order.spec, order.kernel)->name};
-  for (size_t at = 0; at < sizeof fields / sizeof *fields; at++) add_field(key, fields[at], strlen(fields[at]));
-  fprintf(key, "%d,%d,", (int)source.math, source.define_count);
+  bool whole = true;
+  for (size_t at = 0; at < sizeof fields / sizeof *fields; at++)
+    whole &= add_field(key, fields[at], strlen(fields[at]));
+  whole &= fprintf(key, "%d,%d,", (int)source.math, source.define_count) > 0;
   for (int at = 0; at < source.define_count; at++) {
-    add_field(key, source.defines[at].name, strlen(source.defines[at].name));
-    add_field(key, source.defines[at].value, strlen(source.defines[at].value));
+    whole &= add_field(key, source.defines[at].name, strlen(source.defines[at].name));
+    whole &= add_field(key, source.defines[at].value, strlen(source.defines[at].value));
   }
-  add_field(key, source.text, source.length);
-  const bool whole = !ferror(key);
-  if (fclose(key) == 0 && whole) return true;
+  whole &= add_field(key, source.text, source.length);
+  if (fclose(key) == 0 && whole && entry->key.data) return true;
   free(entry->key.data);
   return false;
 }

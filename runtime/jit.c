@@ -1,4 +1,5 @@
 // The engine that compiles with LLVM. Its plug-in is opened when first needed, and stays, as LLVM cannot be unloaded.
+#define _DEFAULT_SOURCE // MAP_ANONYMOUS
 #include "runtime/plugins/llvm.h"
 #include "runtime/runtime.h"
 
@@ -7,11 +8,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 static const LlvmPlugin *plugin;
 static CkgenError absence; // why there is none
 
+// Several times what LLVM takes to load, to do anything, and for each byte of a kernel's text.
+enum { ROOM_TO_LOAD = 256 << 20, ROOM_TO_WORK = 16 << 20, ROOM_FOR_A_BYTE = 100 };
+
+// LLVM ends the process if an allocation fails, so it is entered only when memory is plentiful.
+static bool has_room(size_t bytes, CkgenError *error) {
+  void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return refuse(error, "LLVM needs %zu MiB of free memory", bytes >> 20);
+  munmap(room, bytes);
+  return true;
+}
+
 static void open_llvm(void) {
+  if (!has_room(ROOM_TO_LOAD, &absence)) return;
   void *library =
       open_plugin(LLVM_PLUGIN_FILE, "the JIT's plug-in, which is built only where LLVM is installed,", &absence);
   plugin = library ? dlsym(library, LLVM_PLUGIN_SYMBOL) : NULL;
@@ -44,7 +58,8 @@ static bool build(Order order, Blob *built, CkgenError *error) {
   char *text = NULL;
   if (!ckgen_generate_llvm(order.spec, order.kernel, order.target, order.strategy, &text, error)) return false;
   const Visit visit = enter_llvm(&has_run);
-  const bool compiled = plugin->compile(text, &built->data, &built->length, error);
+  const bool compiled = has_room(ROOM_TO_WORK + ROOM_FOR_A_BYTE * strlen(text), error) &&
+                        plugin->compile(text, &built->data, &built->length, error);
   leave_gate(&visit);
   free(text);
   return compiled;
@@ -66,6 +81,7 @@ static bool load(Order order, Blob built, Code *code, CkgenError *error) {
   if (!ckgen_kernel(order.spec, order.kernel)->uses_sleef) libraries[1] = NULL;
   static atomic_bool has_run;
   void *addresses[2];
+  if (!has_room(ROOM_TO_WORK, error)) return false;
   const Visit visit = enter_llvm(&has_run);
   void *linked = plugin->link(built.data, built.length, libraries, (const char *[]){"dispatch", "signature", NULL},
                               addresses, error);

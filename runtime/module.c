@@ -194,29 +194,24 @@ static bool compile_kernel(const CkrtModule *module, CkrtKernel *kernel, CkgenEr
   return choose_engine(module->engine, &engine, error) && make_code(engine, order, module->cache, &kernel->code, error);
 }
 
-static void *find_symbol(void *library, const char *prefix, const char *name, const char *suffix) {
-  const size_t room = strlen(prefix) + strlen(CKGEN_RUNTIME_MARK(prefix)) + strlen(name) + strlen(suffix) + 1;
-  char *symbol = malloc(room);
-  if (!symbol) return NULL;
-  snprintf(symbol, room, "%s%s%s%s", prefix, CKGEN_RUNTIME_MARK(prefix), name, suffix);
-  void *address = dlsym(library, symbol);
+bool find_in_library(void *library, const char *path, const char *prefix, const char *name, Code *code,
+                     CkgenError *error) {
+  char *symbol = malloc(strlen(prefix) + strlen(CKGEN_RUNTIME_MARK(prefix)) + strlen(name) + sizeof "_signature");
+  if (!symbol) return refuse(error, "out of memory");
+  char *suffix = stpcpy(stpcpy(stpcpy(symbol, prefix), CKGEN_RUNTIME_MARK(prefix)), name);
+  strcpy(suffix, "_dispatch");
+  void *dispatch = dlsym(library, symbol);
+  strcpy(suffix, "_signature");
+  *code = (Code){.signature = dlsym(library, symbol), .checks_calls = true};
   free(symbol);
-  return address;
-}
-
-bool find_in_library(void *library, const char *prefix, const char *name, Code *code) {
-  void *dispatch = find_symbol(library, prefix, name, "_dispatch");
-  *code = (Code){.signature = find_symbol(library, prefix, name, "_signature"), .checks_calls = true};
   memcpy(&code->dispatch, &dispatch, sizeof dispatch); // ISO C has no cast from an object pointer to a function pointer
-  return dispatch && code->signature;
+  const bool has_prefix = *prefix && !strncmp(name, prefix, strlen(prefix));
+  return (dispatch && code->signature) || refuse(error, "%s exports no kernel '%s' with the prefix '%s'%s", path, name,
+                                                 prefix, has_prefix ? " (leave the prefix out of the name)" : "");
 }
 
 static bool take_from_library(const CkrtModule *module, const char *name, CkrtKernel *kernel, CkgenError *error) {
-  if (!find_in_library(module->library, module->prefix, name, &kernel->code))
-    return refuse(error, "%s exports no kernel '%s' with the prefix '%s'%s", module->path, name, module->prefix,
-                  *module->prefix && !strncmp(name, module->prefix, strlen(module->prefix))
-                      ? " (leave the prefix out of the name)"
-                      : "");
+  if (!find_in_library(module->library, module->path, module->prefix, name, &kernel->code, error)) return false;
   if (strstr(kernel->code.signature, "..."))
     return refuse(error, "the shapes of kernel '%s' are too long for a library to describe", name);
   const CkgenSource source = {.path = module->path,

@@ -122,7 +122,8 @@ typedef struct {
 extern const Engine JIT_ENGINE, CC_ENGINE;
 
 // Finds a kernel's symbols in a library that dlopen gave.
-bool find_in_library(void *library, const char *prefix, const char *name, Code *code);
+bool find_in_library(void *library, const char *path, const char *prefix, const char *name, Code *code,
+                     CkgenError *error);
 
 struct CkrtKernel {
   const CkgenSpec *spec;

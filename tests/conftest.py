@@ -12,6 +12,10 @@ from ckrt import DEVICES, Runtime
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = Path(os.environ.get("CKGEN") or ROOT / "ckgen").resolve()
 
+# Ranks stay on this machine, however few its cores, and talk through shared memory.
+OPEN_MPI = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_pml": "ob1"}
+OPEN_MPI |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_plm": "isolated"}
+
 FLUSHING = ("metal", "et")  # These targets have no f64 either.
 
 # A sanitizer exits with 1 by default, which would pass for a refusal.
@@ -129,6 +133,38 @@ def build(tmp_path_factory):
 
     folder = tmp_path_factory.getbasetemp()
     return Builder((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "built")
+
+
+@pytest.fixture(scope="session")
+def installed(build):
+    """installed(FOLDER) gives the prefix of an installation in such a folder, and an environment that has it."""
+
+    def install(name):
+        from generated import command
+
+        def make(at):
+            command("make", "-s", "-C", PROGRAM.parent, "install", f"prefix={at / name}", "DESTDIR=")
+
+        prefix = build.once(f"installed {name}", make) / name
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(("MAKE", "CKGEN_PLUGINS"))}
+        environment |= {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"}
+        return prefix, environment | OPEN_MPI
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def hosts(build, installed):
+    """The prefix that has PyTorch and ggml, and an environment whose Python has ckgen's package from pip."""
+    from generated import command
+
+    folder = ROOT / "build/hosts"
+    if not (folder / "bin/python").exists():
+        pytest.skip("PyTorch and ggml are not installed")
+    prefix, environment = installed("prefix")
+    pip = [folder / "bin/python", "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation"]
+    site = build.once("site", lambda at: command(*pip, "--target", at, prefix / "share/ckgen/python"))
+    return folder, environment | {"PYTHONPATH": str(site)}
 
 
 def pytest_configure(config):

@@ -3,11 +3,12 @@
 import os
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 from generated import outputs_of
 
-SOURCES = ["configure", "Makefile.in", "gen", "runtime", "specs", "docs"]
+SOURCES = ["configure", "Makefile.in", "gen", "runtime", "specs", "docs", "README.md", "packaging", "examples"]
 
 # A `make check` that runs these tests must not pass its own settings to the builds below.
 INHERITED = {"MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "CC", "CFLAGS", "CPPFLAGS", "LDFLAGS", "LIBS"}
@@ -128,13 +129,38 @@ def test_a_build_in_the_tree_and_another_outside_it(root, tmp_path):
     assert call(tmp_path, "./a.out", CC=compiler).startswith("0.365 ")
     call(tmp_path, installed / "bin/ckgen", "check", root / "specs/wkv7.ck", "-t", "jit-c", "S=3", CC=compiler)
     hidden.rename(source)
+    assert (installed / "share/man/man1/ckgen.1").is_file()
+    assert str(stage) not in (installed / "lib/pkgconfig/ckrt.pc").read_text()
+    call(tmp_path, "cmake", "-S", root / "examples/builds", "-B", "staged", f"-DCMAKE_PREFIX_PATH={installed}")
+    call(tmp_path, "cmake", "--build", "staged", "--target", "kernels_generate")
+    (stage / "manual/mine").mkdir()
     call(build, "make", "uninstall", DESTDIR=str(stage))
+    assert list((stage / "manual").iterdir()) == [stage / "manual/mine"] and not (installed / "share/ckgen").exists()
     assert files_in(stage) == {}
 
     call(build, "make", "distclean")
     assert list(build.iterdir()) == []
     call(source, "make", "distclean")
     assert files_in(source) == pristine
+
+
+def test_the_tarball_has_the_sources_and_no_products(root, tmp_path):
+    def distribute(source):
+        call(tmp_path, source / "configure", "--without-llvm", "PYTHON=absent")
+        call(tmp_path, "make", "dist")
+        (tarball,) = tmp_path.glob("ckgen-*.tar.gz")
+        with tarfile.open(tarball) as archive:
+            return tarball, {each.name.split("/", 1)[1] for each in archive if each.isfile()}
+
+    tarball, names = distribute(root)
+    if (root / ".git").exists():
+        assert names >= set(call(root, "git", "-c", "safe.directory=*", "ls-files").splitlines())
+    call(tmp_path, "tar", "-xf", tarball)
+    unpacked = tmp_path / tarball.name.removesuffix(".tar.gz")
+    for name in ["examples/builds/out/center.c", "examples/b/CMakeCache.txt", "gen/prelude.ck.bytes"]:
+        (unpacked / name).parent.mkdir(exist_ok=True)
+        (unpacked / name).touch()
+    assert distribute(unpacked)[1] == names
 
 
 def test_make_lexer_repairs_a_stale_lexer(root, tmp_path, tool):

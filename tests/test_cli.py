@@ -1,5 +1,6 @@
 """The command line's grammar, generating files, --verify and explain."""
 
+import contextlib
 import os
 import random
 import resource
@@ -55,7 +56,7 @@ def test_the_manual_has_every_option(ckgen, root):
         ("copy.ck -o out -t c,", "unknown target ''"),
         ("bench copy.ck -t cuda --tune --emulate", "--tune times every strategy"),
         ("copy.ck -o out -t ref", "only 'ckgen run'"),
-        ("copy.ck -o out --ninja", "this version has no option '--ninja'"),
+        ("check copy.ck --ninja", "--ninja does not apply"),
         ("copy.ck -o out -D item", "expected NAME=VALUE"),
         ("copy.ck -o out -D =f16", "expected NAME=VALUE"),
         ("copy.ck -o out --dump map", "--dump does not apply"),
@@ -302,3 +303,20 @@ def test_an_unknown_strategy_is_refused(ckgen):
     assert done.returncode in (1, 2)
     assert "absent" in done.stderr
     assert not (ckgen.folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"), [("check copy.ck -t c", "call 2 of"), ("bench copy.ck N=9 -t c", "round 2 of")]
+)
+def test_progress_shows_only_on_a_terminal_and_is_erased(ckgen, words, shown):
+    ckgen.write("copy.ck", "kernel copy[N](in x: f32[N], out y: f32[N]) { y[i] = x[i] }")
+    screen, terminal = os.openpty()
+    ckgen(*words.split(), stderr=terminal, env={"TERM": "xterm"})
+    os.close(terminal)
+    said = b""
+    with contextlib.suppress(OSError):
+        while piece := os.read(screen, 4096):
+            said += piece
+    os.close(screen)
+    assert f"copy: {shown}".encode() in said and said.endswith(b"\r\033[K")
+    assert ckgen(*words.split(), env={"TERM": "xterm"}).stderr == ""

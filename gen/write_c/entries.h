@@ -65,4 +65,7 @@ void describe_kernel(const KernelWriter *writer);
 Text start_file(Arena *arena, const char *spec_name); // `spec_name` has no folder
 const char *header_text(const Lines *header, const char *spec_name, const char *guard, Strings introductions);
 
+// `text`, with each byte that is neither a letter, a digit nor in `kept` written as `mark` and two hexadecimal digits.
+const char *escape_bytes(Arena *arena, const char *text, const char *kept, const char *mark);
+
 #endif

@@ -43,8 +43,7 @@ void describe_kernel(const KernelWriter *writer) {
   FOR_EACH (CallCheck, check, writer->kernel->checks) write_line(header, "// Refused if %s.", check.message);
 }
 
-// `text`, with each byte that is neither a letter, a digit nor in `kept` written as `mark` and two hexadecimal digits.
-static const char *escape_bytes(Arena *arena, const char *text, const char *kept, const char *mark) {
+const char *escape_bytes(Arena *arena, const char *text, const char *kept, const char *mark) {
   Text out = {.arena = arena};
   for (; *text; text++) {
     const bool letter = (*text | 0x20) >= 'a' && (*text | 0x20) <= 'z';

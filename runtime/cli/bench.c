@@ -183,7 +183,9 @@ static void tune(const Bench *bench, const CkgenSpec *spec, int number, const Ck
 
 static void count(const Bench *bench, const CkgenSpec *spec, int number, const Options *options) {
   const Loaded loaded = cli_load_kernel(spec, number, bench->backend, options->strategy);
+  cli_show_progress("%s: emulating", bench->kernel->name);
   const Counts counts = cli_count_call(loaded.kernel, bench->backend.target, bench->sizes, bench->bytes);
+  cli_clear_progress();
   ckrt_unload(loaded.module);
   print_subject(bench, options->json);
   cli_print_counts(bench->kernel, &counts, options->json);

@@ -187,11 +187,13 @@ static void check_kernel(Check *check, const CkgenSpec *spec, int number) {
                       cli_allocate((size_t)kernel->parameter_count, sizeof(Row)), NULL};
   }
   for (int tuple = 0; tuple < sizes.count && target_count; tuple++) {
+    cli_show_progress("%s: call %d of %d", kernel->name, tuple + 1, sizes.count);
     Trial *trial = cli_begin_trial(spec, number, sizes.tuples[tuple], tuple, NULL);
     if (check->options->emulate) cli_reorder_emulator(tuple % 2);
     for (int t = 0; t < target_count; t++) compare_call(check, trial, &contenders[t]);
     cli_end_trial(trial);
   }
+  cli_clear_progress();
   if (kernel->gradient) {
     const Contender slopes = {.rows = cli_allocate((size_t)kernel->parameter_count, sizeof(Row))};
     cli_compare_slopes(spec, number, sizes, slopes.rows);

@@ -152,9 +152,11 @@ void cli_compare_slopes(const CkgenSpec *spec, int kernel, SizeTuples sizes, Row
   CkgenError error;
   if (!ckgen_open(&source, &wide, &error)) cli_fail_with(&error);
   for (int tuple = 0; tuple < sizes.count; tuple++) {
+    cli_show_progress("%s: differences %d of %d", ckgen_kernel(spec, kernel)->name, tuple + 1, sizes.count);
     Trial *trial = cli_begin_smooth_trial(wide, kernel, sizes.tuples[tuple], tuple);
     probe_trial(trial, rows);
     cli_end_trial(trial);
   }
+  cli_clear_progress();
   ckgen_close(wide);
 }

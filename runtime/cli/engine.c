@@ -37,10 +37,12 @@ Loaded cli_load_kernel(const CkgenSpec *spec, int kernel, Backend backend, const
   if (cli_is_device(backend) && !backend.emulates && !ckrt_has_device(backend.target, false, &error))
     cli_fail("%s%s", error.message,
              ckrt_has_device(backend.target, true, NULL) ? "; --emulate runs the code on the CPU" : "");
+  cli_show_progress("%s: compiling for %s", ckgen_kernel(spec, kernel)->name, cli_backend_name(backend));
   cli_hold_interrupts();
   const bool built = ckrt_compile_spec(spec, &options, &loaded->module, &error) &&
                      ckrt_kernel(loaded->module, ckgen_kernel(spec, kernel)->name, &loaded->kernel, &error);
   cli_release_interrupts();
+  cli_clear_progress();
   if (!built && strstr(error.message, "set CC") && ckrt_has_jit(NULL)) cli_fail("%s; -t jit needs none", error.message);
 
   if (!built) cli_fail_with(&error);

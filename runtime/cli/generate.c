@@ -5,6 +5,7 @@
 #include "runtime/cli/commands.h"
 #include "runtime/cli/diff.h"
 #include "runtime/cli/files.h"
+#include "runtime/cli/ninja.h"
 
 // Prints the diff that would bring one file up to date. Says whether there was any.
 static bool report_if_stale(const Options *options, const Output *output) {
@@ -32,7 +33,7 @@ Status command_generate(const Options *options, const Specs *specs) {
   if (!ckgen_check_together((const CkgenSpec *const *)specs->specs, specs->options, specs->count, &error))
     cli_fail_with(&error);
   CkgenFiles *generated = cli_allocate((size_t)specs->count, sizeof *generated);
-  int count = 0;
+  int count = options->ninja;
   for (int s = 0; s < specs->count; s++) {
     if (!ckgen_generate(specs->specs[s], &specs->options[s], &generated[s], &error)) cli_fail_with(&error);
     count += generated[s].count;
@@ -47,6 +48,7 @@ Status command_generate(const Options *options, const Specs *specs) {
       *next++ = (Output){.path = cli_path_in(options->folder, file->name), .body = {file->text, file->length}};
     }
   }
+  if (options->ninja) *next = cli_ninja_file(options, specs, generated);
   Status status = STATUS_DONE;
   if (options->verify)
     status = verify(options, outputs, count);

@@ -30,6 +30,8 @@ static const char help[] =
     "      --tune               make bench time every strategy, and name the fastest\n"
     "      --json               print bench's figures as one JSON object\n"
     "      --verify             write nothing; print a diff and exit 1 if DIR is out of date\n"
+    "      --ninja              also write build.ninja, which regenerates DIR and builds libkernels.a\n"
+    "      --fortran            also write STEM_fortran.f90, a module that declares the entries\n"
     "      --dump PASS          print the IR after check, normalise, nest, map or lower\n"
     "  -h, --help               print this text\n"
     "      --version            print the version\n"

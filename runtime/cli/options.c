@@ -22,6 +22,8 @@ typedef enum {
   OPTION_DUMP,
   OPTION_JSON,
   OPTION_VERIFY,
+  OPTION_NINJA,
+  OPTION_FORTRAN,
   OPTION_HELP,
   OPTION_VERSION,
   OPTION_COUNT,
@@ -55,15 +57,14 @@ static const struct {
     [OPTION_DUMP] = {"--dump", 0, true, FOR_EXPLAIN},
     [OPTION_JSON] = {"--json", 0, false, FOR_BENCH},
     [OPTION_VERIFY] = {"--verify", 0, false, FOR_GENERATE},
+    [OPTION_NINJA] = {"--ninja", 0, false, FOR_GENERATE},
+    [OPTION_FORTRAN] = {"--fortran", 0, false, FOR_GENERATE},
     [OPTION_HELP] = {"--help", 'h', false, FOR_ALL},
     [OPTION_VERSION] = {"--version", 0, false, FOR_ALL},
 };
 
 // In the order of Command, from COMMAND_RUN.
 static const char *const command_names[] = {"run", "check", "bench", "explain"};
-
-// Names that the interface keeps for features that this version lacks.
-static const char *const absent_options[] = {"--ninja"};
 
 typedef struct {
   Options options;
@@ -167,6 +168,8 @@ static void apply_option(Options *options, Option option, const char *spelling, 
   case OPTION_TUNE: options->tune = true; break;
   case OPTION_JSON: options->json = true; break;
   case OPTION_VERIFY: options->verify = true; break;
+  case OPTION_NINJA: options->ninja = true; break;
+  case OPTION_FORTRAN: options->fortran = true; break;
   case OPTION_HELP: options->command = COMMAND_HELP; break;
   case OPTION_VERSION: options->command = COMMAND_VERSION; break;
   case OPTION_COUNT: break;
@@ -179,8 +182,6 @@ static Option find_option(const char *spelling) {
     names[option] = known_options[option].name;
     if (!strcmp(spelling, names[option]) || spelling[1] == known_options[option].letter) return (Option)option;
   }
-  if (position_of(spelling, absent_options, COUNT_OF(absent_options)) >= 0)
-    cli_fail_usage("this version has no option '%s'", spelling);
   cli_fail_usage("unknown option '%s'%s", spelling, cli_suggestion(spelling, names, OPTION_COUNT));
 }
 
@@ -260,7 +261,8 @@ static void check_combination(const Parser *parser) {
 }
 
 Options cli_parse_options(int count, char *const *words) {
-  Parser parser = {.options.threads = 1, .operands = cli_allocate((size_t)count, sizeof(char *))};
+  Parser parser = {.options = {.program = words[0], .threads = 1},
+                   .operands = cli_allocate((size_t)count, sizeof(char *))};
   Options *options = &parser.options;
   options->specs = cli_allocate((size_t)count, sizeof *options->specs);
   options->assignments = cli_allocate((size_t)count, sizeof *options->assignments);

@@ -20,6 +20,7 @@ typedef struct {
 } Assignment;
 
 typedef struct {
+  const char *program; // as it was called
   Command command;
   const char **specs;
   int spec_count;
@@ -31,7 +32,7 @@ typedef struct {
   uint32_t jit_targets; // likewise, for `-t jit` and `-t jit-TARGET`
   int threads;          // 0 for one on each CPU
   bool reference;       // `-t ref`
-  bool verify, json, emulate, tune;
+  bool verify, ninja, fortran, json, emulate, tune;
   CkgenMath math;
   const char *folder, *kernel, *prefix, *strategy, *dump; // NULL unless given
 } Options;

@@ -24,7 +24,7 @@ static CkgenSpec *open_spec(const Options *options, const char *path) {
   return spec;
 }
 
-const char **cli_kernel_names(const CkgenSpec *spec) {
+static const char **kernel_names(const CkgenSpec *spec) {
   const char **names = cli_allocate((size_t)ckgen_kernel_count(spec), sizeof *names);
   for (int k = 0; k < ckgen_kernel_count(spec); k++) names[k] = ckgen_kernel(spec, k)->name;
   return names;
@@ -36,7 +36,7 @@ int cli_choose_kernel(const Specs *specs) {
   if (!count) cli_fail("'%s' has no kernel", specs->paths[0]);
   if (count > 1)
     cli_fail_usage("'%s' has %d kernels; choose one with -k: %s", specs->paths[0], count,
-                   cli_join(cli_kernel_names(specs->specs[0]), count));
+                   cli_join(kernel_names(specs->specs[0]), count));
   return 0;
 }
 
@@ -63,7 +63,7 @@ static void check_define(const Specs *specs, const CkgenDefine *define) {
 static _Noreturn void fail_no_kernel(const Specs *specs, const char *name) {
   const char *hint = "";
   for (int s = 0; s < specs->count && !*hint; s++)
-    hint = cli_suggestion(name, cli_kernel_names(specs->specs[s]), ckgen_kernel_count(specs->specs[s]));
+    hint = cli_suggestion(name, kernel_names(specs->specs[s]), ckgen_kernel_count(specs->specs[s]));
   cli_fail("there is no kernel '%s' in %s%s", name, cli_join(specs->paths, specs->count), hint);
 }
 
@@ -107,8 +107,8 @@ Specs cli_open_specs(const Options *options) {
   for (int s = 0; s < specs.count; s++) {
     specs.paths[s] = options->specs[s];
     specs.specs[s] = open_spec(options, options->specs[s]);
-    specs.options[s] =
-        (CkgenOptions){options->targets | options->jit_targets, CKGEN_ALL_KERNELS, options->prefix, options->strategy};
+    specs.options[s] = (CkgenOptions){options->targets | options->jit_targets, CKGEN_ALL_KERNELS, options->prefix,
+                                      options->strategy, options->fortran};
   }
   for (int d = 0; d < options->define_count; d++) check_define(&specs, &options->defines[d]);
   if (options->kernel) keep_kernel(&specs, options->kernel);

@@ -15,9 +15,6 @@ typedef struct {
 Specs cli_open_specs(const Options *options);
 void cli_close_specs(const Specs *specs);
 
-// The names of a spec's kernels, in order.
-const char **cli_kernel_names(const CkgenSpec *spec);
-
 // For the commands that run one kernel: the only one, or that of -k.
 int cli_choose_kernel(const Specs *specs);
 

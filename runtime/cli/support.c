@@ -7,8 +7,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+static bool shows_progress;
+
+void cli_show_progress(const char *pattern, ...) {
+  const char *terminal = getenv("TERM");
+  if (!isatty(STDERR_FILENO) || (terminal && !strcmp(terminal, "dumb"))) return;
+  char line[72]; // one that wrapped could not be erased
+  va_list values;
+  va_start(values, pattern);
+  vsnprintf(line, sizeof line, pattern, values);
+  va_end(values);
+  fflush(stdout);
+  fprintf(stderr, "\r\033[K%s", line);
+  shows_progress = true;
+}
+
+void cli_clear_progress(void) {
+  if (shows_progress) fputs("\r\033[K", stderr);
+  shows_progress = false;
+}
 
 static void print_error(const char *pattern, va_list values) {
+  cli_clear_progress();
   fflush(stdout); // so that the error comes last when both streams go to one place
   fputs("ckgen: error: ", stderr);
   vfprintf(stderr, pattern, values);
@@ -35,6 +57,7 @@ void cli_fail_usage(const char *pattern, ...) {
 void cli_fail_with(const CkgenError *error) {
   if (error->fault == CKGEN_FAULT_OPTION) cli_fail_usage("%s", error->message);
   if (error->fault == CKGEN_FAULT_OTHER) cli_fail("%s", error->message);
+  cli_clear_progress();
   fflush(stdout);
   fprintf(stderr, "%s\n", error->message);
   exit(STATUS_FAULT);

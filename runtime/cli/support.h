@@ -20,6 +20,10 @@ PRINTF_LIKE _Noreturn void cli_fail(const char *pattern, ...);
 PRINTF_LIKE _Noreturn void cli_fail_usage(const char *pattern, ...);
 _Noreturn void cli_fail_with(const CkgenError *error);
 
+// One line on a terminal, which replaces the last. Clear it before printing anything else; the failures above do.
+PRINTF_LIKE void cli_show_progress(const char *pattern, ...);
+void cli_clear_progress(void);
+
 // Zeroed memory, and formatted text, that are never freed. Bulk data uses malloc instead, and is kept in structures
 // from here, so that it is still reachable, and no leak, when a failure ends the command.
 void *cli_allocate(size_t count, size_t size);

@@ -118,6 +118,8 @@ static int compare_times(const void *a, const void *b) {
 
 Timing cli_time_kernel(const CkgenSpec *spec, int kernel, const CkrtKernel *loaded, const CkrtThreads *threads,
                        const int64_t *sizes, double budget) {
+  const char *name = ckgen_kernel(spec, kernel)->name;
+  cli_show_progress("%s: making inputs", name);
   Timer timer = {.trial = cli_begin_trial(spec, kernel, sizes, SEED, loaded)};
   CkgenError error;
   if (!ckrt_prepare(loaded, sizes, NULL, &(CkrtPlace){.threads = threads}, &timer.call, &error)) cli_fail_with(&error);
@@ -131,7 +133,11 @@ Timing cli_time_kernel(const CkgenSpec *spec, int kernel, const CkrtKernel *load
   const int64_t batch = choose_batch(&timer, duration / BATCHES_IN_A_ROUND, &seconds);
   int rounds = MOST_ROUNDS;
   while (rounds > FEWEST_ROUNDS && rounds * seconds > budget) rounds -= 2; // odd, so that one round is the median
-  for (int round = 0; round < rounds; round++) times[round] = time_round(&timer, batch, duration);
+  for (int round = 0; round < rounds; round++) {
+    cli_show_progress("%s: round %d of %d", name, round + 1, rounds);
+    times[round] = time_round(&timer, batch, duration);
+  }
+  cli_clear_progress();
   qsort(times, (size_t)rounds, sizeof *times, compare_times);
 
   cli_unplace(&timer.placed);

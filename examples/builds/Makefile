@@ -1,0 +1,12 @@
+CFLAGS = -O2
+# The folder of the specs. Put a backslash before each space in it.
+SPECS = .
+
+main: main.c out/center.h out/center.o
+	$(CC) $(CFLAGS) -Iout main.c out/center.o -lm -o $@
+
+# ckgen leaves a file alone if it would not change, and make then rebuilds nothing from it.
+out/%.c out/%.h: $(SPECS)/%.ck
+	ckgen "$<" -t c,avx2,avx512 -o out
+
+.PRECIOUS: out/%.c

@@ -1,0 +1,48 @@
+// A libFuzzer target: takes any text through the front end, and whatever that accepts through one of the emitters.
+#include "gen/ckgen.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A refusal is a right answer, unless it is the compiler that finds fault with itself.
+static bool judge(bool done, const CkgenError *error) {
+  if (done || (*error->message && strncmp(error->message, "internal fault", strlen("internal fault")) != 0))
+    return done;
+  puts(error->message);
+  fflush(stdout);
+  abort();
+}
+
+static void emit(const CkgenSpec *spec, uint32_t choice) {
+  const CkgenTarget target = (CkgenTarget)(choice % CKGEN_TARGET_COUNT);
+  const uint32_t form = choice / CKGEN_TARGET_COUNT % 8;
+  const CkgenOptions options = {.targets = 1U << target,
+                                .kernel = ckgen_kernel_count(spec) - 1,
+                                .strategy = form == 0 ? "every-form" : NULL,
+                                .fortran = form == 7};
+  CkgenError error;
+  CkgenFiles files = {0};
+  char *text = NULL;
+  if (form == 1)
+    judge(ckgen_explain(spec, &options, &text, &error), &error);
+  else if (form < 4 && target < CKGEN_CPU_TARGET_COUNT)
+    judge(ckgen_generate_llvm(spec, options.kernel, target, options.strategy, &text, &error), &error);
+  else
+    judge(ckgen_generate(spec, &options, &files, &error), &error);
+  ckgen_free_files(&files);
+  free(text);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  // The text chooses the emitter, so that a finding is a spec and nothing else.
+  uint32_t choice = 0;
+  for (size_t at = 0; at < size; at++) choice += data[at];
+  const CkgenSource source = {.path = "fuzz.ck", .text = (const char *)data, .length = size};
+  CkgenSpec *spec;
+  CkgenError error;
+  if (!judge(ckgen_open(&source, &spec, &error), &error)) return 0;
+  if (ckgen_kernel_count(spec)) emit(spec, choice);
+  ckgen_close(spec);
+  return 0;
+}

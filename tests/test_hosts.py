@@ -1,0 +1,86 @@
+"""Kernels inside real programs. tests/test_docs.py also runs the examples for ggml and for MPI as they stand."""
+
+import re
+import shutil
+import subprocess
+import warnings
+
+import numpy as np
+from conftest import ROOT
+from generated import SHIPPED, command
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def test_ggml_with_several_phases(hosts, tool, tmp_path):
+    folder, environment = hosts
+    lists = shutil.copytree(ROOT / "examples/ggml", tmp_path / "source") / "CMakeLists.txt"
+    lists.write_text(lists.read_text().replace('wkv7.ck")', 'wkv7.ck" TARGETS c OPTIONS --strategy trivial)'))
+    command(tool("cmake"), "-S", lists.parent, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={folder}", env=environment)
+    command("cmake", "--build", tmp_path, env=environment)
+    assert command(tmp_path / "operators").count("differs from ggml's") == 6
+    assert "phase == 1" in (tmp_path / "kernels.ckgen/rmsnorm.c").read_text()
+
+
+def test_the_python_package(hosts, tmp_path):
+    folder, environment = hosts
+    words = ["-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", ROOT / "tests/python_package.py"]
+    command(folder / "bin/python", *words, cwd=tmp_path, env=environment | {"CKGEN_CACHE": str(tmp_path)})
+
+
+def test_a_language_model_keeps_its_logits(hosts, tmp_path):
+    folder, environment = hosts
+    python, settings = folder / "bin/python", {"env": environment | {"CKGEN_CACHE": str(tmp_path)}, "cwd": tmp_path}
+    files = "allow_patterns=['*.json', '*.safetensors'], ignore_patterns='*/*'"
+    fetch = f"import huggingface_hub as hub; print(hub.snapshot_download('{MODEL}', {files}))"
+    fetched = subprocess.run([python, "-c", fetch], capture_output=True, text=True, check=False, **settings)
+    if fetched.returncode:
+        warnings.warn(f"seeded weights stand in for {MODEL}: {fetched.stderr[-200:]}", stacklevel=1)
+    model = "--seeded" if fetched.returncode else fetched.stdout.strip()
+    assert "272 gradients" in command(python, ROOT / "examples/pytorch/llama.py", model, **settings)
+
+
+def test_ranks_share_a_cache(installed, tool, ckgen):
+    np.save(ckgen.folder / "x.npy", np.float32([[1, 2, 6]]))
+    script = f'ckgen run "{ROOT}/examples/builds/center.ck" x=x.npy -t jit -o "rank$OMPI_COMM_WORLD_RANK"'
+    environment = installed("prefix")[1] | {"CKGEN_CACHE": str(ckgen.folder / "cache")}
+    command(tool("mpirun"), "-n", 4, "sh", "-c", script, cwd=ckgen.folder, env=environment)
+    assert [np.load(path).tolist() for path in ckgen.folder.glob("rank*/y.npy")] == [[[-2, -1, 3]]] * 4
+    assert len(list((ckgen.folder / "cache").iterdir())) == 1
+
+
+def test_fortran_modules_declare_each_entry_whatever_the_names(ckgen, tool):
+    long = "x" * 150
+    odd = f"""kernel overlap[N, n](in _x, c_int, ck_overlap, share: f16[N, n] strided, in t, T: u8, out bytes: i64)
+        {{ bytes = t }}
+        kernel Overlap(out y: f64) {{ y = 1 }}  kernel odd_kernels(out y: f32) {{ y = 1 }}
+        kernel {long}(in {long}a, {long}b: bf16, out y: i32[2]) {{ y[i] = 1 }}"""
+    for spec in [ckgen.write("odd.ck", odd), ckgen.write("1 é.ck", "kernel f(out y: f32) { y = 1 }"), SHIPPED[0]]:
+        ckgen(spec, "-t", "c,cuda", "--fortran", "-o", ".")
+        flags = ["-std=f2003", "-Wall", "-Werror", "-fsyntax-only", "-fc-prototypes"]
+        prototypes = command(tool("gfortran"), *flags, f"./{spec.stem}_fortran.f90", cwd=ckgen.folder)
+        header = (ckgen.folder / f"{spec.stem}.h").read_text()
+        assert set(re.findall(r" (ck_\w+) \(", prototypes)) == set(re.findall(r"(ck_\w+)\(", header))
+
+
+def test_fortran_calls_both_forms(ckgen, tool):
+    text = """kernel f[N, n](in x: f32[N, n] strided, in k: i32, out y: f32[N], out all: f64) {
+      y[i] = k * sum(j: x[i, j])  all = N
+    }"""
+    ckgen(ckgen.write("f.ck", text), "-t", "c", "--fortran", "-o", ".")
+    ckgen.write(
+        "main.f90",
+        """use ck_f_kernels
+        real :: x(3, 2) = reshape([1, 2, 3, 4, 5, 6], [3, 2]), y(2), z(2)
+        double precision :: all
+        integer(1), allocatable :: room(:)
+        if (ck_f(x, 10, y, all, -1_8, 2_8, 3_8) /= CK_BAD_SIZE .or. ck_f(x, 10, y, all, 2_8, 2_8, 3_8) /= 0) stop 1
+        allocate(room(ck_f_workspace(2_8, 2_8, 2)))
+        do i = 0, 2 * ck_f_phases(2_8, 2_8) - 1
+          if (ck_f_share(x, 1, z, all, 2_8, 2_8, 3_8, room, size(room, kind=8), i / 2, mod(i, 2), 2) /= 0) stop 2
+        end do
+        print *, int(y), int(z), int(all)
+        end""",
+    )
+    command(tool("gfortran"), "f_fortran.f90", "main.f90", "f.c", cwd=ckgen.folder)
+    assert command(ckgen.folder / "a.out").split() == ["30", "90", "3", "9", "2"]
