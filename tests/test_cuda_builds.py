@@ -35,8 +35,7 @@ def cubin(build, tool, text, architecture, *options):
 @pytest.mark.parametrize("spec", SHIPPED, ids=lambda spec: spec.stem)
 def test_shipped_specs_build(build, tool, spec, architecture):
     built = cubin(build, tool, spec.read_text(), architecture)
-    source = (build.source(spec.read_text(), "-t", "cuda") / "kernels_cuda.cu").read_text()
-    assert not re.search(r"\batomic[A-Z]|\b(atom|red)\.", source)
+    assert not re.search(r"\b(ATOM|RED)\w*\.", command(tool("cuobjdump"), "-sass", built))
     if spec.stem in ("rmsnorm", "wkv7", "opgrad"):
         assert set(re.findall(r"STACK:(\d+)", command(tool("cuobjdump"), "-res-usage", built))) == {"0"}
 

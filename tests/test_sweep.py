@@ -19,10 +19,10 @@ def rows_of(output):
 
 def test_the_sweep_passes_on_a_sample_and_can_fail(folder):
     """One test, so that parallel workers do not each build the program."""
-    rows = rows_of(call(folder, "make", "-s", "sweep", "SWEEP=--stride 16381"))
+    rows = rows_of(call(folder, "make", "-s", "sweep", "SWEEP=--stride 4093"))
     assert {(row[0], row[1]) for row in rows} == {(name, target) for name in [*EXACT, "pow"] for target in TARGETS}
     for name, _, inputs, error, result, *_ in rows:
-        assert int(inputs) == -(-(2 ** (28 if name == "pow" else 32)) // 16381)
+        assert int(inputs) == -(-(2 ** (28 if name == "pow" else 32)) // 4093)
         assert result == "ok"
         # Rounding alone costs nearly half a unit, so less would mean that nothing was measured.
         assert float(error) == 0 if name in ("abs", "floor", "round", "relu") else 0.49 <= float(error) <= 4
