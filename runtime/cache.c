@@ -26,6 +26,11 @@ static const char BUILD[] = {
     0};
 
 typedef struct {
+  const char *folder;
+  Blob key;
+} CacheEntry;
+
+typedef struct {
   char text[64];
 } Name;
 
@@ -49,7 +54,7 @@ static bool add_field(FILE *key, const char *bytes, size_t length) {
   return fprintf(key, "%zu:", length) > 0 && fwrite(bytes, 1, length, key) == length;
 }
 
-bool describe_entry(Order order, const char *engine, const char *folder, CacheEntry *entry) {
+static bool describe_entry(Order order, const char *engine, const char *folder, CacheEntry *entry) {
   const CkgenSource source = ckgen_source(order.spec);
   *entry = (CacheEntry){.folder = folder};
   FILE *key = open_memstream(&entry->key.data, &entry->key.length);
@@ -123,7 +128,7 @@ static int open_folder(const char *given, bool creates) {
 
 // Reading -------------------------------------------------------------------------------------------------------------
 
-bool read_entry(CacheEntry entry, Blob *built) {
+static bool read_entry(CacheEntry entry, Blob *built) {
   const int folder = open_folder(entry.folder, false);
   if (folder < 0) return false;
   const int file =
@@ -209,7 +214,7 @@ static void write_file(int folder, CacheEntry entry, Blob built) {
     unlinkat(folder, draft.text, 0);
 }
 
-void write_entry(CacheEntry entry, Blob built) {
+static void write_entry(CacheEntry entry, Blob built) {
   const size_t bytes = sizeof(uint64_t) + entry.key.length + built.length, limit = size_limit();
   const int descriptor = bytes + BLOCK_BYTES <= limit && may_write(bytes) ? open_folder(entry.folder, true) : -1;
   DIR *folder = descriptor < 0 ? NULL : fdopendir(descriptor);
@@ -220,4 +225,21 @@ void write_entry(CacheEntry entry, Blob built) {
   make_room(folder, limit - bytes - BLOCK_BYTES);
   write_file(descriptor, entry, built);
   closedir(folder);
+}
+
+// Loading -------------------------------------------------------------------------------------------------------------
+
+bool load_cached(Order order, const char *folder, Maker maker, Blob *built, CkgenError *error) {
+  CacheEntry entry;
+  *built = (Blob){0};
+  if (!describe_entry(order, maker.identity, folder, &entry)) return refuse(error, "out of memory");
+  bool loaded = read_entry(entry, built) && (!maker.load || maker.load(maker.context, *built, error));
+  if (!loaded) {
+    free(built->data);
+    *built = (Blob){0};
+    loaded = maker.build(maker.context, built, error) && (!maker.load || maker.load(maker.context, *built, error));
+    if (loaded) write_entry(entry, *built);
+  }
+  free(entry.key.data);
+  return loaded;
 }

@@ -138,14 +138,16 @@ static bool load(Order order, Blob built, Code *code, CkgenError *error) {
   *loaded = (Loaded){NULL, -1};
   load_from_disk(built, loaded, error);
   if (!loaded->library) load_from_memory(built, loaded);
-  if (loaded->library && find_in_library(loaded->library, "the compiled code", PREFIX,
-                                         ckgen_kernel(order.spec, order.kernel)->name, code, error)) {
-    code->handle = loaded;
-    code->close = unload;
-    return true;
+  if (loaded->library) {
+    const int fault = find_in_library(loaded->library, PREFIX, ckgen_kernel(order.spec, order.kernel)->name, code);
+    if (!fault) {
+      code->handle = loaded;
+      code->close = unload;
+      return true;
+    }
+    set_error(error, fault == ENOMEM ? "out of memory"
+                                     : "cannot load the compiled kernel: CC hides its symbols, or is a C++ compiler");
   }
-  if (loaded->library && strstr(error->message, "exports no"))
-    set_error(error, "cannot load the compiled kernel: CC hides its symbols, or is a C++ compiler");
   unload(loaded);
   return false;
 }

@@ -67,10 +67,27 @@ static bool make_code(Order order, const CkrtOptions *options, Code *code, Ckgen
 
 // Preparing, with the context current ---------------------------------------------------------------------------------
 
+typedef struct {
+  const Driver *driver;
+  const char *source;
+  int architecture;
+  DeviceModule *module;
+} Variant;
+
+static bool build_variant(const void *context, Blob *built, CkgenError *error) {
+  const Variant *variant = context;
+  return compile_with_nvrtc(variant->driver, variant->source, variant->architecture, built, error);
+}
+
+static bool load_built(const void *context, Blob built, CkgenError *error) {
+  const Variant *variant = context;
+  return driver_succeeds(variant->driver, variant->driver->load_module(variant->module, built.data), "load the kernel",
+                         error);
+}
+
 static bool load_variant(const DeviceKernel *kernel, int device, const CkgenPlan *plan, DeviceModule *module,
                          CkgenError *error) {
   const Driver *driver = kernel->driver;
-
   int major = 0, minor = 0;
   char version[64], identity[128];
   if (!driver_succeeds(driver, driver->get_attribute(&major, MAJOR_CAPABILITY, device), "describe the device", error) ||
@@ -78,19 +95,11 @@ static bool load_variant(const DeviceKernel *kernel, int device, const CkgenPlan
       !identify_nvrtc(driver, version, sizeof version, error))
     return false;
   snprintf(identity, sizeof identity, "%s %d.%d %d", version, major, minor, plan->variant);
-  CacheEntry entry;
-  if (!describe_entry(kernel->order, identity, kernel->cache, &entry)) return refuse(error, "out of memory");
-  Blob built = {0};
-  bool loaded = read_entry(entry, &built) && driver->load_module(module, built.data) == 0;
-  if (!loaded) {
-    free(built.data);
-    built = (Blob){0};
-    loaded = compile_with_nvrtc(driver, plan->source, 10 * major + minor, &built, error) &&
-             driver_succeeds(driver, driver->load_module(module, built.data), "load the kernel", error);
-    if (loaded) write_entry(entry, built);
-  }
+  const Variant variant = {driver, plan->source, 10 * major + minor, module};
+  Blob built;
+  const bool loaded =
+      load_cached(kernel->order, kernel->cache, (Maker){identity, build_variant, load_built, &variant}, &built, error);
   free(built.data);
-  free(entry.key.data);
   return loaded;
 }
 

@@ -120,23 +120,19 @@ static bool compile(const Scratch *scratch, const char *source, Blob *file, Ckge
   return fault ? refuse_compiler(fault, error) : !status || refuse(error, "'%s' failed: %.1500s", *words, file->data);
 }
 
+static bool compile_apart(const void *source, Blob *file, CkgenError *error) {
+  Scratch scratch;
+  if (!make_scratch(&scratch, error)) return false;
+  const bool is_built = compile(&scratch, source, file, error);
+  remove_scratch(&scratch);
+  return is_built;
+}
+
 static bool build_image(const HartKernel *kernel, const CkgenPlan *plan, Blob *file, CkgenError *error) {
   char identity[MAX_PATH_BYTES];
-  CacheEntry entry;
-  Scratch scratch;
   const int length = snprintf(identity, sizeof identity, "%d ", plan->variant);
-  if (!identify(identity + length, sizeof identity - (size_t)length, error)) return false;
-  if (!describe_entry(kernel->order, identity, kernel->cache, &entry)) return refuse(error, "out of memory");
-  bool is_built = read_entry(entry, file);
-  if (!is_built && make_scratch(&scratch, error)) {
-    free(file->data);
-    *file = (Blob){0};
-    is_built = compile(&scratch, plan->source, file, error);
-    remove_scratch(&scratch);
-    if (is_built) write_entry(entry, *file);
-  }
-  free(entry.key.data);
-  return is_built;
+  return identify(identity + length, sizeof identity - (size_t)length, error) &&
+         load_cached(kernel->order, kernel->cache, (Maker){identity, compile_apart, NULL, plan->source}, file, error);
 }
 
 static const Image *find_image(HartKernel *kernel, const CkgenPlan *plan, CkgenError *error) {
@@ -261,7 +257,6 @@ static int launch_emulated(void *context, const void *block, int64_t bytes) {
   int64_t own[MOST_DEVICE_ARGUMENTS];
   memcpy(own, block, (size_t)bytes);
   if (own[1] > harts) own[1] = harts;
-
   return !succeeds(&emulation->emulator,
                    emulation->emulator.launch(emulation->image.data, emulation->image.length, own, (uint64_t)bytes,
                                               (uint32_t)shires),

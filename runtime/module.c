@@ -150,21 +150,29 @@ const CkgenSpec *ckrt_spec(const CkrtModule *module) { return module->spec; }
 
 // Kernels -------------------------------------------------------------------------------------------------------------
 
+typedef struct {
+  const Engine *engine;
+  Order order;
+  Code *code;
+} EngineJob;
+
+static bool build_job(const void *context, Blob *built, CkgenError *error) {
+  const EngineJob *job = context;
+  return job->engine->build(job->order, built, error);
+}
+
+static bool load_job(const void *context, Blob built, CkgenError *error) {
+  const EngineJob *job = context;
+  return job->engine->load(job->order, built, job->code, error);
+}
+
 static bool make_code(const Engine *engine, Order order, const char *cache, Code *code, CkgenError *error) {
   char identity[2 * MAX_PATH_BYTES];
-  CacheEntry entry;
   if (!engine->identify(identity, sizeof identity, error)) return false;
-  if (!describe_entry(order, identity, cache, &entry)) return refuse(error, "out of memory");
-  Blob built = {0};
-  bool loaded = read_entry(entry, &built) && engine->load(order, built, code, error);
-  if (!loaded) {
-    free(built.data);
-    built = (Blob){0};
-    loaded = engine->build(order, &built, error) && engine->load(order, built, code, error);
-    if (loaded) write_entry(entry, built);
-  }
+  const EngineJob job = {engine, order, code};
+  Blob built;
+  const bool loaded = load_cached(order, cache, (Maker){identity, build_job, load_job, &job}, &built, error);
   free(built.data);
-  free(entry.key.data);
   return loaded;
 }
 
@@ -194,10 +202,9 @@ static bool compile_kernel(const CkrtModule *module, CkrtKernel *kernel, CkgenEr
   return choose_engine(module->engine, &engine, error) && make_code(engine, order, module->cache, &kernel->code, error);
 }
 
-bool find_in_library(void *library, const char *path, const char *prefix, const char *name, Code *code,
-                     CkgenError *error) {
+int find_in_library(void *library, const char *prefix, const char *name, Code *code) {
   char *symbol = malloc(strlen(prefix) + strlen(CKGEN_RUNTIME_MARK(prefix)) + strlen(name) + sizeof "_signature");
-  if (!symbol) return refuse(error, "out of memory");
+  if (!symbol) return ENOMEM;
   char *suffix = stpcpy(stpcpy(stpcpy(symbol, prefix), CKGEN_RUNTIME_MARK(prefix)), name);
   strcpy(suffix, "_dispatch");
   void *dispatch = dlsym(library, symbol);
@@ -205,13 +212,16 @@ bool find_in_library(void *library, const char *path, const char *prefix, const 
   *code = (Code){.signature = dlsym(library, symbol), .checks_calls = true};
   free(symbol);
   memcpy(&code->dispatch, &dispatch, sizeof dispatch); // ISO C has no cast from an object pointer to a function pointer
-  const bool has_prefix = *prefix && !strncmp(name, prefix, strlen(prefix));
-  return (dispatch && code->signature) || refuse(error, "%s exports no kernel '%s' with the prefix '%s'%s", path, name,
-                                                 prefix, has_prefix ? " (leave the prefix out of the name)" : "");
+  return dispatch && code->signature ? 0 : ENOENT;
 }
 
 static bool take_from_library(const CkrtModule *module, const char *name, CkrtKernel *kernel, CkgenError *error) {
-  if (!find_in_library(module->library, module->path, module->prefix, name, &kernel->code, error)) return false;
+  const char *prefix = module->prefix;
+  const int fault = find_in_library(module->library, prefix, name, &kernel->code);
+  if (fault == ENOMEM) return refuse(error, "out of memory");
+  if (fault)
+    return refuse(error, "%s exports no kernel '%s' with the prefix '%s'%s", module->path, name, prefix,
+                  *prefix && !strncmp(name, prefix, strlen(prefix)) ? " (leave the prefix out of the name)" : "");
   if (strstr(kernel->code.signature, "..."))
     return refuse(error, "the shapes of kernel '%s' are too long for a library to describe", name);
   const CkgenSource source = {.path = module->path,

@@ -121,9 +121,8 @@ typedef struct {
 
 extern const Engine JIT_ENGINE, CC_ENGINE;
 
-// Finds a kernel's symbols in a library that dlopen gave.
-bool find_in_library(void *library, const char *path, const char *prefix, const char *name, Code *code,
-                     CkgenError *error);
+// Finds a kernel's symbols in a library that dlopen gave. Gives 0, ENOENT or ENOMEM.
+int find_in_library(void *library, const char *prefix, const char *name, Code *code);
 
 struct CkrtKernel {
   const CkgenSpec *spec;
@@ -139,13 +138,15 @@ struct CkrtKernel {
 
 // cache.c: a fault in the cache is never more than a miss.
 typedef struct {
-  const char *folder; // as in CkrtOptions
-  Blob key;
-} CacheEntry;
+  const char *identity; // all that decides the code, beside the order
+  bool (*build)(const void *context, Blob *built, CkgenError *error);
+  bool (*load)(const void *context, Blob built, CkgenError *error); // NULL if the bytes are all that is wanted
+  const void *context;
+} Maker;
 
-bool describe_entry(Order order, const char *engine, const char *folder, CacheEntry *entry);
-bool read_entry(CacheEntry entry, Blob *built);
-void write_entry(CacheEntry entry, Blob built);
+// Loads the cache's code, or else builds it, and keeps it if it loads. `folder` is as in CkrtOptions. The caller frees
+// `built`, also after a failure.
+bool load_cached(Order order, const char *folder, Maker maker, Blob *built, CkgenError *error);
 
 // arguments.c ---------------------------------------------------------------------------------------------------------
 
