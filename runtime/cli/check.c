@@ -73,11 +73,9 @@ static double root_mean_square(CkgenDtype dtype, const void *array, int64_t elem
 static double measure_residue(const Trial *trial, double scale) {
   enum { ROUNDINGS = 16 };
   const CkgenKernel *kernel = trial->kernel;
+  if (scale != 0 && !kernel->gradient) return 0;
   double largest = 0;
-  for (int p = scale == 0         ? 0
-               : kernel->gradient ? kernel->first_seed
-                                  : kernel->parameter_count;
-       p < kernel->parameter_count; p++)
+  for (int p = scale == 0 ? 0 : kernel->first_seed; p < kernel->parameter_count; p++)
     if (trial->inputs[p] && ckgen_dtype(kernel->parameters[p].dtype)->real)
       largest =
           fmax(largest, root_mean_square(kernel->parameters[p].dtype, trial->inputs[p], trial->shapes[p].elements));
@@ -99,7 +97,7 @@ static void compare_output(Trial *trial, Backend backend, int p, const void *res
   const CkgenShape *shape = &trial->shapes[p];
   const Tolerance tolerance = tolerance_of(trial->kernel, backend, dtype);
   const double scale = root_mean_square(dtype, trial->wanted[p], shape->elements);
-  const double residue = ckgen_dtype(dtype)->real ? measure_residue(trial, scale) : 0;
+  double residue = ckgen_dtype(dtype)->real ? NAN : 0; // measured when first needed
   row->values += shape->elements;
   for (int64_t at = 0; at < shape->elements; at++) {
     const double got = cli_load_value(dtype, results, at), wanted = cli_load_value(dtype, trial->wanted[p], at);
@@ -115,8 +113,9 @@ static void compare_output(Trial *trial, Backend backend, int p, const void *res
     const double error = !finite ? INFINITY : distance > 0 ? distance / (fabs(wanted) + scale) : 0;
     const bool close = tolerance.relative > 0 && error <= tolerance.relative;
     // A distance of 0 here is a difference that doubles cannot show, as between large integers.
-    if (!close && !row->mismatch && !is_exact(trial->kernel, backend) && finite && distance > 0 &&
-        (distance <= residue || distance <= 2 * cli_sensitivity(trial, p, at))) {
+    const bool may_excuse = !close && !row->mismatch && !is_exact(trial->kernel, backend) && finite && distance > 0;
+    if (may_excuse && isnan(residue)) residue = measure_residue(trial, scale);
+    if (may_excuse && (distance <= residue || distance <= 2 * cli_sensitivity(trial, p, at))) {
       row->excused++;
       continue;
     }
