@@ -365,7 +365,7 @@ static void run_job(Arena *arena, void *data) {
   if (job->spec->unit.is_signature)
     fail(arena, CKGEN_FAULT_OPTION, "%s holds only a signature", job->spec->source.path);
   if (job->goal == GOAL_LLVM || job->goal == GOAL_DEVICE) {
-    require_usable(arena, job->spec, job->options.kernel);
+    require_kernel(arena, job->spec, job->options.kernel);
     if ((job->goal == GOAL_LLVM) == !(job->options.targets & CPU_TARGETS))
       fail(arena, CKGEN_FAULT_OPTION, "that target has no such code");
   }

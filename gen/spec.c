@@ -99,7 +99,7 @@ bool ckgen_uses_define(const CkgenSpec *spec, const char *name) {
   return map_get_name(&spec->unit.file->types_by_name, name);
 }
 
-void require_usable(Arena *arena, const CkgenSpec *spec, int kernel) {
+void require_kernel(Arena *arena, const CkgenSpec *spec, int kernel) {
   if (kernel < 0 || kernel >= spec->kernels.count)
     fail(arena, CKGEN_FAULT_OPTION, "%s has no kernel number %d", spec->source.path, kernel);
 }
@@ -137,7 +137,7 @@ bool ckgen_find_kernel(const CkgenSpec *spec, const char *name, int *kernel, Ckg
 
 static void run_request(Arena *arena, void *data) {
   const Request *request = data;
-  require_usable(arena, request->spec, request->kernel);
+  require_kernel(arena, request->spec, request->kernel);
   const Kernel *kernel = request->spec->kernels.items[request->kernel];
   if (request->shapes)
     evaluate_shapes(arena, kernel, request->sizes, request->shapes);
@@ -152,7 +152,7 @@ bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, Ckgen
 
 static void measure_request(Arena *arena, void *data) {
   Request *request = data;
-  require_usable(arena, request->spec, request->kernel);
+  require_kernel(arena, request->spec, request->kernel);
   request->amount = request->measure(arena, request->spec->kernels.items[request->kernel], request->sizes);
 }
 
@@ -184,7 +184,7 @@ bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, vo
 
 static void run_forward(Arena *arena, void *data) {
   const Request *request = data;
-  require_usable(arena, request->spec, request->kernel);
+  require_kernel(arena, request->spec, request->kernel);
   const CkgenKernel *gradient = ckgen_kernel(request->spec, request->kernel);
   const Kernel *forward = request->spec->kernels.items[request->kernel]->forward;
   if (!forward) fail(arena, CKGEN_FAULT_OPTION, "kernel '%s' is not a gradient", gradient->name);

@@ -12,7 +12,7 @@ struct CkgenSpec {
   VECTOR(const Kernel *) kernels; // checked, for the interpreter
 };
 
-// Fails if the kernel is one that cannot be used.
-void require_usable(Arena *arena, const CkgenSpec *spec, int kernel);
+// Fails if the spec has no kernel of that number.
+void require_kernel(Arena *arena, const CkgenSpec *spec, int kernel);
 
 #endif

@@ -21,7 +21,7 @@ Integers chosen_kernels(Arena *arena, const CkgenSpec *spec, const CkgenOptions 
   if (options->kernel != CKGEN_ALL_KERNELS) PUSH(arena, numbers, options->kernel);
   for (int number = 0; options->kernel == CKGEN_ALL_KERNELS && number < spec->kernels.count; number++)
     PUSH(arena, numbers, number);
-  FOR_EACH (int, number, numbers) require_usable(arena, spec, number);
+  FOR_EACH (int, number, numbers) require_kernel(arena, spec, number);
   return numbers;
 }
 

@@ -11,7 +11,6 @@ typedef struct {
   Map local;         // by forward `let` with the scan's index: the statement that has this step's part
   Map definitions;   // by forward carry
   Passages passages;
-  Passage step;
   Stages hoisted; // what the current statement needs, and is no part of a step
 
   // Of the current statement.

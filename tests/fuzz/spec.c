@@ -42,7 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   CkgenSpec *spec;
   CkgenError error;
   if (!judge(ckgen_open(&source, &spec, &error), &error)) return 0;
-  if (ckgen_kernel_count(spec)) emit(spec, choice);
+  emit(spec, choice);
   ckgen_close(spec);
   return 0;
 }
