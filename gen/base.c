@@ -138,7 +138,7 @@ typedef struct MapEntry {
   void *value;
 } MapEntry;
 
-static uint32_t hash_bytes(const char *key, size_t length) {
+uint32_t hash_bytes(const char *key, size_t length) {
   uint64_t hash = length;
   for (size_t at = 0; at < length; at += 8) {
     uint64_t word = 0;

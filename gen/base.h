@@ -74,6 +74,8 @@ typedef struct {
 void **map_place(Arena *arena, Map *map, const void *key, size_t length);
 void *map_find(const Map *map, const void *key, size_t length);
 
+uint32_t hash_bytes(const char *key, size_t length); // its top bit is always set
+
 void *map_get(const Map *map, const void *pointer);
 void map_put(Arena *arena, Map *map, const void *pointer, const void *value);
 void *map_get_name(const Map *map, const char *name);

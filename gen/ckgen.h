@@ -175,6 +175,44 @@ bool ckgen_count_operations(const CkgenSpec *spec, int kernel, const int64_t *si
 bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
                      CkgenError *error);
 
+enum { CKGEN_MOST_WATCHED = 256, CKGEN_NOISE_ULPS = 8 };
+
+// A comparison of data, or a `min` or `max` of two values.
+typedef struct {
+  char text[80];
+  bool is_real, has_given[2]; // false and true
+  double threshold;           // the operand that the other would have to cross
+} CkgenComparison;
+
+// What a test may ask of the interpreter, and learn from it. It starts as zeros, and may serve many calls of a kernel.
+typedef struct {
+  uint64_t noise;  // if not 0, a seed: each rounded result moves by up to that many ULP, and equal ones move alike
+  bool left_range; // an operation on finite values gave an infinite or a subnormal one
+  int comparison_count;
+  CkgenComparison comparisons[CKGEN_MOST_WATCHED];
+} CkgenWatch;
+
+bool ckgen_interpret_watched(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
+                             CkgenWatch *watch, CkgenError *error);
+
+// What the elements of an integer input are for. Of several uses, the last here counts.
+typedef enum {
+  CKGEN_USE_NONE,
+  CKGEN_USE_SUBSCRIPT,
+  CKGEN_USE_LENGTH,         // of a run from the start of a dimension
+  CKGEN_USE_SEGMENT_LENGTH, // the rest are of runs that share a dimension, as the rows of a sparse matrix do
+  CKGEN_USE_SEGMENT_END,
+  CKGEN_USE_SEGMENT_START,
+} CkgenUseKind;
+
+typedef struct {
+  CkgenUseKind kind;
+  int64_t span; // the value that reaches the end of the dimension
+} CkgenUse;
+
+// As ckgen_shapes, but gives the use of each parameter.
+bool ckgen_find_uses(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenUse *uses, CkgenError *error);
+
 // For a gradient, runs the kernel that it is derived from. The inputs are the same, and each real output is written to
 // the argument of its adjoint.
 bool ckgen_interpret_forward(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,

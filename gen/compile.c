@@ -190,7 +190,9 @@ static const Kernel *prepare_kernel(Job *job, int number) {
   Arena *arena = job->kernel_arena;
   const Kernel *checked = check_kernel(arena, &job->spec->unit, job->spec->unit.file->kernels.items[number]);
   if (dumps(job, PASS_CHECK)) dump_kernel(&job->text, checked);
-  const Kernel *normal = normalise(checked);
+  Kernel *normal = normalise(checked);
+  share_reductions(normal);
+  choose_roundings(normal);
   verify_kernel(normal, true);
   if (dumps(job, PASS_NORMALISE)) dump_kernel(&job->text, normal);
   Kernel *joined = join_axes(normal);
@@ -349,7 +351,7 @@ static void finish_files(Job *job) {
     PUSH(arena, parts, fortran_module(arena, job->spec, &job->options));
   }
   text_add(&declarations.text, text_string(&job->header.text));
-  parts.items[1] = header_text(&declarations, name, format(arena, "%s%s", job->cpu_output.prefix, stem), introductions);
+  parts.items[1] = header_text(&declarations, name, job->cpu_output.prefix, stem, introductions);
   for (int at = 0; at < parts.count; at += 2) parts.items[at] = format(arena, "%s%s", stem, parts.items[at]);
   hand_over(job, parts.items, parts.count / 2);
 }

@@ -110,6 +110,8 @@ typedef struct {
   int kernel;
   const int64_t *sizes;
   CkgenShape *shapes;
+  CkgenUse *uses;
+  CkgenWatch *watch;
   double (*measure)(Arena *arena, const Kernel *kernel, const int64_t *sizes);
   double amount;
   void *const *arguments;
@@ -141,8 +143,10 @@ static void run_request(Arena *arena, void *data) {
   const Kernel *kernel = request->spec->kernels.items[request->kernel];
   if (request->shapes)
     evaluate_shapes(arena, kernel, request->sizes, request->shapes);
+  else if (request->uses)
+    find_uses(arena, kernel, request->sizes, request->uses);
   else
-    interpret(arena, kernel, request->sizes, request->arguments);
+    interpret(arena, kernel, request->sizes, request->arguments, request->watch);
 }
 
 bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenShape *shapes, CkgenError *error) {
@@ -178,8 +182,17 @@ bool ckgen_count_operations(const CkgenSpec *spec, int kernel, const int64_t *si
 
 bool ckgen_interpret(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
                      CkgenError *error) {
-  return protect(run_request, &(Request){.spec = spec, .kernel = kernel, .sizes = sizes, .arguments = arguments}, NULL,
-                 error);
+  return ckgen_interpret_watched(spec, kernel, sizes, arguments, NULL, error);
+}
+
+bool ckgen_interpret_watched(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
+                             CkgenWatch *watch, CkgenError *error) {
+  Request request = {.spec = spec, .kernel = kernel, .sizes = sizes, .arguments = arguments, .watch = watch};
+  return protect(run_request, &request, NULL, error);
+}
+
+bool ckgen_find_uses(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenUse *uses, CkgenError *error) {
+  return protect(run_request, &(Request){.spec = spec, .kernel = kernel, .sizes = sizes, .uses = uses}, NULL, error);
 }
 
 static void run_forward(Arena *arena, void *data) {
@@ -199,7 +212,7 @@ static void run_forward(Arena *arena, void *data) {
                                   ? request->arguments[seed++]
                                   : allocate(arena, (size_t)shapes[parameter_at].elements, (size_t)type->bytes);
   }
-  interpret(arena, forward, request->sizes, arguments);
+  interpret(arena, forward, request->sizes, arguments, NULL);
 }
 
 bool ckgen_interpret_forward(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // A share that costs less, as ckgen_estimate_cost counts, is done before another thread would have woken.
 enum { LEAST_COST_OF_A_SHARE = 400000, LINE_BYTES = 64 };
@@ -30,6 +31,7 @@ static bool refuse_status(const CkrtKernel *kernel, int64_t status, CkgenError *
       "CK_NO_MEMORY (its workspace cannot be allocated)",
       "CK_OVERLAP (an output overlaps another tensor)",
       "CK_DEVICE (this CPU lacks an instruction that it needs, or the device failed)",
+      "CK_BAD_FLAGS (the C compiler fused arithmetic that must stay apart; give it -ffp-contract=off)",
   };
   const bool known = status < 0 && status >= -(int64_t)(sizeof reasons / sizeof *reasons);
   return refuse(error, "kernel '%s' returned %d, %s", kernel->description->name, (int)status,
@@ -77,6 +79,22 @@ static bool count_shares(CkrtCall *call, CkgenError *error) {
   return true;
 }
 
+// The system may promise more than it has, and end the process once that is touched.
+static bool is_most_of_memory(int64_t bytes) { return bytes / sysconf(_SC_PAGESIZE) > sysconf(_SC_PHYS_PAGES) / 2; }
+
+// Each share that works may need room of its own, so where memory is short the call takes fewer.
+static bool plan_workspace(CkrtCall *call, CkgenError *error) {
+  for (;; call->shares = (call->shares + 1) / 2) {
+    call->bytes = call->kernel->code.dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_WORKSPACE, 0, call->shares);
+    if (!call->bytes) return true;
+    if (call->shares == 1) break;
+    if (call->bytes > 0 && !is_most_of_memory(call->bytes) && allocate_workspace(call, &call->workspace, error))
+      return true;
+  }
+  if (call->bytes < 0) return refuse_status(call->kernel, call->bytes, error);
+  return allocate_workspace(call, &call->workspace, error);
+}
+
 static bool plan_phases(CkrtCall *call, const CkgenShape *shapes, int device, CkgenError *error) {
   const CkrtKernel *kernel = call->kernel;
   bool writes = false;
@@ -86,10 +104,8 @@ static bool plan_phases(CkrtCall *call, const CkgenShape *shapes, int device, Ck
   if (kernel->backend)
     return kernel->backend->prepare(kernel->code.handle, call->numbers, (Site){kernel->emulates, device, call->stream},
                                     &call->on_device, error);
-  call->bytes = kernel->code.dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_WORKSPACE, 0, call->shares);
-  if (call->bytes < 0) return refuse_status(kernel, call->bytes, error);
   call->phases = (int)kernel->code.dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_PHASES, 0, call->shares);
-  return !call->bytes || allocate_workspace(call, &call->workspace, error);
+  return call->phases < 0 ? refuse_status(kernel, call->phases, error) : plan_workspace(call, error);
 }
 
 static bool fill_call(CkrtCall *call, const int64_t *sizes, const int64_t *strides, int device, CkgenShape *shapes,

@@ -115,6 +115,11 @@ bool ckrt_call(const CkrtKernel *kernel, const int64_t *sizes, void *const *argu
 bool ckrt_call_dlpack(const CkrtKernel *kernel, const void *const *tensors, int count, const int64_t *sizes,
                       const CkrtPlace *place, CkgenError *error);
 
+// The same for pointers to DLManagedTensorVersioned. It refuses to write to one that is read-only, which a DLTensor
+// does not show. The caller still owns them.
+bool ckrt_call_dlpack_versioned(const CkrtKernel *kernel, const void *const *managed, int count, const int64_t *sizes,
+                                const CkrtPlace *place, CkgenError *error);
+
 // A call whose sizes are checked, and whose workspace is allocated, once for many runs.
 typedef struct CkrtCall CkrtCall;
 

@@ -17,6 +17,17 @@ typedef struct {
   uint64_t byte_offset;
 } Tensor;
 
+// A DLManagedTensorVersioned, of the major version below.
+typedef struct {
+  uint32_t major, minor;
+  void *manager;
+  void (*deleter)(void *);
+  uint64_t flags;
+  Tensor tensor;
+} Managed;
+
+enum { MAJOR_VERSION = 1, FLAG_READ_ONLY = 1 };
+
 enum {
   DEVICE_CPU = 1,
   DEVICE_CUDA = 2,
@@ -206,5 +217,34 @@ bool ckrt_call_dlpack(const CkrtKernel *kernel, const void *const *tensors, int 
   free(binding.sizes);
   free(binding.strides);
   free(binding.origins);
+  return done;
+}
+
+// Only the version may be read before it is known.
+static bool check_managed(const CkgenKernel *kernel, const CkgenParameter *parameter, const void *given,
+                          CkgenError *error) {
+  Managed managed;
+  memcpy(&managed.major, given, sizeof managed.major);
+  if (managed.major != MAJOR_VERSION)
+    return refuse(error, "kernel '%s': '%s' is of DLPack's version %" PRIu32 ", not %d", kernel->name, parameter->name,
+                  managed.major, MAJOR_VERSION);
+  memcpy(&managed, given, sizeof managed);
+  if (parameter->direction != CKGEN_IN && managed.flags & FLAG_READ_ONLY)
+    return refuse(error, "kernel '%s': '%s' is written to, but the tensor is read-only", kernel->name, parameter->name);
+  return true;
+}
+
+bool ckrt_call_dlpack_versioned(const CkrtKernel *kernel, const void *const *managed, int count, const int64_t *sizes,
+                                const CkrtPlace *place, CkgenError *error) {
+  const CkgenKernel *description = kernel->description;
+  const void **tensors = (const void **)calloc((size_t)description->parameter_count, sizeof *tensors);
+  bool done = tensors || refuse(error, "out of memory");
+  for (int at = 0; done && at < count && at < description->parameter_count; at++) {
+    if (!managed[at]) continue;
+    done = check_managed(description, &description->parameters[at], managed[at], error);
+    tensors[at] = (const char *)managed[at] + offsetof(Managed, tensor);
+  }
+  done = done && ckrt_call_dlpack(kernel, tensors, count, sizes, place, error);
+  free((void *)tensors);
   return done;
 }

@@ -20,7 +20,7 @@ enum { MOST_BUFFERS = 31, MOST_QUEUED = 32, STATUS_ERROR = 5 };
 
 typedef struct {
   ckg_objc objc;
-  void *(*create_device)(void);
+  void *(*create_device)(void), *(*copy_devices)(void);
   void *device, *queue; // the second is NULL if Metal cannot be used
   CkgenError absence;
 
@@ -33,6 +33,18 @@ typedef struct {
 
 static Metal real = {.lock = PTHREAD_MUTEX_INITIALIZER}, emulated = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+// A process with no window server, as under ssh or launchd, may have no default device and yet have one.
+static void *choose_device(const Metal *metal) {
+  void *device = metal->create_device();
+  if (device) return device;
+  void *all = metal->copy_devices();
+  if (!all) return NULL;
+  device = ckg_get(&metal->objc, all, "firstObject");
+  if (device) ckg_get(&metal->objc, device, "retain");
+  ckg_tell(&metal->objc, all, "release");
+  return device;
+}
+
 static void start(Metal *metal, void *objc, void *framework) {
   static const Symbol functions[] = {{"objc_msgSend", offsetof(ckg_objc, send)},
                                      {"sel_registerName", offsetof(ckg_objc, selector)},
@@ -41,9 +53,11 @@ static void start(Metal *metal, void *objc, void *framework) {
                                      {"objc_autoreleasePoolPop", offsetof(ckg_objc, pop_pool)},
                                      {"objc_setAssociatedObject", offsetof(ckg_objc, associate)},
                                      {NULL, 0}},
-                      creator[] = {{"MTLCreateSystemDefaultDevice", offsetof(Metal, create_device)}, {NULL, 0}};
+                      creator[] = {{"MTLCreateSystemDefaultDevice", offsetof(Metal, create_device)},
+                                   {"MTLCopyAllDevices", offsetof(Metal, copy_devices)},
+                                   {NULL, 0}};
   if (!find_symbols(objc, functions, &metal->objc) && !find_symbols(framework, creator, metal))
-    metal->device = metal->create_device();
+    metal->device = choose_device(metal);
   if (metal->device) metal->queue = ckg_get(&metal->objc, metal->device, "newCommandQueue");
   if (!metal->queue) set_error(&metal->absence, "Metal finds no device");
 }

@@ -58,10 +58,11 @@ kernel dt_gate_backward[N, D](
   d_a[d] = sum(n: d_gate[n, d] * softplus(x[n, d]))
 }
 
-# The gradient of silu's input, by the product rule: the slope of s = sigmoid(x) is s (1 - s).
+# The gradient of silu's input, by the product rule: the slope of s = sigmoid(x) is s (1 - s). The clamp keeps
+# an infinite x from meeting a slope of 0.
 kernel silu_backward[N, D](in d_y, x: real[N, D], out d_x: real[N, D]) {
   let s[n, d] = sigmoid(x[n, d])
-  d_x[n, d] = d_y[n, d] * (s[n, d] + x[n, d] * s[n, d] * (1 - s[n, d]))
+  d_x[n, d] = d_y[n, d] * (s[n, d] + min(max(x[n, d], -1000), 1000) * s[n, d] * (1 - s[n, d]))
 }
 
 # ckgen can also derive those two. `grad(f, x)` takes f's sizes and inputs, then `d_y` for each output `y`, and writes

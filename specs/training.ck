@@ -27,11 +27,12 @@ kernel rmsnorm_backward[N, D](
 }
 
 # Each token's loss: minus the logarithm of the probability that softmax gives its target, one of V. A target out of
-# range, such as the -100 that marks padding, has the loss 0.
+# range, such as the -100 that marks padding, has the loss 0, whatever its row holds. The logits are subtracted from one
+# another first, as the logarithm would be lost beside a large one.
 kernel cross_entropy[N, V](in logits: f32[N, V], in target: i32[N], out loss: f32[N]) {
   let top[n] = max(v: logits[n, v])
-  let log_total[n] = top[n] + log(sum(v: exp(logits[n, v] - top[n])))
-  loss[n] = log_total[n] - (logits[n, target[n]] ?? log_total[n])
+  let total[n] = sum(v: exp(logits[n, v] - top[n]))
+  loss[n] = target[n] >= 0 && target[n] < V ? top[n] - (logits[n, target[n]] ?? 0) + log(total[n]) : 0
 }
 
 # Its backward pass, derived: it takes `logits`, `target` and `d_loss`, and writes `d_logits`.

@@ -1,21 +1,25 @@
 # What a transformer decoder needs besides rmsnorm.ck and gates.ck.
 
+# The total of some weights, as a divisor. It is at least 1 unless there are none, and then their share is 0, not NaN.
+fn divisor(total) = total + 1e-18
+
 # Turns each of N rows of scores into probabilities. Subtracting the row's greatest keeps `exp` from overflowing;
-# `max` reduces as `sum` does.
+# `max` reduces as `sum` does. A score of -inf is masked, and a row that has no other gives zeros.
 kernel softmax[N, D](in x: f32[N, D], out y: f32[N, D]) {
-  let top[n] = max(d: x[n, d])
+  let top[n] = max(max(d: x[n, d]), -0x1.fffffep127)
   let e[n, d] = exp(x[n, d] - top[n])
   let total[n] = sum(d: e[n, d])
-  y[n, d] = e[n, d] / total[n]
+  y[n, d] = e[n, d] / divisor(total[n])
 }
 
 # The normalisation of GPT-2 and BERT: each row gets mean 0 and variance 1, then a learned weight and bias. Centring
-# before squaring stays accurate when the mean is large.
+# before squaring stays accurate when the mean is large, and `rest` takes out what the rounding of that mean leaves.
 kernel layernorm[N, D](in x: f32[N, D], in w, b: f32[D], in eps: f32, out y: f32[N, D]) {
   let mean[n] = sum(d: x[n, d]) / D
   let centred[n, d] = x[n, d] - mean[n]
-  let scale[n] = rsqrt(sum(d: centred[n, d] * centred[n, d]) / D + eps)
-  y[n, d] = centred[n, d] * scale[n] * w[d] + b[d]
+  let rest[n] = sum(d: centred[n, d]) / D
+  let scale[n] = rsqrt(abs(sum(d: centred[n, d] * centred[n, d]) / D - rest[n] * rest[n]) + eps)
+  y[n, d] = (centred[n, d] - rest[n]) * scale[n] * w[d] + b[d]
 }
 
 # The product of an M x K and a K x N matrix. The spec names no loop order or tile: the compiler chooses them.
@@ -32,7 +36,8 @@ kernel rope[T, H, P](in x: f32[T, H, 2, P], in pos: i32[T], in base: f32, out y:
 }
 
 # One decoding step for B sequences: appends a key and a value to each cache at `pos`, then attends over what the
-# cache holds. H query heads of size D share G cached heads, and a cache has room for L tokens.
+# cache holds. H query heads of size D share G cached heads, and a cache has room for L tokens. A position of -1
+# marks a slot that is padding: it stores nothing and gives zeros.
 kernel decode_attention[B, H, G, L, D](
   in    q: f32[B, H, D],
   in    k, v: f32[B, G, D],
@@ -51,7 +56,7 @@ kernel decode_attention[B, H, G, L, D](
   let weight[n, h, l] = exp(score[n, h, l] - top[n, h])
   let total[n, h] = sum(l < pos[n] + 1: weight[n, h, l] ?? 0)
   y[n, h, d] = sum(l < pos[n] + 1: (weight[n, h, l] ?? 0) * (values[n, h // (H // G), l, d] ?? 0))
-             / total[n, h]
+             / divisor(total[n, h])
 }
 
 # A matrix of M rows in ggml's q4_0 format times a vector, decoded with bit operators. A row has NB blocks of 18

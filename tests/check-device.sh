@@ -10,7 +10,7 @@ status=0
 
 field() { printf '%s\n' "$figures" | sed -n "s/.*\"$1\": \([^,}]*\).*/\1/p"; }
 
-holds() { ! "$ckgen" explain "$@" -t "$target" 2>&1 | grep -q 'is left out'; }
+holds_some() { ! "$ckgen" explain "$@" -t "$target" --dump map 2>&1 | grep -q 'can hold no kernel'; }
 
 # A fault ends a device's context, so each check has a process of its own. A kernel that hangs is stopped.
 check() {
@@ -24,7 +24,9 @@ check() {
   wait $checker || status=1
 }
 
-for each in "$specs"/*.ck; do check "$(basename "$each" .ck)"; done
+for each in "$specs"/*.ck; do
+  if holds_some "$each"; then check "$(basename "$each" .ck)"; fi
+done
 case $target in
 cuda) for strategy in 1d kstep dmma dmma_tma; do check opgrad --strategy $strategy; done ;;
 *) for strategy in 1d kstep simdgroup; do check opgrad --strategy $strategy; done ;;
@@ -37,7 +39,7 @@ for length in 9000 20000; do check rmsnorm N=2 D=$length; done
 echo
 while read -r spec kernel sizes; do
   case $spec in '#'* | '') continue ;; esac
-  holds "$specs/$spec.ck" -k "$kernel" || continue
+  holds_some "$specs/$spec.ck" -k "$kernel" || continue
   # shellcheck disable=SC2086
   figures=$("$ckgen" bench "$specs/$spec.ck" -k "$kernel" $sizes -t "$target" --json $emulate) || status=1
   printf '%-26s %-32s ' "$kernel" "$sizes"

@@ -23,7 +23,7 @@ class Loader(ctypes.Structure):
 
 
 def build_image(source, output, level="-O2"):
-    command(COMPILER, *FLAGS, level, *WARNINGS, source, "-o", output)
+    command(COMPILER, *FLAGS, *level.split(), *WARNINGS, source, "-o", output)
     return output.read_bytes()
 
 

@@ -135,3 +135,79 @@ ROW = np.ones(2, "f4")
 def test_refusals(call, message):
     with pytest.raises((ckgen.Error, TypeError), match=message):
         call()
+
+
+def test_forward_mode_is_refused_however_it_is_reached():
+    from torch.func import functionalize, jvp
+
+    one, zero = torch.ones(2), torch.tensor(0, dtype=torch.int32)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return SPEC["pad"].operator(x, zero, 0)
+
+    exported = torch.export.export(Model(), (one,))
+    ways = [
+        lambda f: jvp(f, (one,), (one,)),
+        lambda f: jvp(lambda x: jvp(lambda s: s * f(x), (one + 1,), (one,))[1], (one,), (one,)),
+        lambda f: jvp(functionalize(f), (one,), (one,)),
+        lambda f: torch.compile(lambda x, t: jvp(f, (x,), (t,))[1], backend="aot_eager")(one, one + 0),
+        lambda f: torch.func.jacfwd(f)(one),
+    ]
+    for function in (
+        lambda x: SPEC["pad"](x, zero, 0),
+        Model(),
+        exported.module(),
+        exported.run_decompositions().module(),
+    ):
+        for way in ways:
+            torch.compiler.reset()
+            with pytest.raises(Exception, match="no forward-mode derivative"):
+                way(function)
+    assert jvp(lambda s: s * Model()(one + 2), (one,), (one,))[1].tolist() == [3, 3]
+
+
+def test_an_inout_gets_no_gradient_however_it_is_reached():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            y = x + 1
+            SPEC["square"].operator(x, y)
+            return y
+
+    exported = torch.export.export(Model(), (torch.ones(()),))
+    compiled = torch.compile(Model(), backend="aot_eager")
+    for function in (Model(), exported.module(), exported.run_decompositions().module(), compiled):
+        assert function(torch.tensor(3.0)) == 12
+        with pytest.raises(Exception, match="no gradient"):
+            function(torch.ones((), requires_grad=True))
+        # PyTorch itself refuses to transform a decomposed model.
+        with pytest.raises(Exception, match="no gradient|TransformType"):
+            torch.func.grad(function)(torch.ones(()))
+        with pytest.raises(Exception, match="no forward-mode derivative|TransformType"):
+            torch.func.jvp(function, (torch.ones(()),), (torch.ones(()),))
+
+
+def test_an_ignored_output_changes_no_gradient():
+    text = """kernel f[N](in x, w: f32[N], out y: f32[N], out length: f32) {
+      y[i] = w[i] * x[i]  length = sqrt(sum(i: x[i] * x[i] * w[i]))
+    }"""
+    x, w = torch.zeros(3, requires_grad=True), torch.full((3,), 2.0, requires_grad=True)
+    (d_x,) = torch.autograd.grad(ckgen.parse(text)["f"](x, w)[0].sum(), x)
+    assert d_x.tolist() == [2, 2, 2]
+
+
+def test_an_odd_kernel_leaves_its_spec_usable():
+    names = [f"x{at}" for at in range(70)]
+    spec = ckgen.parse(f"""kernel iota[N](out y: f32[N]) {{ y[i] = i }}
+      kernel wide(in {", ".join(names)}: f32, out y: f32) {{ y = {" + ".join(names)} }}""")
+    assert spec["iota"](N=3).tolist() == spec["iota"].operator(3).tolist() == [0, 1, 2]
+    assert spec["wide"](*range(70)) == sum(range(70))
+
+
+@pytest.mark.parametrize(("item", "largest", "too_large"), [("f16", 65519, 65520), ("f32", 3.4e38, 1e39)])
+def test_a_number_that_would_become_infinite_is_refused(item, largest, too_large):
+    kernel = ckgen.parse(f"kernel f[N](in x: f32[N], in by: {item}, out y: f32[N]) {{ y[i] = x[i] * by }}")["f"]
+    for x in (np.ones(1, "f4"), torch.ones(1)):
+        assert np.isfinite(float(kernel(x, largest)[0])) and kernel(x, -np.inf)[0] == -np.inf
+        with pytest.raises(ckgen.Error, match="cannot hold"):
+            kernel(x, -too_large)

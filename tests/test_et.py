@@ -42,7 +42,7 @@ def count(ckgen, name, *words, spec=None):
 def test_shipped_specs_build_without_a_library_or_a_trap(build, tmp_path, spec):
     """Each takes another level of optimisation. The file itself refuses a frame that is too large for the stack."""
     folder = build.source(spec.read_text() + TWICE, "-t", "et")
-    level = ["-O0", "-Os", "-O3", "-O1"][SHIPPED.index(spec) % 4]
+    level = ["-O0", "-Os", "-O3 -flto -flto-partition=max", "-O1"][SHIPPED.index(spec) % 4]
     build_image(folder / "kernels_et.c", tmp_path / "image.elf", level)
     assert not TRAPPING.search(command("riscv64-unknown-elf-objdump", "-d", tmp_path / "image.elf"))
     command("cc", "-std=c11", *WARNINGS, "-fsyntax-only", folder / "kernels_et_host.c")
@@ -148,11 +148,11 @@ def test_what_the_chip_cannot_do_is_named(ckgen):
 class Launchers:
     """A spec's image, and its launchers for the host."""
 
-    def __init__(self, build, text, *options):
+    def __init__(self, build, text, *options, level="-O0"):
         self.source = build.source(text, "-t", "c,et", *options)
 
         def make(folder):
-            build_image(self.source / "kernels_et.c", folder / "image.elf", "-O0")
+            build_image(self.source / "kernels_et.c", folder / "image.elf", level)
             command(
                 "cc",
                 "-O2",
@@ -165,7 +165,7 @@ class Launchers:
                 folder / "host.so",
             )
 
-        folder = build.once(("et", text, options), make)
+        folder = build.once(("et", text, options, level), make)
         self.image, self.path = (folder / "image.elf").read_bytes(), folder / "host.so"
         self.kernels, self.object = read_header((self.source / "kernels.h").read_text()), ctypes.CDLL(str(self.path))
 
@@ -177,7 +177,7 @@ class Launchers:
 def test_bits_depend_on_no_hart_and_no_address(build, et, workload, monkeypatch):
     """The tensors lie end to end in one allocation, so that each shares lines with its neighbours."""
     name, (usual, varied) = kernel_of(workload), WORKLOADS[workload]
-    built = Launchers(build, called_text(spec_of(name)))
+    built = Launchers(build, called_text(spec_of(name)), level="-O3 -flto" if "wkv7" in name else "-O0")
     kernel = built.kernels[name]
     monkeypatch.setenv("CKGEN_EMULATED_HARTS", "1")
     for sizes, start, shires in [(usual, 8, 0x80010006), (usual | {varied.split()[-1]: 16}, 0, 0b10)]:

@@ -70,6 +70,8 @@ def test_check_accepts_terms_that_cancel(ckgen, jit, formula):
 CORNERS = {
     "kinks": ("y[i] = relu(x[i]) + 10 * abs(x[i]) + 100 * max(x[i], 0)", [0, 2, -2], [50, 111, -10]),
     "ties": ("y[i] = max(j: x[j]) + 6 * min(j: 2 * x[j] + 1)", [3, 1, 3, 1, 1], [2.5, 20, 2.5, 20, 20]),
+    "nan_greatest": ("y[i] = max(j: x[j])", [1, NAN, 3], [NAN, NAN, NAN]),
+    "nan_side": ("y[i] = max(x[i], 2) + min(0, x[i])", [NAN, 3, -1], [NAN, 1, 1]),
     "one_zero": ("y[i] = prod(j: x[j])", [2, 0, 3], [0, 18, 0]),
     "two_zeros": ("y[i] = prod(j: x[j])", [0, 0, 3], [0, 0, 0]),
     "underflow": ("y[i] = prod(j: x[j])", [2.0**-100, 2.0**-90], [2.0**-89, 2.0**-99]),
@@ -104,6 +106,44 @@ CORNER_SPEC = "".join(
 def test_corners(build, ckgen, name, target):
     _, x, wanted = CORNERS[name]
     same(Runner(build, ckgen, CORNER_SPEC, target)(f"{name}_d", x=x, d_y=np.ones(len(x))), wanted)
+
+
+# `bad` has an infinite or NaN slope where `x` has a row of zeros.
+IGNORED = {
+    "elements": "bad[n, d] = sqrt(x[n, d] * w[0, d])",
+    "norms": "bad[n, d] = sqrt(sum(j: x[n, j] * x[n, j] * w[0, j]))",
+    "quotients": "bad[n, d] = x[n, d] * w[d, d] / sum(j: x[n, j])",
+    "products": "let r[n, j] = log(x[n, j])  bad[n, d] = sum(j: r[n, j] * w[j, d])",
+    "scans": "carry s[n, d] = x[n, d]  scan t < 3 { s[n, d] = sqrt(s[n, d] * w[0, d]) }  bad[n, d] = s[n, d]",
+    "states": """carry s[n, i, j] = log(x[n, i]) * w[i, j]
+      scan t < 2 { s[n, i, j] = s[n, i, j] * w[i, j] + sum(k: s[n, i, k] * x[n, k]) * w[0, j] }
+      bad[n, d] = sum(j: s[n, d, j] * x[n, j])""",
+}
+
+
+@pytest.mark.parametrize("target", ["ref", f"jit-{TARGETS[-1]}"])
+@pytest.mark.parametrize("name", IGNORED)
+def test_a_zero_seed_contributes_nothing(build, ckgen, name, target):
+    text = f"""kernel f[N, D](in x: f32[N, D], in w: f32[D, D], out y, bad: f32[N, D]) {{
+      y[n, d] = 2 * x[n, d]  {IGNORED[name]}
+    }} kernel g = grad(f, x, w)"""
+    run, x, w = Runner(build, ckgen, text, target), 1 + whole(5, 19) / 8, 1 + whole(19, 19) / 8
+    x[3], ones = 0, np.ones_like(x)
+    d_x, d_w = run("g", x=x, w=w, d_y=ones, d_bad=0 * ones)
+    same(d_x, 2 * ones)
+    same(d_w, 0 * w)
+    # With only that row ignored, as padding is, the others give what they would without it.
+    d_x, d_w = run("g", x=x, w=w, d_y=ones, d_bad=x != 0)
+    rest_x, rest_w = run("g", x=np.delete(x, 3, 0), w=w, d_y=ones[1:], d_bad=ones[1:])
+    np.testing.assert_allclose(d_x, np.insert(rest_x, 3, 2, 0), rtol=1e-4, atol=1e-5, equal_nan=False)
+    np.testing.assert_allclose(d_w, rest_w, rtol=1e-4, atol=1e-5, equal_nan=False)
+
+
+def test_a_zero_seed_has_a_slope_of_its_own(build, ckgen):
+    text = (
+        "kernel f[N](in x: f32[N], out y: f32[N]) { y[i] = x[i] * x[i] } kernel g = grad(f, x) kernel h = grad(g, d_y)"
+    )
+    same(Runner(build, ckgen, text, "ref")("h", x=[3, 4], d_y=[0, 1], d_d_x=[1, 1]), [6, 8])
 
 
 @pytest.mark.parametrize(

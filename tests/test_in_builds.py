@@ -79,6 +79,23 @@ def test_cmake_with_options_devices_and_the_runtime(project, tool):
     assert project("build/ckrt") == project("build/ckrt_static") == "0.365 0.730 1.095 1.461\n"
 
 
+def test_cmake_keeps_to_a_range_of_versions_and_is_found_again_after_a_function(project, tool):
+    (project.folder / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.19)
+        project(example C)
+        function(find range wanted)
+          find_package(ckgen ${range} QUIET)
+          if(NOT ckgen_FOUND EQUAL wanted)
+            message(FATAL_ERROR "${range} gives ${ckgen_FOUND}")
+          endif()
+        endfunction()
+        find(0.0.1...0.0.9 0)
+        find(0.0.1...<0.1.0 0)
+        find(0.0.1...99 1)
+        find_package(ckgen REQUIRED)
+        ckgen_add_kernels(kernels "${ckgen_SPECS}/rmsnorm.ck")""")
+    project(tool("cmake"), "-B", "build")
+
+
 def test_make(project):
     project.edit(project.folder / "Makefile", "SPECS = .", r"SPECS = my\ specs")
     project.follows_its_spec(lambda: project("make"), lambda: project("./main"))

@@ -120,6 +120,21 @@ def test_nothing_is_emulated_without_saying_so(ckgen):
     assert "this system has no Metal" in said and "--emulate" in said
 
 
+def test_any_device_serves_where_there_is_no_default(ckgen):
+    ckgen("check", ckgen.write("twice.ck", TWICE), "N=4", *EMULATED, env={"CKGEN_EMULATED_HEADLESS": 1})
+
+
+def test_fixed_loops_are_unrolled_and_long_ones_are_not(ckgen):
+    ckgen(spec_of("opgrad"), "-t", "metal", "-k", "opgrad_f32", "-o", "short")
+    loops = re.findall(r"(\w+ )?for \(\w+ \w+ = 0; \w+ < (?:N|\d+);", (ckgen.folder / "short/opgrad.metal").read_text())
+    assert set(loops) == {"CKG_FIXED "}
+    text = """kernel k[N](in x: f32[900, N], out y: f32[N]) {
+      carry s[i < N] = 0.0  scan t < 900 { s[i] = s[i] / 2 + x[t, i] }  y[i] = s[i]
+    }"""
+    ckgen(ckgen.write("long.ck", text), "-t", "metal", "-o", ".")
+    assert re.search(r"^ +for \(\w+ t = 0; t < 900;", (ckgen.folder / "long.metal").read_text(), re.MULTILINE)
+
+
 def test_the_runtime_loads_a_prebuilt_library(ckgen, metal):
     spec = ckgen.write("twice.ck", TWICE)
     ckgen(spec, "-t", "metal", "-o", "new")

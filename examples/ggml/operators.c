@@ -11,6 +11,8 @@ typedef struct {
 
 } Node;
 
+static int most_shares(int threads) { return threads == GGML_N_TASKS_MAX ? GGML_MAX_N_THREADS : threads; }
+
 // The workspace is an argument of every phase, so ggml's allocator keeps it until the last.
 static struct ggml_tensor *add_phases(struct ggml_context *context, ggml_custom_op_t run, const int64_t shape[4],
                                       struct ggml_tensor *const *inputs, int count, int phases, int64_t bytes,
@@ -50,7 +52,8 @@ struct ggml_tensor *custom_rmsnorm(struct ggml_context *context, struct ggml_ten
   const int64_t rows = ggml_nrows(x), columns = x->ne[0];
   GGML_ASSERT(ggml_nelements(weight) == columns);
   return add_phases(context, run_rmsnorm, x->ne, (struct ggml_tensor *[]){x, weight}, 2,
-                    ck_rmsnorm_phases(rows, columns), ck_rmsnorm_workspace(rows, columns, threads), threads, eps);
+                    ck_rmsnorm_phases(rows, columns), ck_rmsnorm_workspace(rows, columns, most_shares(threads)),
+                    threads, eps);
 }
 
 // ggml lists the fastest dimension first, and puts the tokens of all sequences in one.
@@ -80,5 +83,5 @@ struct ggml_tensor *custom_wkv7(struct ggml_context *context, struct ggml_tensor
   GGML_ASSERT(inputs[0]->ne[2] % n.sequences == 0 && inputs[6]->ne[0] == n.heads * n.size * n.size);
   const int64_t shape[] = {n.heads * n.size, n.sequences * (n.tokens + n.size), 1, 1};
   return add_phases(context, run_wkv7, shape, inputs, 7, ck_wkv7_phases(n.sequences, n.tokens, n.heads, n.size),
-                    ck_wkv7_workspace(n.sequences, n.tokens, n.heads, n.size, threads), threads, 0);
+                    ck_wkv7_workspace(n.sequences, n.tokens, n.heads, n.size, most_shares(threads)), threads, 0);
 }

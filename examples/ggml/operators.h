@@ -4,7 +4,8 @@
 
 #include <ggml.h>
 
-// Like ggml_mul(ggml_rms_norm(x, eps), weight). `threads` is the most that the graph will run on.
+// Like ggml_mul(ggml_rms_norm(x, eps), weight). `threads` is the most that the graph will run on, or
+// GGML_N_TASKS_MAX.
 struct ggml_tensor *custom_rmsnorm(struct ggml_context *context, struct ggml_tensor *x, struct ggml_tensor *weight,
                                    float eps, int threads);
 

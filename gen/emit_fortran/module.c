@@ -20,7 +20,7 @@ static const char *const TYPES[] = {
 };
 
 static const char *const ERRORS[] = {"CK_BAD_SIZE",  "CK_BAD_STRIDE", "CK_REQUIRE", "CK_NULL",
-                                     "CK_NO_MEMORY", "CK_OVERLAP",    "CK_DEVICE"};
+                                     "CK_NO_MEMORY", "CK_OVERLAP",    "CK_DEVICE",  "CK_BAD_FLAGS"};
 
 static const char COUNT[] = "integer(c_int), value", LENGTH[] = "integer(c_int64_t), value";
 

@@ -95,6 +95,13 @@ static void print_branch(Body *body, const Instruction *branch) {
   begin_block(printer, done);
 }
 
+// An array lasts for its block, as in C, so that the versions of a loop can have theirs in the same bytes of stack.
+static Value mark_lifetime(Printer *printer, const char *event, Value array) {
+  call(printer, (Value){"void", 1, NULL}, format(printer->arena, "llvm.lifetime.%s.p0i8", event),
+       (Value[]){{"i64", 1, "-1"}, array}, 2);
+  return array;
+}
+
 static Value print_value(Body *body, const Instruction *instruction) {
   Printer *printer = body->printer;
   const Op op = instruction->op;
@@ -111,9 +118,10 @@ static Value print_value(Body *body, const Instruction *instruction) {
   switch (op) {
   case OP_GET: return operands[0];
   case OP_RETURN: PUSH(printer->arena, body->returned, operands[0]); return type;
-  case OP_ARRAY:
-    return cast(printer, "bitcast",
-                stack_slot(printer, element_type(instruction->dtype, 1), instruction->number.integer), type.element);
+  case OP_ARRAY: {
+    const Value slot = stack_slot(printer, element_type(instruction->dtype, 1), instruction->number.integer);
+    return mark_lifetime(printer, "start", cast(printer, "bitcast", slot, type.element));
+  }
   case OP_VARIABLE: {
     const Value slot = stack_slot(printer, type, 1);
     store_slot(printer, slot, operands[0]);
@@ -144,6 +152,8 @@ static void print_block(Body *body, const Block *block) {
         keep_in_order(body->printer, body->values[instruction->id]);
       break;
     }
+  FOR_EACH (const Instruction *, instruction, block->instructions)
+    if (instruction->op == OP_ARRAY) mark_lifetime(body->printer, "end", body->values[instruction->id]);
 }
 
 Values print_inline(Printer *printer, const Function *function, const Value *arguments) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 typedef struct {
-  const Expr *serves, *common_bytes, *share_bytes;
+  const Expr *serves, *workspace_bytes;
   int phases;
 } Variant;
 
@@ -73,11 +73,13 @@ void write_llvm_variant(LlvmModule *module, Arena *scratch, const Expr *serves, 
                format(scratch, "internal void @variant.%d(%s) alignstack(%d)", module->variants.count,
                       VARIANT_PARAMETERS, WORKSPACE_ALIGNMENT));
   PUSH(kernel->pool->arena, module->variants,
-       (Variant){serves, program->common_bytes, program->share_bytes, program->schedule->phases.count});
+       (Variant){serves, program->workspace_bytes, program->schedule->phases.count});
 }
 
-static Values print_sizes(Printer *printer, const Kernel *kernel, const Value *sizes, Exprs values) {
-  return print_inline(printer, lower_sizes(printer->arena, kernel, values), sizes);
+// `sizes` ends with the number of shares.
+static Value print_count(Printer *printer, const Kernel *kernel, const Value *sizes, const Expr *count) {
+  const Function *function = lower_sizes(printer->arena, kernel, kernel->sizes.count + 1, (Exprs){&count, 1, 0});
+  return print_inline(printer, function, sizes).items[0];
 }
 
 static void dispatch_to(Printer *printer, const Kernel *kernel, const Value *sizes, Variant variant, int number) {
@@ -88,25 +90,21 @@ static void dispatch_to(Printer *printer, const Kernel *kernel, const Value *siz
   statement(printer, "ret i64 0");
 
   begin_block(printer, answer);
-  const Values bytes =
-      print_sizes(printer, kernel, sizes, (Exprs){(const Expr *[]){variant.common_bytes, variant.share_bytes}, 2, 0});
-  const Value type = type_for(TYPE_I64, 1);
-  const Value own = print_operation(printer, &(Instruction){.op = OP_COUNT_PRODUCT}, type,
-                                    (Value[3]){bytes.items[1], cast(printer, "zext", SHARES, "i64")});
-  const Value all = print_operation(printer, &(Instruction){.op = OP_COUNT_SUM}, type, (Value[3]){bytes.items[0], own});
+  const Value bytes = print_count(printer, kernel, sizes, variant.workspace_bytes);
   const Value asks_phases = compare_with(printer, "eq", PHASE, CKGEN_ASK_PHASES);
   statement(printer, "ret %s",
-            typed(printer, choose(printer, asks_phases, integer_like(printer, type, variant.phases), all)));
+            typed(printer, choose(printer, asks_phases, integer_like(printer, bytes, variant.phases), bytes)));
 }
 
 static void write_dispatch(LlvmModule *module) {
   const Kernel *kernel = module->kernel;
   Printer printer = begin_function(module, kernel->pool->arena);
-  Value *sizes = NEW_ARRAY(printer.arena, Value, kernel->sizes.count);
+  Value *sizes = NEW_ARRAY(printer.arena, Value, kernel->sizes.count + 1);
   for (int at = 0; at < kernel->sizes.count; at++) sizes[at] = load_item(&printer, TYPE_I64, "%numbers", at);
+  sizes[kernel->sizes.count] = cast(&printer, "zext", SHARES, "i64");
   FOR_EACH (Variant, variant, module->variants) {
     const char *taken = new_label(&printer), *next = new_label(&printer);
-    const Value serves = print_sizes(&printer, kernel, sizes, (Exprs){&variant.serves, 1, 0}).items[0];
+    const Value serves = print_count(&printer, kernel, sizes, variant.serves);
     statement(&printer, "br %s, label %s, label %s", typed(&printer, serves), taken, next);
     begin_block(&printer, taken);
     dispatch_to(&printer, kernel, sizes, variant, variant_at);

@@ -279,6 +279,7 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   case OP_BROADCAST: return splat(printer, cast(printer, "trunc", a, type.element), type.lanes);
   case OP_LANES_BELOW: return lanes_below(printer, type, a, b);
   case OP_ANY: return any_lane(printer, a);
+  case OP_FIRST_LANE: return lane_of(printer, a, 0);
   case OP_PERMUTE: return permute(printer, a, b);
   case OP_EVENS:
   case OP_ODDS:

@@ -70,7 +70,9 @@ static void add_files(const DeviceOutput *output, const char *spec_name, Strings
   Text shaders = start_file(arena, spec_name), launchers = start_file(arena, spec_name);
   text_add(&shaders, complete_source(output, device));
   text_print(&launchers,
-             "// Link with -framework Metal -framework Foundation -lobjc. The strings repeat the .metal file.\n\n"
+             "// Link with -framework Metal -framework Foundation -framework CoreGraphics -lobjc, as there is no "
+             "default device\n"
+             "// without CoreGraphics. The strings repeat the .metal file.\n\n"
              "#include <math.h>\n#include <stdatomic.h>\n#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n"
              "#include <string.h>\n\n%s",
              ERROR_CODES);

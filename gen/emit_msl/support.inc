@@ -2,6 +2,9 @@
 
 #define CKG_INLINE static inline __attribute__((always_inline))
 
+// Apple's compiler would leave a fixed loop rolled, and the arrays that it subscripts on the stack.
+#define CKG_FIXED _Pragma("clang loop unroll(full)")
+
 #ifndef INT32_MIN
 #define INT32_MIN (-2147483647 - 1)
 #endif
@@ -102,12 +105,12 @@ CKG_INLINE ckg_group<T, N> ckg_load(const device T *from, Count count) {
   typedef typename ckg_packed<T, (N < 4 ? N : 4)>::type Vector;
   ckg_group<T, N> group = {};
   if (count >= N)
-    for (int first = 0; first < N; first += 4) {
+    CKG_FIXED for (int first = 0; first < N; first += 4) {
       Vector part = *(const device Vector *)(from + first);
-      for (int at = 0; at < N && at < 4; at++) group.at[first + at] = part[at];
+      CKG_FIXED for (int at = 0; at < N && at < 4; at++) group.at[first + at] = part[at];
     }
   else
-    for (int at = 0; at < N; at++)
+    CKG_FIXED for (int at = 0; at < N; at++)
       if (at < count) group.at[at] = from[at];
   return group;
 }
@@ -116,12 +119,12 @@ CKG_INLINE ckg_group<T, N> ckg_load(const threadgroup T *from, Count count) {
   typedef typename ckg_packed<T, (N < 4 ? N : 4)>::type Vector;
   ckg_group<T, N> group = {};
   if (count >= N)
-    for (int first = 0; first < N; first += 4) {
+    CKG_FIXED for (int first = 0; first < N; first += 4) {
       Vector part = *(const threadgroup Vector *)(from + first);
-      for (int at = 0; at < N && at < 4; at++) group.at[first + at] = part[at];
+      CKG_FIXED for (int at = 0; at < N && at < 4; at++) group.at[first + at] = part[at];
     }
   else
-    for (int at = 0; at < N; at++)
+    CKG_FIXED for (int at = 0; at < N; at++)
       if (at < count) group.at[at] = from[at];
   return group;
 }
@@ -130,26 +133,26 @@ template <typename T, int N, typename Count>
 CKG_INLINE void ckg_store(device T *to, Count count, ckg_group<T, N> group) {
   typedef typename ckg_packed<T, (N < 4 ? N : 4)>::type Vector;
   if (count >= N)
-    for (int first = 0; first < N; first += 4) {
+    CKG_FIXED for (int first = 0; first < N; first += 4) {
       Vector part;
-      for (int at = 0; at < N && at < 4; at++) part[at] = group.at[first + at];
+      CKG_FIXED for (int at = 0; at < N && at < 4; at++) part[at] = group.at[first + at];
       *(device Vector *)(to + first) = part;
     }
   else
-    for (int at = 0; at < N; at++)
+    CKG_FIXED for (int at = 0; at < N; at++)
       if (at < count) to[at] = group.at[at];
 }
 template <typename T, int N, typename Count>
 CKG_INLINE void ckg_store(threadgroup T *to, Count count, ckg_group<T, N> group) {
   typedef typename ckg_packed<T, (N < 4 ? N : 4)>::type Vector;
   if (count >= N)
-    for (int first = 0; first < N; first += 4) {
+    CKG_FIXED for (int first = 0; first < N; first += 4) {
       Vector part;
-      for (int at = 0; at < N && at < 4; at++) part[at] = group.at[first + at];
+      CKG_FIXED for (int at = 0; at < N && at < 4; at++) part[at] = group.at[first + at];
       *(threadgroup Vector *)(to + first) = part;
     }
   else
-    for (int at = 0; at < N; at++)
+    CKG_FIXED for (int at = 0; at < N; at++)
       if (at < count) to[at] = group.at[at];
 }
 
@@ -177,7 +180,7 @@ CKG_INLINE int64_t ckg_exchange(int64_t value, int gap) {
 // Reduces over the THREADS threads that lie STRIDE apart, as far as they share a SIMD-group, and gives each the same
 // bits. The order of `simd_sum` is not specified, and `simd_max` may drop a NaN.
 template <char OP, int THREADS, int STRIDE, typename T> CKG_INLINE T ckg_across(T value, index_t member) {
-  for (int gap = STRIDE; gap < THREADS * STRIDE && gap < 32; gap *= 2) {
+  CKG_FIXED for (int gap = STRIDE; gap < THREADS * STRIDE && gap < 32; gap *= 2) {
     const T other = ckg_exchange(value, gap);
     const bool swaps = (OP == '>' || OP == '<') && (member & gap);
     value = ckg_combine<OP>(swaps ? other : value, swaps ? value : other);
@@ -192,7 +195,7 @@ CKG_INLINE T ckg_across(T value, index_t member, threadgroup int64_t *scratch) {
   parts[member] = ckg_across<OP, THREADS, STRIDE, T>(value, member);
   threadgroup_barrier(mem_flags::mem_threadgroup);
   value = parts[first];
-  for (int at = far; at < span; at += far) value = ckg_combine<OP>(value, (T)parts[first + at]);
+  CKG_FIXED for (int at = far; at < span; at += far) value = ckg_combine<OP>(value, (T)parts[first + at]);
   threadgroup_barrier(mem_flags::mem_threadgroup);
   return value;
 }
@@ -200,7 +203,7 @@ CKG_INLINE T ckg_across(T value, index_t member, threadgroup int64_t *scratch) {
 // A SIMD-group adds the product of two 8 x 8 matrices. Each lane holds two adjacent elements of one row of each.
 CKG_INLINE ckg_group<float, 2> ckg_mma(ckg_group<float, 2> a, ckg_group<float, 2> b, ckg_group<float, 2> sums = {}) {
   simdgroup_float8x8 left, right, before, after;
-  for (int at = 0; at < 2; at++) {
+  CKG_FIXED for (int at = 0; at < 2; at++) {
     left.thread_elements()[at] = a.at[at];
     right.thread_elements()[at] = b.at[at];
     before.thread_elements()[at] = sums.at[at];

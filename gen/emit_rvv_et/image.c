@@ -29,10 +29,11 @@ static const char START[] =
 static const char SYMBOLS[] =
     "\n// The vendor's mnemonics. Where it writes a base register in brackets with no number before it, these have a "
     "comma.\n"
-    "__asm__(\n"
+    "// Each function starts with this and names the registers, as -flto may compile it apart from the rest.\n"
+    "#define CKG_PROLOGUE __asm__(\".ifndef .L_rne\\n\" \\\n"
     "  \".set .L_rne, 0; .set .L_rtz, 1; .set .L_rdn, 2; .set .L_dyn, 7; .set .L_x0, 0; .set .L_m0, 0; .set .L_m1, "
-    "1\\n\"\n"
-    "  \".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\\n\"\n"
+    "1\\n\" \\\n"
+    "  \".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\\n\" \\\n"
     "  \".set .L_f\\\\n, \\\\n; .endr\\n\"";
 
 static const char MNEMONICS[] = {
@@ -44,8 +45,8 @@ static const char *entry_point(Arena *arena, const char *code) {
   Lines lines = {.text.arena = arena, .depth = 1};
   text_add(
       &lines.text,
-      "\n// The environment's second word is the mask of shires.\n"
-      "int entry_point(const int64_t *block, const uint64_t *environment) {\n"
+      "\n// The environment's second word is the mask of shires. Only assembly calls this, which -flto cannot see.\n"
+      "__attribute__((used)) int entry_point(const int64_t *block, const uint64_t *environment) {\n"
       "  const uint64_t shires = (uint32_t)environment[1];\n"
       "  const int64_t share = ckg_place_of_hart(shires), shares = ckg_min(64 * ckg_count_ones(shires), block[1]);\n"
       "  if (share >= shares) return 0;\n"
@@ -65,16 +66,20 @@ static void write_mnemonics(Text *out, const char *code) {
   for (const char *line = MNEMONICS; *line; line = strchr(line, '\n') + 1) {
     const char *name = line + strlen(".macro ");
     if (!strstr(code, copy_bytes(out->arena, name, strcspn(name, " ")))) continue;
-    text_add(out, "\n  \"");
+    text_add(out, " \\\n  \"");
     for (const char *at = line; *at != '\n'; at++)
       text_print(out, "%s%c",
                  *at == '\\'                                                        ? "\\"
-                 : starts_with(at, ".4byte") && strcspn(line, "\n") > LONGEST_MACRO ? "\"\n    \""
+                 : starts_with(at, ".4byte") && strcspn(line, "\n") > LONGEST_MACRO ? "\" \\\n    \""
                                                                                     : "",
                  *at);
     text_add(out, "\\n\"");
   }
-  text_add(out, ");\n");
+  text_add(out, " \\\n  \".endif\")");
+  for (int at = 0; at < 32; at++)
+    text_print(out, "%s\"f\"(ckg_f%d)%s", at % 4 ? ", " : "; \\\n  __asm__ volatile(\"\" : : ", at,
+               at % 4 == 3 ? ")" : "");
+  text_add(out, "\n");
 }
 
 // GCC warns of each such register that calls do not keep, except in what it takes for a system's header.

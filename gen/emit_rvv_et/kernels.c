@@ -117,10 +117,12 @@ static void unpack_block(const Entry *entry, const KernelWriter *writer, const b
 static void write_choice(Lines *lines, const Launch *launch, const char *name, const char *work) {
   static const char parameters[] = "const int64_t *block, int64_t share, int64_t shares";
   write_line(lines, "CKG_APART void %s_usual(%s) {", work, parameters);
+  write_line(lines, "  CKG_PROLOGUE;");
   write_line(lines, "  %s_unpack(block, share, shares, %lld);", work, (long long)launch->usually_shared);
   text_add(&lines->text, "}\n\n");
   if (launch->spans.count) {
     write_line(lines, "CKG_RARE void %s_any(%s, int64_t shared) {", work, parameters);
+    write_line(lines, "  CKG_PROLOGUE;");
     write_line(lines, "  %s_unpack(block, share, shares, shared);", work);
     text_add(&lines->text, "}\n\n");
   }

@@ -10,14 +10,19 @@ const char CPU_INTRODUCTION[] = "// NAME runs on the caller's thread. To use you
 
 // Every fused multiply-add is written out, so that results do not depend on the compiler's flags.
 static const char EXACT_ARITHMETIC[] =
-    "#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)\n"
+    "#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \\\n"
+    "    defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)\n"
     "#error \"This code relies on IEEE arithmetic, and is already tuned: compile it with -fno-fast-math.\"\n"
     "#endif\n"
+    "_Static_assert(sizeof 1.0 == sizeof(double), \"This code needs its constants whole.\");\n"
     "\n"
-    "// Each fused multiply-add is written out. The compiler must add no others.\n"
+    "// Each fused multiply-add is written out. The compiler must add no others, and reorder nothing.\n"
     "#if defined(__GNUC__) && !defined(__clang__)\n"
-    "#pragma GCC optimize(\"fp-contract=off\")\n"
+    "#pragma GCC optimize(\"fp-contract=off\", \"no-unsafe-math-optimizations\")\n"
     "#else\n"
+    "#ifdef __clang__\n"
+    "#pragma float_control(precise, on)\n"
+    "#endif\n"
     "#pragma STDC FP_CONTRACT OFF\n"
     "#endif\n";
 

@@ -35,6 +35,22 @@ typedef struct {
     op, Z, INTEGER, "_mm512_cmp" name "_@s_mask($0, $1)"                                                               \
   }
 
+// The order decides between 0 and -0, and so must be the JIT's and not that of a compiler's _mm512_reduce_min_ps.
+#define HALVING(op, name)                                                                                              \
+  {op, Z32, REAL,                                                                                                      \
+   "const __m256 eight = _mm256_" name "_ps(_mm512_castps512_ps256($0), _mm512_extractf32x8_ps($0, 1));\n"             \
+   "const __m128 four = _mm_" name "_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));\n"            \
+   "const __m128 two = _mm_" name "_ps(four, _mm_movehl_ps(four, four));\n"                                            \
+   "return _mm512_cmp_ps_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm_cvtss_f32(_mm_" name                                   \
+   "_ss(two, _mm_movehdup_ps(two)));"},                                                                                \
+  {                                                                                                                    \
+    op, Z64, REAL,                                                                                                     \
+        "const __m256d four = _mm256_" name "_pd(_mm512_castpd512_pd256($0), _mm512_extractf64x4_pd($0, 1));\n"        \
+        "const __m128d two = _mm_" name "_pd(_mm256_castpd256_pd128(four), _mm256_extractf128_pd(four, 1));\n"         \
+        "return _mm512_cmp_pd_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm_cvtsd_f64(_mm_" name                              \
+        "_sd(two, _mm_unpackhi_pd(two, two)));"                                                                        \
+  }
+
 static const Row OPERATIONS[] = {
     {OP_BROADCAST, ALL, REAL, "@p_set1_@s($0)"},
     {OP_BROADCAST, W32, INTEGER, "@p_set1_epi32((int32_t)#0)"},
@@ -169,9 +185,10 @@ static const Row OPERATIONS[] = {
      "return _mm256_permute2f128_@s(_mm256_unpacklo_@s($0, $1), _mm256_unpackhi_@s($0, $1), 0x20);"},
     {OP_ZIP_HIGH, Y, REAL,
      "return _mm256_permute2f128_@s(_mm256_unpacklo_@s($0, $1), _mm256_unpackhi_@s($0, $1), 0x31);"},
+    {OP_FIRST_LANE, W32, REAL, "@p_cvtss_f32($0)"},
     {OP_LANE_SUM, Z32, INTEGER, "return _mm512_reduce_add_epi32($0);"},
-    {OP_LANE_MIN, Z, REAL, "return _mm512_cmp_@s_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm512_reduce_min_@s($0);"},
-    {OP_LANE_MAX, Z, REAL, "return _mm512_cmp_@s_mask($0, $0, _CMP_UNORD_Q) ? NAN : _mm512_reduce_max_@s($0);"},
+    HALVING(OP_LANE_MIN, "min"),
+    HALVING(OP_LANE_MAX, "max"),
 };
 
 // Shifts by one constant.

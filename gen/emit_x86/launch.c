@@ -19,23 +19,26 @@ static const char *entry_prototype(const CpuKernel *cpu, Entry entry) {
 }
 
 typedef struct {
-  const char *arguments, *planned; // the kernel's arguments, and the call that gives its plan
+  const char *arguments; // the kernel's
   const char *plan, *error, *needed;
 } EntryNames;
+
+static const char *plan_for(const CpuKernel *cpu, const char *shares) {
+  return format(cpu->writer.arena, "%s(%s)", cpu->plan, list(&cpu->writer, plan_arguments(cpu, shares)));
+}
 
 static void write_plain_entry(CpuKernel *cpu, EntryNames names) {
   KernelWriter *writer = &cpu->writer;
   Lines *source = &writer->output->source;
   bool allocates = false;
-  FOR_EACH (CpuVariant, variant, cpu->variants)
-    allocates |= !is_integer_constant(variant.common_bytes, 0) || !is_integer_constant(variant.share_bytes, 0);
+  FOR_EACH (CpuVariant, variant, cpu->variants) allocates |= !is_integer_constant(variant.workspace_bytes, 0);
   const int mark = open_function(writer, entry_prototype(cpu, ENTRY_PLAIN));
-  write_line(source, "const ckg_plan %s = %s;", names.plan, names.planned);
+  write_line(source, "const ckg_plan %s = %s;", names.plan, plan_for(cpu, "1"));
   write_line(source, "const int %s = %s.phases < 0 ? %s.phases : %s(%s, NULL, 0);", names.error, names.plan, names.plan,
              writer->check, names.arguments);
   write_line(source, "if (%s || !%s.run) return %s;", names.error, names.plan, names.error);
   if (allocates) {
-    write_line(source, "const int64_t %s = ckg_workspace_bytes(%s, 1);", names.needed, names.plan);
+    write_line(source, "const int64_t %s = ckg_workspace_bytes(%s);", names.needed, names.plan);
     write_line(source, "if (%s < 0) return (int)%s;", names.needed, names.needed);
     write_line(source, "void *const %s = ckg_allocate(%s);", writer->workspace, names.needed);
     write_line(source, "if (%s && !%s) return CK_NO_MEMORY;", names.needed, writer->workspace);
@@ -52,15 +55,15 @@ static void write_share_entries(CpuKernel *cpu, EntryNames names) {
   KernelWriter *writer = &cpu->writer;
   Lines *source = &writer->output->source;
   int mark = open_function(writer, entry_prototype(cpu, ENTRY_WORKSPACE));
-  write_line(source, "return ckg_workspace_bytes(%s, %s);", names.planned, cpu->shares);
+  write_line(source, "return ckg_workspace_bytes(%s);", plan_for(cpu, cpu->shares));
   close_function(writer, mark);
 
   mark = open_function(writer, entry_prototype(cpu, ENTRY_PHASES));
-  write_line(source, "return %s.phases;", names.planned);
+  write_line(source, "return %s.phases;", plan_for(cpu, "1"));
   close_function(writer, mark);
 
   mark = open_function(writer, entry_prototype(cpu, ENTRY_SHARE));
-  write_line(source, "const ckg_plan %s = %s;", names.plan, names.planned);
+  write_line(source, "const ckg_plan %s = %s;", names.plan, plan_for(cpu, cpu->shares));
   write_line(source, "const int64_t %s = ckg_check_share(%s, %s, %s, %s, %s);", names.needed, names.plan, writer->bytes,
              cpu->phase, cpu->share, cpu->shares);
   write_line(source, "const int %s = %s < 0 ? (int)%s : %s(%s, %s, %s);", names.error, names.needed, names.needed,
@@ -101,7 +104,6 @@ void end_cpu_kernel(CpuKernel *cpu) {
   write_plan(cpu);
   write_check(writer, true);
   EntryNames names = {.arguments = list(writer, writer->names)};
-  names.planned = format(writer->arena, "%s(%s)", cpu->plan, list(writer, sizes_in(writer, writer->names)));
   names.plan = claim_name(&writer->scope, "plan", false);
   names.error = claim_name(&writer->scope, "error", false);
   names.needed = claim_name(&writer->scope, "needed", false);

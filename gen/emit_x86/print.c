@@ -162,10 +162,23 @@ static void unpack_operands(Routine *routine, Phrase *operands) {
   }
 }
 
-static void write_lane_loop(Routine *routine, int first, const char *statement) {
+static void write_lane_loop(Routine *routine, int count, const char *statement) {
   write_line(&routine->lines, "#pragma GCC unroll 16");
-  write_line(&routine->lines, "for (int lane = %d; lane < %d; lane++) %s;", first, lane_count(routine->speller),
-             statement);
+  write_line(&routine->lines, "for (int lane = 0; lane < %d; lane++) %s;", count, statement);
+}
+
+// Joins the low half of the lanes with the high half, again and again. The JIT takes them in the same order.
+static void write_halving(Routine *routine, const Instruction *join, Phrase lane) {
+  Arena *arena = routine->arena;
+  const int lanes = lane_count(routine->speller);
+  write_line(&routine->lines, "%s parts[%d];", c_type(routine->speller, join->type, false), lanes);
+  write_lane_loop(routine, lanes, format(arena, "parts[lane] = %s", lane.text));
+  for (int half = lanes / 2; half; half /= 2) {
+    const Phrase parts[] = {atom("parts[lane]"), atom(format(arena, "parts[lane + %d]", half))};
+    write_lane_loop(routine, half,
+                    format(arena, "parts[lane] = %s", spell_uniform(routine->speller, join, parts).text));
+  }
+  write_line(&routine->lines, "return parts[0];");
 }
 
 static void write_lane_by_lane(Routine *routine) {
@@ -180,11 +193,7 @@ static void write_lane_by_lane(Routine *routine) {
   one.wraps = is_integer(one.type) && (joins[one.op] || one.op == OP_MULTIPLY);
   if (joins[one.op]) {
     one.op = joins[one.op];
-    write_line(&routine->lines, "%s result = a_lanes.each[0];", c_type(speller, one.type, false));
-    write_lane_loop(routine, 1,
-                    format(routine->arena, "result = %s",
-                           spell_uniform(speller, &one, (Phrase[]){atom("result"), operands[0]}).text));
-    write_line(&routine->lines, "return result;");
+    write_halving(routine, &one, operands[0]);
     return;
   }
   if (is_access(&one)) {
@@ -195,12 +204,12 @@ static void write_lane_by_lane(Routine *routine) {
   }
   const Phrase value = one.op == OP_LANE ? atom("lane") : spell_uniform(speller, &one, operands);
   if (is_store(one.op)) {
-    write_lane_loop(routine, 0, value.text);
+    write_lane_loop(routine, lane_count(speller), value.text);
     return;
   }
   write_line(&routine->lines, "%s result;", union_of_lanes(routine, one.type));
   const char *pattern = one.type == TYPE_I32 ? "result.each[lane] = (int32_t)#0" : "result.each[lane] = $0";
-  write_lane_loop(routine, 0, fill_pattern(routine->arena, pattern, PRECEDENCE_ATOM, &value, 0).text);
+  write_lane_loop(routine, lane_count(speller), fill_pattern(routine->arena, pattern, PRECEDENCE_ATOM, &value, 0).text);
   write_line(&routine->lines, "return result.all;");
 }
 
@@ -236,14 +245,22 @@ static void define_routine(const Speller *speller, const Instruction *instructio
 // sleef.h hides its vector entries unless the whole file is built for their instructions, so they are declared here.
 static const char *declare_sleef(const Speller *speller, const Instruction *instruction) {
   Arena *arena = speller->arena;
-  const char *type = x86_lane_type(speller, instruction->type),
-             *second = instruction->operands[1] ? format(arena, ", %s", type) : "";
-  const char *name =
-      format(arena, "Sleef_finz_%s%c%d_u10%s", op_info(instruction->op)->name, speller->real == TYPE_F32 ? 'f' : 'd',
-             lane_count(speller), is_avx512(speller) ? "avx512f" : "avx2");
-  if (!has_support(speller->support, name))
-    add_support(speller->support,
-                format(arena, "%s%s %s(%s%s);", speller->dialect->attribute, type, name, type, second), SECTION_TARGET);
+  const char *type = x86_lane_type(speller, instruction->type), *attribute = speller->dialect->attribute;
+  const char *family = is_avx512(speller) ? "avx512f" : "avx2";
+  const bool is_binary = instruction->operands[1];
+  const char *entry = format(arena, "Sleef_finz_%s%c%d_u10%s", op_info(instruction->op)->name,
+                             speller->real == TYPE_F32 ? 'f' : 'd', lane_count(speller), family);
+  const char *name = format(arena, "ckg_%s", entry);
+  if (has_support(speller->support, name)) return name;
+  const char *parameters = is_binary ? format(arena, "%s a, %s b", type, type) : format(arena, "%s a", type);
+  add_support(speller->support,
+              format(arena,
+                     "%s%s %s(%s);\n\n"
+                     "%sCKG_INLINE %s %s(%s) {\n"
+                     "  return CKG_CALL_%s(%s, %s);\n}",
+                     attribute, type, entry, parameters, attribute, type, name, parameters,
+                     is_avx512(speller) ? "AVX512" : "AVX2", entry, is_binary ? "b, a, b" : "a, a"),
+              SECTION_TARGET);
   return name;
 }
 

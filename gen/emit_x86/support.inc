@@ -22,10 +22,34 @@ static int ckg_cpu_level(void) {
   return level;
 }
 
+CKG_AVX2 static inline int ckg_is_contracted_avx2(void) { return ckg_is_contracted(); }
+
+CKG_INLINE int ckg_is_contracted_x86(void) { return ckg_cpu_level() >= 2 && ckg_is_contracted_avx2(); }
+
 static int ckg_cpu_has_fma(void) {
   __builtin_cpu_init();
   return __builtin_cpu_supports("fma");
 }
+
+// Clang passes wide vectors in memory unless the whole file is built for them, but SLEEF expects registers.
+#if defined(__clang__) && !defined(__AVX__)
+#define CKG_CALL_AVX2(function, last, ...) (ckg_call_ymm((void (*)(void))function, &a, &last), a)
+__attribute__((naked, noinline)) static void ckg_call_ymm(void (*function)(void), void *first, const void *last) {
+  __asm__("push %rsi; vmovups (%rsi), %ymm0; vmovups (%rdx), %ymm1; call *%rdi; pop %rsi; vmovups %ymm0, (%rsi); ret");
+}
+#else
+#define CKG_CALL_AVX2(function, last, ...) function(__VA_ARGS__)
+#endif
+
+// As in the narrower call.
+#if defined(__clang__) && !defined(__AVX512F__)
+#define CKG_CALL_AVX512(function, last, ...) (ckg_call_zmm((void (*)(void))function, &a, &last), a)
+__attribute__((naked, noinline)) static void ckg_call_zmm(void (*function)(void), void *first, const void *last) {
+  __asm__("push %rsi; vmovups (%rsi), %zmm0; vmovups (%rdx), %zmm1; call *%rdi; pop %rsi; vmovups %zmm0, (%rsi); ret");
+}
+#else
+#define CKG_CALL_AVX512(function, last, ...) function(__VA_ARGS__)
+#endif
 
 // How many of start, start + 1, ... are below `bound`, up to `lanes`.
 CKG_INLINE int ckg_lanes_below(int64_t start, int64_t bound, int lanes) {

@@ -32,12 +32,8 @@ void write_cpu_variant(CpuKernel *cpu, Arena *scratch, CkgenTarget target, const
   const Schedule *schedule = program->schedule;
   const Speller speller = {scratch, &writer->output->support, cpu_dialect(target), writer->kernel->real};
   const CpuVariant variant = {
-      target,
-      claim_global(writer, variant_name(writer, speller.dialect->machine->name, sizes, schedule->purpose)),
-      serves,
-      program->common_bytes,
-      program->share_bytes,
-      schedule->phases.count};
+      target, claim_global(writer, variant_name(writer, speller.dialect->machine->name, sizes, schedule->purpose)),
+      serves, program->workspace_bytes, schedule->phases.count};
   change_target(source, last_target(cpu->variants), target, "\n");
   PUSH(arena, cpu->variants, variant);
 

@@ -13,6 +13,7 @@ const char *variant_parameters(const CpuKernel *cpu);
 void change_target(Lines *lines, CkgenTarget from, CkgenTarget to, const char *gap);
 
 // checks.c
+Strings plan_arguments(const CpuKernel *cpu, const char *shares);
 void write_plan(CpuKernel *cpu);
 
 #endif

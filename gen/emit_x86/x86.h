@@ -20,7 +20,7 @@ Output start_cpu_output(Arena *arena, const char *prefix, Strings entries, Lines
 typedef struct {
   CkgenTarget target;
   const char *name;
-  const Expr *serves, *common_bytes, *share_bytes;
+  const Expr *serves, *workspace_bytes;
   int phases;
 } CpuVariant;
 

@@ -161,7 +161,7 @@ static Library choose_library(const Checker *checker, const File *file, const No
   if (starts_with(call->token->text, SLEEF_PREFIX)) return LIBRARY_SLEEF;
   // A function of sizes alone may give a dimension, on which every target must agree.
   if (checker->kernel->strict || (is_static(operands[0]) && is_static(operands[call->count - 1]))) return LIBRARY_C;
-  if (checker->unit->math == CKGEN_MATH_SLEEF) return LIBRARY_SLEEF;
+  if (checker->unit->math == CKGEN_MATH_SLEEF) return LIBRARY_SLEEF_THEN_C;
   return file == checker->unit->prelude ? LIBRARY_C : LIBRARY_ANY;
 }
 
@@ -194,7 +194,7 @@ static const Expr *apply_real_function(Checker *checker, const File *file, const
   if (op_info(op)->kind == KIND_ELEMENTARY) {
     head.library = library;
     kernel->calls_library |= is_function(head.op);
-    kernel->uses_sleef |= head.library == LIBRARY_SLEEF;
+    kernel->uses_sleef |= is_sleef(head.library);
     kernel->names_sleef |= starts_with(call->token->text, SLEEF_PREFIX);
   }
   return expr_make(checker->pool, head, operands, call->count);

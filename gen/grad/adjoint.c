@@ -51,23 +51,18 @@ static void send(Propagator *propagator, const Expr *node, Flow flow) {
 
 // Reductions ----------------------------------------------------------------------------------------------------------
 
-// The terms that reach the extreme share its adjoint.
+// The terms that reach the extreme share its adjoint. If it is NaN they all do, and their slopes are NaN.
 static Flow enter_extreme(Propagator *propagator, Reduction reduction, Indices binders, const Expr *term,
                           const Expr *extreme, Flow flow) {
   Deriver *deriver = propagator->deriver;
   Pool *pool = deriver->pool;
   const Expr *wins =
       expr_unary(pool, OP_NOT, expr_binary(pool, reduction == REDUCE_MAX ? OP_LESS : OP_GREATER, term, extreme));
-  // Terms that could not be stored may round differently each time, and one must still win.
-  if (binders.count == 1 && !gives_same_bits(deriver->arena, term)) {
-    const Expr *rising = reduction == REDUCE_MAX ? term : expr_unary(pool, OP_NEGATE, term);
-    const Expr *first =
-        store_if_possible(deriver, name_of(propagator, "at"), reduce_over(deriver, REDUCE_ARGMAX, binders, rising));
-    wins = expr_binary(pool, OP_OR, wins, expr_binary(pool, OP_EQUAL, expr_index(pool, LAST(binders)), first));
-  }
   const Expr *ties =
       reduce_over(deriver, REDUCE_SUM, binders, expr_select(pool, wins, number(deriver, 1), number(deriver, 0)));
-  flow.value = store_if_possible(deriver, name_of(propagator, "share"), expr_binary(pool, OP_DIVIDE, flow.value, ties));
+  const Expr *parts = expr_select(pool, expr_binary(pool, OP_EQUAL, extreme, extreme), ties, extreme);
+  flow = close_gaps(deriver, flow, expr_binary(pool, OP_DIVIDE, flow.value, parts));
+  flow.value = store_if_possible(deriver, name_of(propagator, "share"), flow.value);
   flow.mask = expr_binary(pool, OP_AND, flow.mask, wins);
   return flow;
 }

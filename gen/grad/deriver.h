@@ -1,6 +1,6 @@
 // What the parts of differentiation share. prepare.c splits the forward statements, adjoint.c takes an adjoint back
 // through one of them with the rules of slopes.c, gather.c and solve.c add up what reaches a tensor, scans.c reverses a
-// scan, and finish.c makes a kernel of it all.
+// scan, zeros.c guards its products, and finish.c makes a kernel of it all.
 //
 // Until then statements are drafts: several may use one index, in any order of ids.
 #ifndef CKGEN_DERIVER_H
@@ -108,7 +108,6 @@ const Expr *store_if_possible(Deriver *deriver, const char *name, const Expr *va
 const Expr *reduce_over(Deriver *deriver, Reduction reduction, Indices binders, const Expr *term);
 const Expr *number(const Deriver *deriver, double value);
 const Expr *masked_value(const Deriver *deriver, Flow flow);
-Exprs conjuncts(Arena *arena, const Expr *condition);
 static inline bool is_sparse(Flow flow) { return flow.has_gaps || !is_true(flow.mask); }
 
 // activity.c
@@ -119,7 +118,6 @@ bool mark_node(Deriver *deriver, const Expr *node);      // as active, if it is;
 
 // `parameters` maps those of the forward kernel to the new ones, and an output to its adjoint.
 Passages prepare(Deriver *deriver, const Kernel *forward, Integers inputs, Map *parameters);
-bool gives_same_bits(Arena *arena, const Expr *expr); // wherever it is computed
 
 // slopes.c
 bool has_slope(const Expr *node, int operand);
@@ -162,6 +160,9 @@ Flow settle_adjoint(Deriver *deriver, const Stage *statement); // that of its ta
 // scans.c
 const Tensors *run_scan_forward(Deriver *deriver, const Passage *passage); // gives the checkpoints of each carry
 void run_scan_backward(Deriver *deriver, const Passage *passage, const Tensors *saved);
+
+// zeros.c
+void guard_zero_adjoints(Deriver *deriver, Integers seeds);
 
 // finish.c
 void finish_kernel(Deriver *deriver, const Expander *expander);

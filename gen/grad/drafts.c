@@ -204,17 +204,3 @@ const Expr *number(const Deriver *deriver, double value) {
 const Expr *masked_value(const Deriver *deriver, Flow flow) {
   return expr_select(deriver->pool, flow.mask, flow.value, number(deriver, 0));
 }
-
-Exprs conjuncts(Arena *arena, const Expr *condition) {
-  Exprs found = {0}, pending = {0};
-  Map seen = {0};
-  if (!is_true(condition)) PUSH(arena, pending, condition);
-  while (pending.count) {
-    const Expr *term = POP(pending);
-    if (map_get(&seen, term)) continue;
-    map_put(arena, &seen, term, term);
-    if (op_of(term) != OP_AND) PUSH(arena, found, term);
-    for (int at = 1; op_of(term) == OP_AND && at >= 0; at--) PUSH(arena, pending, term->operands[at]);
-  }
-  return found;
-}

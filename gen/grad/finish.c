@@ -95,7 +95,7 @@ static void note_functions(Kernel *kernel, const Stage *stage) {
   const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
   FOR_EACH (const Expr *, node, nodes) {
     kernel->calls_library |= op_info(op_of(node))->kind == KIND_ELEMENTARY;
-    kernel->uses_sleef |= node->head.library == LIBRARY_SLEEF;
+    kernel->uses_sleef |= is_sleef(node->head.library);
   }
 }
 

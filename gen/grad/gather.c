@@ -133,7 +133,8 @@ static Indices shape_of_statement(const Deriver *deriver, const Stage *statement
 Flow settle_adjoint(Deriver *deriver, const Stage *statement) {
   const Tensor *target = statement->target;
   const Indices shape = shape_of_statement(deriver, statement);
-  if (is_parameter(target)) return flow_of(deriver, target, shape, false);
+  // The tests of zeros.c have no slope at a seed of 0, so a gradient that is derived again treats that as a branch.
+  if (is_parameter(target)) return flow_of(deriver, target, shape, deriver->is_derived_again);
   Flow flow = gather(deriver, target, take_pending(deriver, target), shape);
   if (flow.value && op_of(flow.value) != OP_READ)
     flow.value = add_let(deriver, adjoint_name(deriver, target), shape, flow.value);

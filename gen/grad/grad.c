@@ -16,13 +16,15 @@ static const Tensor *add_parameter(Deriver *deriver, const Kernel *forward, int 
 }
 
 // Gives what stands for each of the forward kernel's parameters: for an output, that is its adjoint.
-static Map add_inputs(Deriver *deriver, const Kernel *forward) {
+static Map add_inputs(Deriver *deriver, const Kernel *forward, Integers *seeds) {
   Map parameters = {0};
   for (int outputs = 0; outputs < 2; outputs++)
     for (int at = 0; at < forward->parameters.count; at++) {
       const Tensor *old = forward->tensors.items[at];
-      if (is_output(old) == outputs && (!outputs || is_real(old->type)))
-        map_put(deriver->arena, &parameters, old, add_parameter(deriver, forward, at, outputs, ROLE_IN));
+      if (is_output(old) != outputs || (outputs && !is_real(old->type))) continue;
+      const Tensor *input = add_parameter(deriver, forward, at, outputs, ROLE_IN);
+      map_put(deriver->arena, &parameters, old, input);
+      if (outputs) PUSH(deriver->arena, *seeds, input->id);
     }
   return parameters;
 }
@@ -54,7 +56,8 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
   FOR_EACH (CkgenSize, size, forward->sizes) PUSH(arena, kernel->sizes, size);
   FOR_EACH (CallCheck, check, forward->checks) PUSH(arena, kernel->checks, check);
   Deriver deriver = {arena, forward->pool, kernel, span, .is_derived_again = !expander};
-  Map parameters = add_inputs(&deriver, forward);
+  Integers seeds = {0};
+  Map parameters = add_inputs(&deriver, forward, &seeds);
   Tensors outputs = {0};
   FOR_EACH (int, input, inputs) {
     const Tensor *output = add_parameter(&deriver, forward, input, true, ROLE_OUT);
@@ -79,6 +82,9 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
   }
   FOR_EACH (int, input, inputs)
     store_gradient(&deriver, map_get(&parameters, forward->tensors.items[input]), outputs.items[input_at]);
+  remove_dead_stages(kernel);
+  kernel->divides_exactly = has_steps(kernel);
+  if (!deriver.is_derived_again) guard_zero_adjoints(&deriver, seeds);
   finish_kernel(&deriver, expander);
   return kernel;
 }

@@ -27,21 +27,6 @@ static void inherit(Preparer *preparer, const Tensor *old, const Tensor *tensor)
 
 // Splitting -----------------------------------------------------------------------------------------------------------
 
-bool gives_same_bits(Arena *arena, const Expr *expr) {
-  const Exprs nodes = postorder(arena, &expr, 1);
-  int roundings = 0;
-  FOR_EACH (const Expr *, node, nodes) {
-    const Op op = op_of(node);
-    if (!is_real(type_of(node)) || !node->count) continue;
-    if (op == OP_ADD || op == OP_SUBTRACT || op == OP_MULTIPLY)
-      roundings++;
-    else if (op != OP_READ && op != OP_SELECT && op != OP_NEGATE && op != OP_ABS && op != OP_MIN && op != OP_MAX &&
-             op != OP_CONVERT)
-      return false;
-  }
-  return roundings <= 1;
-}
-
 // Gives the value a `let`, before the scan if no step changes it. One that no tensor could hold stays as it is.
 static const Expr *extract(Preparer *preparer, const Expr *value, const char *role) {
   Deriver *deriver = preparer->deriver;
@@ -59,16 +44,6 @@ static const Expr *extract(Preparer *preparer, const Expr *value, const char *ro
     map_put(deriver->arena, &deriver->active, read->head.tensor, read);
   mark_node(deriver, read);
   return read;
-}
-
-// The greatest term is found again by comparing, so it must have the same bits each time.
-static const Expr *keep_bits(Preparer *preparer, const Expr *term) {
-  Arena *arena = preparer->deriver->arena;
-  if (!gives_same_bits(arena, term)) term = extract(preparer, term, "term");
-  const Exprs nodes = postorder(arena, &term, 1);
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor && is_real(type_of(node))) ((Tensor *)node->head.tensor)->is_compared = true;
-  return term;
 }
 
 static bool is_broadcast(const Preparer *preparer, const Expr *part, const Expr *whole) {
@@ -109,7 +84,9 @@ static const Expr *split_node(void *data, const Expr *old, const Expr *const *op
       if (!has_slope(old, at) || head.continues) continue;
       if (is_broadcast(preparer, parts[at], node))
         parts[at] = extract(preparer, parts[at], parts[at]->hint ? parts[at]->hint : "part");
-      if (head.reduction == REDUCE_MAX || head.reduction == REDUCE_MIN) parts[at] = keep_bits(preparer, parts[at]);
+      // The terms of an extreme are needed twice more, to find those that reach it.
+      if ((head.reduction == REDUCE_MAX || head.reduction == REDUCE_MIN) && parts[at]->calls)
+        parts[at] = extract(preparer, parts[at], "term");
     }
     node = expr_make(deriver->pool, head, parts, old->count);
     mark_node(deriver, node);

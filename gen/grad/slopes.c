@@ -137,7 +137,10 @@ Flow pull_back(const Deriver *deriver, const Expr *node, const Expr *result, int
   case OP_MAX: {
     const Expr *other = node->operands[1 - operand];
     const Expr *loses = apply(rule, op_of(node) == OP_MAX ? OP_LESS : OP_GREATER, own, other);
-    flow.value = expr_select(pool, apply(rule, OP_EQUAL, own, other), scaled(rule, 0.5, d), d);
+    // Where it neither wins, ties nor loses, the result is a NaN, and so is the slope.
+    const Expr *wins = apply(rule, op_of(node) == OP_MAX ? OP_GREATER : OP_LESS, own, other);
+    const Expr *share = expr_select(pool, apply(rule, OP_EQUAL, own, other), number(deriver, 0.5), result);
+    flow = close_gaps(deriver, flow, times(rule, d, expr_select(pool, wins, number(deriver, 1), share)));
     return only_where(rule, flow, apply(rule, OP_NOT, loses, NULL));
   }
   case OP_FMA:

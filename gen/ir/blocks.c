@@ -57,7 +57,9 @@ static void add_in_blocks(Kernel *kernel, const Stage *sum) {
   adder->subscripts[place] = expr_binary(pool, OP_SHIFT_RIGHT, row, shift);
   const Expr *continues = expr_binary(
       pool, OP_NOT_EQUAL, expr_binary(pool, OP_BIT_AND, row, expr_binary(pool, OP_SUBTRACT, length, one)), zero);
-  adder->body = expr_binary(pool, OP_ADD, expr_read(pool, parts, continues, adder->subscripts), sum->body);
+  const Head addition = {.op = OP_ADD, .type = type_of(sum->body), .rounding = ROUNDING_FUSES_SECOND};
+  adder->body =
+      expr_make(pool, addition, (const Expr *[]){expr_read(pool, parts, continues, adder->subscripts), sum->body}, 2);
   PUSH(pool->arena, kernel->stages, adder);
   PUSH(pool->arena, kernel->stages, total);
 }

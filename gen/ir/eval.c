@@ -38,14 +38,17 @@ typedef struct {
   Number value;
   long double sum, lost; // a compensated sum
   int64_t best;
+  double signed_parts[2]; // of a sum: the sizes of its positive terms, and of its negative ones
 } Accumulator;
 
 static Accumulator start_reduction(const Interpreter *interpreter, Reduction reduction, Type type) {
   const bool wide = reduction == REDUCE_SUM && is_real(type) && !interpreter->kernel->strict;
-  return (Accumulator){reduction, type, wide, reduction_identity(reduction, type), 0, 0, -1};
+  return (Accumulator){reduction, type, wide, reduction_identity(reduction, type), 0, 0, -1, {0}};
 }
 
 static void accumulate(Accumulator *into, Number term, int64_t position) {
+  const double part = is_real(into->type) ? term.real : (double)term.integer;
+  if (into->reduction == REDUCE_SUM) into->signed_parts[part < 0] += fabs(part);
   if (into->wide) {
     const long double sum = into->sum + term.real;
     if (isfinite(sum))
@@ -104,6 +107,7 @@ static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
   case OP_REDUCE: {
     Accumulator accumulator = start_reduction(interpreter, head->reduction, type_of(node->operands[0]));
     reduce(interpreter, node, &accumulator);
+    interpreter->cancelled = fmin(accumulator.signed_parts[0], accumulator.signed_parts[1]);
     return finish_reduction(&accumulator);
   }
   default: break;
@@ -115,7 +119,10 @@ static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
 }
 
 void evaluate(Interpreter *interpreter, Exprs nodes) {
-  FOR_EACH (const Expr *, node, nodes) interpreter->values[node->id] = evaluate_node(interpreter, node);
+  FOR_EACH (const Expr *, node, nodes) {
+    const Number value = evaluate_node(interpreter, node);
+    interpreter->values[node->id] = interpreter->watch ? observe(interpreter, node, value) : value;
+  }
 }
 
 // Gives each node to the innermost index that it depends on. Returns those that depend on none, or only on `held`.
@@ -310,8 +317,9 @@ const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t 
   return results;
 }
 
-void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments) {
+void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments, CkgenWatch *watch) {
   Interpreter interpreter = start_call(arena, kernel, sizes);
+  if (watch) start_watching(&interpreter, watch);
   bool stores = false;
   FOR_EACH (const Tensor *, tensor, kernel->tensors)
     stores |= is_output(tensor) && interpreter.buffers[tensor_at].shape.elements;

@@ -23,6 +23,28 @@ bool is_integer_constant(const Expr *expr, int64_t value) {
   return is_constant(expr) && !is_real(type_of(expr)) && integer_of(expr) == value;
 }
 
+// Fixing a size may since have folded the product away.
+const Expr *fused_product(const Expr *sum) {
+  const Rounding rounding = sum->head.rounding;
+  if (rounding != ROUNDING_FUSES_FIRST && rounding != ROUNDING_FUSES_SECOND) return NULL;
+  const Expr *term = sum->operands[rounding == ROUNDING_FUSES_SECOND];
+  return op_of(term) == OP_MULTIPLY ? term : NULL;
+}
+
+Exprs conjuncts(Arena *arena, const Expr *condition) {
+  Exprs found = {0}, pending = {0};
+  Map seen = {0};
+  if (!is_true(condition)) PUSH(arena, pending, condition);
+  while (pending.count) {
+    const Expr *term = POP(pending);
+    if (map_get(&seen, term)) continue;
+    map_put(arena, &seen, term, term);
+    if (op_of(term) != OP_AND) PUSH(arena, found, term);
+    for (int at = 1; op_of(term) == OP_AND && at >= 0; at--) PUSH(arena, pending, term->operands[at]);
+  }
+  return found;
+}
+
 // The union of two sorted sets, less `bound`. It is `a` or `b` itself where that will do.
 static Indices unite(Arena *arena, Indices a, Indices b, const Index *bound) {
   if (!bound && (!b.count || a.items == b.items)) return a;
@@ -80,7 +102,7 @@ static Range range_of_node(Head head, const Expr *const *operands, int count, bo
 
 static const Expr *intern(Pool *pool, Head head, const Expr *const *operands, int count) {
   int64_t key[3 + MAX_OPERANDS] = {
-      head.op | head.type << 8 | head.reduction << 16 | head.continues << 20 | head.library << 24,
+      head.op | head.type << 8 | head.reduction << 16 | head.continues << 20 | head.library << 24 | head.rounding << 28,
       head.number.integer,
       head.tensor ? (intptr_t)head.tensor : (intptr_t)head.index,
   };
@@ -144,6 +166,8 @@ static const Expr *simplify_integers(Pool *pool, Op op, const Expr *a, const Exp
   case OP_SHIFT_LEFT:
   case OP_SHIFT_RIGHT: return is_integer_constant(b, 0) ? a : NULL;
   case OP_COUNT_PRODUCT:
+    if (is_integer_constant(a, 0)) return a;
+    // fall through
   case OP_MULTIPLY: return is_integer_constant(a, 1) ? b : is_integer_constant(b, 1) ? a : NULL;
   case OP_FLOOR_DIVIDE: return is_integer_constant(b, 1) ? a : NULL;
   case OP_MIN:

@@ -43,7 +43,6 @@ typedef struct {
   int rank;
   const Expr *dimensions[CKGEN_MAX_RANK];
   bool strided;
-  bool is_compared; // its readers must all see the same bits, so none may compute it again
 } Tensor;
 
 static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }
@@ -51,6 +50,9 @@ static inline bool is_output(const Tensor *tensor) { return tensor->role == ROLE
 static inline bool is_by_value(const Tensor *tensor) { return tensor->role == ROLE_IN && tensor->rank == 0; }
 
 enum { MAX_OPERANDS = 1 + CKGEN_MAX_RANK };
+
+// The liberty that a sum or a quotient of reals may take. Only rounding.c grants one.
+typedef enum { ROUNDING_AS_WRITTEN, ROUNDING_FUSES_FIRST, ROUNDING_FUSES_SECOND, ROUNDING_BY_RECIPROCAL } Rounding;
 
 // What makes a node distinct, beside its operands.
 typedef struct {
@@ -62,6 +64,7 @@ typedef struct {
   Reduction reduction;  // OP_REDUCE
   bool continues;       // OP_REDUCE: its term is the same reduction's next binder, and shares its accumulator
   Library library;      // elementary functions
+  Rounding rounding;
 } Head;
 
 struct Expr {
@@ -124,6 +127,12 @@ static inline const Expr *bound_of(const Index *index) {
 }
 bool is_integer_constant(const Expr *expr, int64_t value);
 static inline bool is_true(const Expr *expr) { return is_integer_constant(expr, 1); }
+
+// The product that a sum takes in unrounded, on a machine that can; or NULL.
+const Expr *fused_product(const Expr *sum);
+
+// The conditions that must all hold for this one to, each once.
+Exprs conjuncts(Arena *arena, const Expr *condition);
 
 bool same_subscripts(const Expr *const *a, const Expr *const *b, int rank);
 

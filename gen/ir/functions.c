@@ -71,7 +71,10 @@ double apply_function(Arena *arena, Sleef *sleef, Op op, Type type, Library libr
   // No library has these. A kernel keeps them whole only if it is to be differentiated.
   if (op_info(op)->kind == KIND_COMPOSITE) library = LIBRARY_ANY;
   if (library == LIBRARY_C) return from_c_library(op, single, x, y);
-  if (library == LIBRARY_SLEEF) return from_sleef(arena, sleef, op, single, x, y);
+  if (is_sleef(library)) {
+    const double result = from_sleef(arena, sleef, op, single, x, y);
+    return library == LIBRARY_SLEEF_THEN_C && isinf(result) ? from_c_library(op, single, x, y) : result;
+  }
   const long double result = in_wide_type(op, x, y);
   return single ? (float)result : (double)result;
 }

@@ -19,6 +19,9 @@ typedef struct {
   int64_t *positions; // by index
   Exprs *work;        // by index: the nodes to evaluate when it moves, being the innermost that they depend on
   Sleef sleef;
+  CkgenWatch *watch;                    // or NULL
+  CkgenComparison **comparisons;        // by node, if there is a watch
+  double cancelled, cancelled_integers; // the size of the terms that did so in the last reduction; the most in any
 } Interpreter;
 
 static inline Number value_of(const Interpreter *interpreter, const Expr *expr) {
@@ -30,5 +33,9 @@ Interpreter start_call(Arena *arena, const Kernel *kernel, const int64_t *sizes)
 
 void evaluate(Interpreter *interpreter, Exprs nodes); // in order, so each must follow its operands
 int64_t evaluate_static(Interpreter *interpreter, const Expr *expr);
+
+// watch.c. `observe` gets each node's value, and gives the one to go on with.
+void start_watching(Interpreter *interpreter, CkgenWatch *watch);
+Number observe(Interpreter *interpreter, const Expr *node, Number value);
 
 #endif

@@ -13,12 +13,11 @@ typedef struct {
 } Routines;
 
 // One way to run a kernel. The function takes the kernel's parameters, sizes and strides, then the workspace, the
-// phase, the share and the number of shares. The counts are expressions of the sizes, and -1 if they overflow.
+// phase, the share and the number of shares.
 typedef struct {
   const Schedule *schedule;
   const Function *function;
-  const Expr *common_bytes; // of workspace, which come first
-  const Expr *share_bytes;  // of workspace for each share
+  const Expr *workspace_bytes; // of the sizes and of the number of shares, as one more; -1 if it overflows
 } Program;
 
 Program lower(Arena *arena, const Schedule *schedule, const Routines *routines);
@@ -50,8 +49,8 @@ typedef struct {
 GridProgram lower_grid(Arena *arena, const Schedule *schedule, const Routines *routines);
 GridProgram lower_harts(Arena *arena, const Schedule *schedule, const Routines *routines);
 
-// A function of the kernel's sizes that returns each of `values` in turn, for the code around a program.
-const Function *lower_sizes(Arena *arena, const Kernel *kernel, Exprs values);
+// A function of `size_count` sizes that returns each of `values` in turn, for the code around a program.
+const Function *lower_sizes(Arena *arena, const Kernel *kernel, int size_count, Exprs values);
 
 // The name of the parameter that holds a stride.
 const char *stride_name(Arena *arena, const Tensor *tensor, int dimension);

@@ -1,5 +1,4 @@
-// Lowers expressions for the current copy of each index. This is where products are fused into sums, and where a costly
-// choice becomes a branch.
+// Lowers expressions for the current copy of each index. This is where a costly choice becomes a branch.
 #include "gen/ir/lowering.h"
 
 #include <float.h>
@@ -29,26 +28,17 @@ static void remember(Lowering *lowering, const Expr *expr, Lowered lowered) {
 
 // Real arithmetic -----------------------------------------------------------------------------------------------------
 
-// Arithmetic on sizes and indices may give a subscript, on which the call's checks rely. It stays as written.
-static bool may_rearrange(const Lowering *lowering, const Expr *expr) { return !lowering->exact && expr->reads; }
-
-// The product that `term` is, if fusing it into a sum with `other` adds no work.
-static Instruction *fusable(Lowering *lowering, const Expr *term, const Instruction *other) {
-  if (op_of(term) != OP_MULTIPLY || !may_rearrange(lowering, term) || !lowering->machine->fuses) return NULL;
-  Instruction *product = lower_expr(lowering, term).value;
-  const bool hoisted = product->block->depth < other->block->depth || product->varying < other->varying;
-  return product->op == OP_MULTIPLY && product->type == other->type && !hoisted ? product : NULL;
-}
-
-static Instruction *fuse(Builder *builder, const Instruction *product, bool negated, Instruction *addend) {
-  Instruction *factor = negated ? build_unary(builder, OP_NEGATE, product->operands[0]) : product->operands[0];
-  return build(builder,
-               (Instruction){.op = OP_FMA, .type = product->type, .operands = {factor, product->operands[1], addend}});
+static Instruction *fuse(Lowering *lowering, const Expr *product, bool negated, Instruction *addend) {
+  Builder *builder = &lowering->builder;
+  Instruction *a = lower_expr(lowering, product->operands[0]).value,
+              *b = lower_expr(lowering, product->operands[1]).value;
+  if (negated) a = build_unary(builder, OP_NEGATE, a);
+  return build(builder, (Instruction){.op = OP_FMA, .type = addend->type, .operands = {a, b, addend}});
 }
 
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term) {
-  const Instruction *product = is_real(sum->type) ? fusable(lowering, term, sum) : NULL;
-  if (product) return fuse(&lowering->builder, product, false, sum);
+  const bool is_product = op_of(term) == OP_MULTIPLY && is_real(sum->type) && type_of(term) == sum->type;
+  if (is_product && !lowering->exact && lowering->machine->fuses) return fuse(lowering, term, false, sum);
   const Lowered lowered = lower_expr(lowering, term);
   Instruction *value =
       sum->type == TYPE_I32 ? low_bits(lowered) : build_convert(&lowering->builder, sum->type, lowered.value);
@@ -59,59 +49,52 @@ Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term) {
 static Instruction *lower_sum(Lowering *lowering, const Expr *expr, Instruction *a, Instruction *b) {
   Builder *builder = &lowering->builder;
   const bool subtracts = op_of(expr) == OP_SUBTRACT;
-  const Instruction *product = fusable(lowering, expr->operands[1], a);
-  if (product) return fuse(builder, product, subtracts, a);
-  product = fusable(lowering, expr->operands[0], b);
-  if (product) return fuse(builder, product, false, subtracts ? build_unary(builder, OP_NEGATE, b) : b);
-  return build_binary(builder, op_of(expr), a, b);
+  const Expr *product = fused_product(expr);
+  if (!product || !lowering->machine->fuses) return build_binary(builder, op_of(expr), a, b);
+  if (expr->head.rounding == ROUNDING_FUSES_SECOND) return fuse(lowering, product, subtracts, a);
+  return fuse(lowering, product, false, subtracts ? build_unary(builder, OP_NEGATE, b) : b);
 }
 
-// Whether the kernel rounds reals to whole numbers or compares them, so that the last bit of a quotient could show as
-// 41 / 41 being less than 1.
-bool has_steps(Arena *arena, const Kernel *kernel) {
-  FOR_EACH (const Stage *, stage, kernel->stages) {
-    const Exprs nodes = stage_nodes(arena, stage);
-    FOR_EACH (const Expr *, node, nodes) {
-      const bool leaves_reals = node->count && !is_real(type_of(node)) && is_real(type_of(node->operands[0]));
-      if (node->reads && (leaves_reals || op_of(node) == OP_FLOOR || op_of(node) == OP_ROUND)) return true;
-    }
-  }
-  return false;
-}
-
-// The prelude's bounds allow for an error of one place.
+// The prelude's bounds allow for an error of one place. Arithmetic on sizes and indices may give a subscript, on which
+// the call's checks rely.
 static bool must_round_correctly(const Lowering *lowering, const Expr *expr) {
-  return is_for_harts(lowering) && (lowering->divides_exactly || !may_rearrange(lowering, expr));
+  return is_for_harts(lowering) && (lowering->kernel->divides_exactly || lowering->exact || !expr->reads);
 }
 
-// A quotient by one value for all lanes, or for many of a thread's, is a product with its reciprocal. That of a
-// subnormal divisor would overflow, so both sides are first scaled up; where subnormal numbers are flushed, it is a
-// huge divisor that is scaled down.
+static Instruction *real_constant(Lowering *lowering, Type type, double value) {
+  return build_constant(&lowering->builder, type, (Number){.real = value});
+}
+
+// The power of two that brings a divisor to where its reciprocal is a normal number. That of a huge one would be
+// flushed to zero, if the caller has asked for that, and that of a subnormal one would overflow.
+static Instruction *lift_of(Lowering *lowering, Instruction *divisor) {
+  Builder *builder = &lowering->builder;
+  const Type type = divisor->type;
+  const double least_normal = type == TYPE_F32 ? FLT_MIN : DBL_MIN;
+  Instruction *size = build_unary(builder, OP_ABS, divisor);
+  Instruction *is_huge = build_binary(builder, OP_GREATER, size, real_constant(lowering, type, 0.5 / least_normal));
+  Instruction *lift =
+      build_select(builder, is_huge, real_constant(lowering, type, 0x1p-4), real_constant(lowering, type, 1));
+  if (lowering->machine->flushes) return lift;
+  Instruction *is_tiny = build_binary(builder, OP_LESS, size, real_constant(lowering, type, least_normal));
+  return build_select(builder, is_tiny, real_constant(lowering, type, 0x1p64), lift);
+}
+
+// A quotient by one value for all lanes, or for many of a thread's, is a product with its reciprocal.
 static Instruction *lower_quotient(Lowering *lowering, const Expr *expr, Instruction *a, Instruction *b) {
   Builder *builder = &lowering->builder;
-  const bool is_reused =
-      lowering->root ? expr->operands[1]->free.count < expr->operands[0]->free.count : a->varying && !b->varying;
-  if (!is_reused || lowering->divides_exactly || !may_rearrange(lowering, expr->operands[1]))
+  const bool is_reused = lowering->root || (a->varying && !b->varying);
+  if (expr->head.rounding != ROUNDING_BY_RECIPROCAL || !is_reused)
     return build(builder, (Instruction){.op = OP_DIVIDE,
                                         .type = a->type,
                                         .operands = {a, b},
                                         .is_exact = must_round_correctly(lowering, expr)});
   const char *name = b->name ? b->name : "divisor";
-  Instruction *one = build_constant(builder, b->type, (Number){.real = 1});
-
-  Instruction *least_normal =
-      build_constant(builder, b->type, (Number){.real = b->type == TYPE_F32 ? FLT_MIN : DBL_MIN});
-  Instruction *size = build_unary(builder, OP_ABS, b);
-  const bool flushes = lowering->machine->flushes;
-  Instruction *is_extreme =
-      flushes ? build_binary(builder, OP_GREATER, size, build_constant(builder, b->type, (Number){.real = 0x1p125}))
-              : build_binary(builder, OP_LESS, size, least_normal);
-  Instruction *lift = build_select(builder, is_extreme,
-                                   build_constant(builder, b->type, (Number){.real = flushes ? 0x1p-4 : 0x1p64}), one);
-  suggest_name(lift, format(lowering->arena, "%s_lift", name));
-  Instruction *inverse = build_binary(builder, OP_DIVIDE, one, build_binary(builder, OP_MULTIPLY, b, lift));
-  suggest_name(inverse, format(lowering->arena, "%s_inverse", name));
-  return build_binary(builder, OP_MULTIPLY, build_binary(builder, OP_MULTIPLY, a, lift), inverse);
+  Instruction *lift = named(lowering, lift_of(lowering, b), name, "_lift");
+  Instruction *inverse = build_binary(builder, OP_DIVIDE, real_constant(lowering, b->type, 1),
+                                      build_binary(builder, OP_MULTIPLY, b, lift));
+  return build_binary(builder, OP_MULTIPLY, build_binary(builder, OP_MULTIPLY, a, lift),
+                      named(lowering, inverse, name, "_inverse"));
 }
 
 // Such as `(q & 15) - 8`, where there are 16 lanes.
@@ -140,7 +123,7 @@ static Instruction *lower_table(Lowering *lowering, const Expr *integer) {
 // was added in order to round, leaves none, unless it is fused with a product.
 static bool is_whole(const Expr *real) {
   if (op_of(real) != OP_SUBTRACT) return op_of(real) == OP_ROUND || op_of(real) == OP_FLOOR;
-  return op_of(real->operands[0]) != OP_MULTIPLY && is_constant(real->operands[1]) &&
+  return !fused_product(real) && is_constant(real->operands[1]) &&
          real->operands[1]->head.number.real >= 0x1p23 + WIDEST_EXPONENT;
 }
 

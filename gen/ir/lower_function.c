@@ -4,6 +4,8 @@
 // copies, a routine takes them together and alternates between their chains.
 #include "gen/ir/lowering.h"
 
+#include <math.h>
+
 enum { MOST_BATCHED_FUNCTIONS = 8 }; // in a stage, each of whose arguments is walked once more
 
 static Lowering start_routine(const Lowering *caller, const char *name, Op op, int lanes) {
@@ -46,19 +48,47 @@ static const Function *device_routine(Lowering *caller, Op op) {
   return caller->on_device[op];
 }
 
+static bool is_bounded(Op op) { return op == OP_SIN || op == OP_COS || op == OP_TANH || op == OP_ERF; }
+
+// abs(sleef_f(x)) == inf ? f(x) : sleef_f(x)
+static const Function *sleef_routine(Lowering *caller, Head head, bool on_lanes) {
+  if (caller->over_sleef[head.op][on_lanes]) return caller->over_sleef[head.op][on_lanes];
+  Pool *pool = caller->kernel->pool;
+  const int count = op_info(head.op)->operands;
+  const Expr *arguments[2];
+  for (int at = 0; at < count; at++)
+    arguments[at] = expr_make(pool, (Head){.op = OP_ARGUMENT, .type = head.type, .number.integer = at}, NULL, 0);
+  head.library = LIBRARY_SLEEF;
+  const Expr *quick = expr_make(pool, head, arguments, count);
+  head.library = LIBRARY_C;
+  const Expr *overflows =
+      expr_binary(pool, OP_EQUAL, expr_unary(pool, OP_ABS, quick), expr_real(pool, head.type, INFINITY));
+  const Expr *body = expr_select(pool, overflows, expr_make(pool, head, arguments, count), quick);
+  const char *name = format(caller->arena, "sleef_%s", op_info(head.op)->name);
+  return caller->over_sleef[head.op][on_lanes] = define_routine(caller, name, head.op, on_lanes, body);
+}
+
 Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model) {
+  Builder *builder = &lowering->builder;
   const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
-  const bool approximated = expr->head.library == LIBRARY_ANY && varying && model.type == TYPE_F32;
+  const bool approximated = expr->head.library == LIBRARY_ANY && has_narrow_lanes(lowering);
   if (is_for_harts(lowering) || (lowering->root && model.type == TYPE_F32 && lowering->routines->on_device[model.op])) {
     model.callee = device_routine(lowering, model.op);
     model.op = OP_CALL;
+  } else if (approximated && !varying) {
+    // Another stage may have the same value on its lanes, and the C library would give other bits.
+    model.operands[0] = build_varying(builder, model.type, model.operands[0]);
+    return build_unary(builder, OP_FIRST_LANE, lower_function(lowering, expr, model));
   } else if (approximated || op_info(model.op)->kind == KIND_COMPOSITE) {
     model.callee = routine(lowering, model.op, varying);
     model.op = OP_CALL;
+  } else if (expr->head.library == LIBRARY_SLEEF_THEN_C && !lowering->root && !is_bounded(model.op)) {
+    model.callee = sleef_routine(lowering, expr->head, varying);
+    model.op = OP_CALL;
   } else {
-    model.library = expr->head.library == LIBRARY_SLEEF && !lowering->root ? LIBRARY_SLEEF : LIBRARY_C;
+    model.library = is_sleef(expr->head.library) && !lowering->root ? LIBRARY_SLEEF : LIBRARY_C;
   }
-  return build(&lowering->builder, model);
+  return build(builder, model);
 }
 
 // Batches -------------------------------------------------------------------------------------------------------------

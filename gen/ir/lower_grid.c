@@ -106,7 +106,7 @@ void require_alignment(Lowering *lowering, const Tensor *tensor, const Expr *cou
 }
 
 static const Function *lower_alignment_test(const Lowering *launch, Exprs given) {
-  Lowering lowering = start_launch(launch->arena, launch->schedule, launch->routines, true, given);
+  Lowering lowering = start_launch(launch->arena, launch->schedule, launch->routines, given);
   Builder *builder = &lowering.builder;
   Instruction *all = build_constant(builder, TYPE_BOOL, (Number){.integer = 1});
   Map seen = {0};

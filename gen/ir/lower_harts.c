@@ -124,7 +124,7 @@ static void find_spans(Lowering *lowering, Launch *launch, Exprs given, Phase ph
     if (home->kind == HOME_WORKSPACE && !map_get(&seen, home)) PUSH(arena, touched, home->tensor);
     map_put(arena, &seen, home, home);
   }
-  Lowering measurer = start_launch(arena, lowering->schedule, lowering->routines, true, given);
+  Lowering measurer = start_launch(arena, lowering->schedule, lowering->routines, given);
   const bool are_too_many = touched.count > MOST_SPANS;
   launch->usually_shared = are_too_many;
   FOR_EACH (const Tensor *, tensor, touched) {

@@ -183,3 +183,15 @@ Lowered *register_at(const Lowering *lowering, const Storage *storage, const Exp
          cursor_of(lowering, bare_index(subscripts[dimension]))->copy;
   return &storage->registers[at];
 }
+
+// Phases take turns in the room after what they have in common.
+const Expr *total_bytes(Pool *pool, const Workspace *workspace, Exprs by_phase) {
+  const Expr *zero = expr_integer(pool, 0), *most = zero, *least = zero;
+  FOR_EACH (const Expr *, bytes, by_phase) {
+    if (bytes == zero) continue;
+    most = most == zero ? bytes : expr_binary(pool, OP_MAX, most, bytes);
+    least = least == zero ? bytes : expr_binary(pool, OP_MIN, least, bytes);
+  }
+  const Expr *own = expr_select(pool, expr_binary(pool, OP_LESS, least, zero), least, most);
+  return expr_binary(pool, OP_COUNT_SUM, workspace->common_bytes ? workspace->common_bytes : zero, own);
+}

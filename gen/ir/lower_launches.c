@@ -19,6 +19,14 @@ const Expr *count_steps(Pool *pool, const Nest *loop) {
   return steps;
 }
 
+const Expr *count_tasks(Pool *pool, Phase phase) {
+  const Expr *tasks = expr_integer(pool, 1);
+  FOR_EACH (const Nest *, loop, phase.task_loops)
+    tasks = expr_binary(pool, OP_COUNT_PRODUCT, tasks, count_steps(pool, loop));
+  expr_suggest_name(tasks, "tasks", true);
+  return tasks;
+}
+
 // A library function of the sizes may give an extent, on which the device must agree with the host to the last bit. So
 // the host works out each integer or truth that comes of one.
 static Exprs find_given(const Kernel *kernel) {
@@ -49,9 +57,8 @@ static void declare_given(Lowering *lowering, Exprs given) {
   }
 }
 
-Lowering start_launch(Arena *arena, const Schedule *schedule, const Routines *routines, bool divides_exactly,
-                      Exprs given) {
-  Lowering lowering = start_lowering(arena, schedule, routines, divides_exactly);
+Lowering start_launch(Arena *arena, const Schedule *schedule, const Routines *routines, Exprs given) {
+  Lowering lowering = start_lowering(arena, schedule, routines);
   declare_given(&lowering, given);
   return lowering;
 }
@@ -59,32 +66,24 @@ Lowering start_launch(Arena *arena, const Schedule *schedule, const Routines *ro
 GridProgram lower_launches(Arena *arena, const Schedule *schedule, const Routines *routines,
                            LaunchLowering *lower_launch) {
   Pool *pool = schedule->kernel->pool;
-  const Expr *zero = expr_integer(pool, 0), *most_own = zero, *overflows = expr_truth(pool, false);
+  const Expr *zero = expr_integer(pool, 0), *overflows = expr_truth(pool, false);
   GridProgram program = {.schedule = schedule, .given = find_given(schedule->kernel)};
-  const bool divides_exactly = has_steps(arena, schedule->kernel);
-  Exprs counts = {0};
-  Workspace bytes = {.common_bytes = schedule->phases.count ? NULL : zero};
+  Exprs counts = {0}, own_bytes = {0};
+  Workspace bytes = {0};
   FOR_EACH (Phase, phase, schedule->phases) {
-    Launch launch = lower_launch(start_launch(arena, schedule, routines, divides_exactly, program.given), program.given,
-                                 phase, &bytes);
-    const Expr *tasks = expr_integer(pool, 1);
-    FOR_EACH (const Nest *, loop, phase.task_loops)
-      tasks = expr_binary(pool, OP_COUNT_PRODUCT, tasks, count_steps(pool, loop));
-    expr_suggest_name(tasks, "tasks", true);
+    Launch launch = lower_launch(start_launch(arena, schedule, routines, program.given), program.given, phase, &bytes);
+    const Expr *tasks = count_tasks(pool, phase);
     PUSH(arena, counts, tasks);
     const Machine *machine = schedule->machine;
     const int most = machine->harts              ? machine->harts
                      : bytes.share_bytes == zero ? machine->most_blocks
                                                  : MOST_BLOCKS_WITH_WORKSPACE;
     launch.blocks = expr_binary(pool, OP_MIN, tasks, expr_integer(pool, most));
-    const Expr *own = expr_binary(pool, OP_COUNT_PRODUCT, bytes.share_bytes, launch.blocks);
-    if (bytes.share_bytes != zero) most_own = expr_binary(pool, OP_MAX, most_own, own);
-    overflows =
-        expr_binary(pool, OP_OR, overflows, expr_binary(pool, OP_LESS, bytes.share_bytes == zero ? tasks : own, zero));
+    PUSH(arena, own_bytes, expr_binary(pool, OP_COUNT_PRODUCT, bytes.share_bytes, launch.blocks));
+    overflows = expr_binary(pool, OP_OR, overflows, expr_binary(pool, OP_LESS, tasks, zero));
     PUSH(arena, program.launches, launch);
   }
-  program.workspace_bytes = expr_select(pool, overflows, expr_integer(pool, -1),
-                                        expr_binary(pool, OP_COUNT_SUM, bytes.common_bytes, most_own));
+  program.workspace_bytes = expr_select(pool, overflows, expr_integer(pool, -1), total_bytes(pool, &bytes, own_bytes));
   PUSH(arena, counts, program.workspace_bytes);
   program.is_small =
       schedule->machine->narrows_indices ? is_small_call(schedule->kernel, counts) : expr_truth(pool, false);

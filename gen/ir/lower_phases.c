@@ -2,7 +2,7 @@
 #include "gen/ir/lowering.h"
 
 typedef struct {
-  Instruction *phase, *share, *shares;
+  Instruction *workspace, *phase, *share, *shares;
 } Call;
 
 static Instruction *count_of(Lowering *lowering, const Nest *loop) {
@@ -135,12 +135,23 @@ void lower_share(Lowering *lowering, Phase phase, Instruction *share, Instructio
   if (has_tiles)
     lower_tile_tasks(lowering, phase.task_loops, share, shares);
   else if (phase.task_loops.count)
-    lower_tasks(lowering, phase.task_loops, (Call){NULL, share, shares});
+    lower_tasks(lowering, phase.task_loops, (Call){.share = share, .shares = shares});
   else
     FOR_EACH (const Nest *, root, phase.roots) lower_nest(lowering, root, false, NULL);
 }
 
-static void lower_phase(Lowering *lowering, Phase phase, int number, Call call) {
+// Gives the bytes that the phase's shares need for themselves. Those without a task, which come last, need none.
+static const Expr *lay_out_phase(Lowering *lowering, Phase phase, Call call, Workspace *bytes) {
+  Pool *pool = lowering->kernel->pool;
+  const int first = phase.roots.items[0]->first;
+  const Nests leaves = {lowering->schedule->leaves.items + first, LAST(phase.roots)->last + 1 - first, 0};
+  const Expr *tasks = count_tasks(pool, phase), *shares = expr_size(pool, lowering->kernel->sizes.count, "shares");
+  Instruction *slot = build_binary(&lowering->builder, OP_MIN, call.share, lower_expr(lowering, tasks).value);
+  lay_out_workspace(lowering, leaves, call.workspace, slot, bytes);
+  return expr_binary(pool, OP_COUNT_PRODUCT, bytes->share_bytes, expr_binary(pool, OP_MIN, tasks, shares));
+}
+
+static const Expr *lower_phase(Lowering *lowering, Phase phase, int number, Call call, Workspace *bytes) {
   Builder *builder = &lowering->builder;
   Instruction *runs = build_constant(builder, TYPE_BOOL, (Number){.integer = 1});
   if (lowering->schedule->phases.count > 1)
@@ -149,48 +160,52 @@ static void lower_phase(Lowering *lowering, Phase phase, int number, Call call) 
     runs = build_binary(builder, OP_AND, runs, build_binary(builder, OP_EQUAL, call.share, build_integer(builder, 0)));
   if (!is_number(runs, 1)) open_if(builder, runs);
   lowering->last_comment = NULL;
+  const Expr *own_bytes = lay_out_phase(lowering, phase, call, bytes);
   lower_share(lowering, phase, call.share, call.shares);
   if (!is_number(runs, 1)) close_block(builder);
+  return own_bytes;
 }
 
-Lowering start_lowering(Arena *arena, const Schedule *schedule, const Routines *routines, bool divides_exactly) {
+Lowering start_lowering(Arena *arena, const Schedule *schedule, const Routines *routines) {
   const Kernel *kernel = schedule->kernel;
   Lowering lowering = {.arena = arena,
                        .kernel = kernel,
                        .machine = schedule->machine,
                        .schedule = schedule,
                        .routines = routines,
-                       .exact = kernel->strict,
-                       .divides_exactly = divides_exactly};
+                       .exact = kernel->strict};
   lowering.builder = start_function(arena, kernel->name, kernel->real, machine_lanes(schedule->machine, kernel->real));
   declare_parameters(&lowering);
   return lowering;
 }
 
 Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) {
-  Lowering lowering = start_lowering(arena, schedule, routines, has_steps(arena, schedule->kernel));
+  Lowering lowering = start_lowering(arena, schedule, routines);
   Builder *builder = &lowering.builder;
-  Instruction *workspace = build_parameter(builder, "workspace", TYPE_POINTER, CKGEN_U8);
   Call call;
+  call.workspace = build_parameter(builder, "workspace", TYPE_POINTER, CKGEN_U8);
   call.phase = build_parameter(builder, "phase", TYPE_I64, CKGEN_I64);
   call.share = build_parameter(builder, "share", TYPE_I64, CKGEN_I64);
   call.shares = build_parameter(builder, "shares", TYPE_I64, CKGEN_I64);
 
   Workspace bytes = {0};
-  lay_out_workspace(&lowering, schedule->leaves, workspace, call.share, &bytes);
-  FOR_EACH (Phase, phase, schedule->phases) lower_phase(&lowering, phase, phase_at, call);
+  Exprs own_bytes = {0};
+  FOR_EACH (Phase, phase, schedule->phases) {
+    const Expr *own = lower_phase(&lowering, phase, phase_at, call, &bytes);
+    PUSH(arena, own_bytes, own);
+  }
   fence_streams(&lowering);
   group_accesses(builder);
   finish_function(builder);
-  return (Program){schedule, builder->function, bytes.common_bytes, bytes.share_bytes};
+  return (Program){schedule, builder->function, total_bytes(schedule->kernel->pool, &bytes, own_bytes)};
 }
 
-const Function *lower_sizes(Arena *arena, const Kernel *kernel, Exprs values) {
+const Function *lower_sizes(Arena *arena, const Kernel *kernel, int size_count, Exprs values) {
   Lowering lowering = {
       .builder = start_function(arena, kernel->name, kernel->real, 1), .arena = arena, .kernel = kernel, .exact = true};
-  lowering.sizes = NEW_ARRAY(arena, Instruction *, kernel->sizes.count);
-  FOR_EACH (CkgenSize, size, kernel->sizes)
-    lowering.sizes[size_at] = build_parameter(&lowering.builder, size.name, TYPE_I64, CKGEN_I64);
+  lowering.sizes = NEW_ARRAY(arena, Instruction *, size_count);
+  for (int at = 0; at < size_count; at++)
+    lowering.sizes[at] = build_parameter(&lowering.builder, "size", TYPE_I64, CKGEN_I64);
   FOR_EACH (const Expr *, value, values)
     append(&lowering.builder, (Instruction){.op = OP_RETURN, .operands = {lower_expr(&lowering, value).value}});
   finish_function(&lowering.builder);

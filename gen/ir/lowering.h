@@ -49,11 +49,10 @@ typedef struct {
   const Machine *machine; // NULL where no lanes are in use
   const Schedule *schedule;
   const Routines *routines;
-  bool exact;           // every operation is done as written
-  bool divides_exactly; // no quotient becomes a product
+  bool exact; // every operation is done as written
 
   Instruction **arguments, **sizes;
-  const Function *called[OP_COUNT][2]; // by whether they work on lanes
+  const Function *called[OP_COUNT][2], *over_sleef[OP_COUNT][2]; // by whether they work on lanes
   const Function *batched[OP_COUNT], *on_device[OP_COUNT];
   Map cursors; // by index
   Map values;  // by expression, while `stamp` stays the same
@@ -151,7 +150,6 @@ void prefetch_streams(Lowering *lowering, const Nest *loop);                // a
 // lower_expr.c
 Lowered lower_expr(Lowering *lowering, const Expr *expr);
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term);
-bool has_steps(Arena *arena, const Kernel *kernel);
 bool is_saturation(const Expr *expr); // a choice between an infinity and another constant, which few values reach
 bool may_vary(const Lowering *lowering, const Expr *expr); // between lanes; it need not be lowered yet
 
@@ -175,13 +173,14 @@ Instruction *narrowest(Lowered integer, Range range);
 
 // lower_homes.c
 typedef struct {
-  const Expr *common_bytes, *share_bytes; // the second for the latest launch, where there are several
+  const Expr *common_bytes, *share_bytes; // the second for the latest phase
   Map offsets;                            // by home
 } Workspace;
 
 void declare_parameters(Lowering *lowering);
 const Expr *kept_count(Pool *pool, const Home *home, int dimension); // in memory
 void lay_out_workspace(Lowering *lowering, Nests leaves, Instruction *start, Instruction *share, Workspace *workspace);
+const Expr *total_bytes(Pool *pool, const Workspace *workspace, Exprs by_phase); // -1 if any of those is
 Instruction *pointer_to(Lowering *lowering, const Tensor *tensor);
 Instruction *stride_of(Lowering *lowering, const Tensor *tensor, int dimension);
 void open_homes(Lowering *lowering, const Nest *scope);
@@ -195,17 +194,17 @@ Instruction *is_large(Lowering *lowering, const Tensor *tensor); // enough to be
 void fence_streams(Lowering *lowering);
 
 // lower_phases.c. The first begins a function that takes the kernel's parameters, sizes and strides.
-Lowering start_lowering(Arena *arena, const Schedule *schedule, const Routines *routines, bool divides_exactly);
+Lowering start_lowering(Arena *arena, const Schedule *schedule, const Routines *routines);
 void lower_share(Lowering *lowering, Phase phase, Instruction *share, Instruction *shares); // of one task, all of it
 
 // lower_launches.c
 typedef Launch LaunchLowering(Lowering lowering, Exprs given, Phase phase, Workspace *bytes);
 GridProgram lower_launches(Arena *arena, const Schedule *schedule, const Routines *routines,
                            LaunchLowering *lower_launch);
-Lowering start_launch(Arena *arena, const Schedule *schedule, const Routines *routines, bool divides_exactly,
-                      Exprs given);
+Lowering start_launch(Arena *arena, const Schedule *schedule, const Routines *routines, Exprs given);
 const Expr *task_length(Pool *pool, const Nest *loop);
 const Expr *count_steps(Pool *pool, const Nest *loop); // of that length
+const Expr *count_tasks(Pool *pool, Phase phase);
 
 // lower_loads.c. Each gives NULL for any other expression.
 Instruction *load_either(Lowering *lowering, const Expr *choice, Instruction *condition); // `x[t - 1, c] ?? first[c]`

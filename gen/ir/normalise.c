@@ -159,18 +159,6 @@ static const Expr *inline_let(Normaliser *normaliser, Stage *let, const Expr *co
   return value;
 }
 
-// In exp(x * c - top), `top` is as a rule the greatest of those products, each rounded. A fused product would differ
-// from it by a rounding error, which for large products overflows the exponential.
-static const Expr *round_before_subtracting(Pool *pool, const Expr *exponent) {
-  if (op_of(exponent) != OP_SUBTRACT) return exponent;
-  const Expr *sides[2];
-  for (int at = 0; at < 2; at++) {
-    const Expr *side = exponent->operands[at];
-    sides[at] = op_of(side) == OP_MULTIPLY ? expr_unary(pool, OP_ROUNDED, side) : side;
-  }
-  return expr_binary(pool, OP_SUBTRACT, sides[0], sides[1]);
-}
-
 static const Expr *rebuild(Normaliser *normaliser, const Expr *old, const Expr *const *operands) {
   Pool *pool = normaliser->pool;
   if (op_of(old) == OP_READ && normaliser->inlined[old->head.tensor->id])
@@ -183,7 +171,6 @@ static const Expr *rebuild(Normaliser *normaliser, const Expr *old, const Expr *
   const bool stepwise = facts_of(normaliser, whole).stepwise;
   for (int at = 0; at < old->count; at++)
     parts[at] = extract_if_repeated(normaliser, operands[at], whole->free.count, stepwise);
-  if (op_of(old) == OP_EXP || op_of(old) == OP_EXP2) parts[0] = round_before_subtracting(pool, parts[0]);
   return confine_arm(pool, expr_make(pool, old->head, parts, old->count));
 }
 
@@ -220,8 +207,7 @@ static bool stays_valid(const Normaliser *normaliser, const Tensor *let, Exprs n
 }
 
 static bool should_inline(Normaliser *normaliser, const Stage *stage, int position) {
-  if (stage->target->role != ROLE_LET || stage->target->is_compared || stage->axes.count != stage->target->rank)
-    return false;
+  if (stage->target->role != ROLE_LET || stage->axes.count != stage->target->rank) return false;
   if (stage->axes.count && facts_of(normaliser, stage->body).cost > CHEAP_COST) return false;
   const Exprs nodes = postorder(normaliser->pool->arena, &stage->body, 1);
   FOR_EACH (const Expr *, node, nodes)
@@ -320,23 +306,12 @@ static void add_indexed_sum(Normaliser *normaliser, const Stage *stage) {
   add_store(normaliser, stage, target, expr_convert(pool, OP_CONVERT, target->type, sum));
 }
 
-// The stages of an indexed sum must agree on each subscript, though they may round its real arithmetic differently.
-static const Expr *settle_subscript(Normaliser *normaliser, const Stage *stage, const Expr *subscript) {
-  const Exprs nodes = postorder(normaliser->pool->arena, &subscript, 1);
-  bool rounds = false;
-  FOR_EACH (const Expr *, node, nodes) rounds |= is_real(type_of(node)) && node->reads;
-  Indices shape = {0};
-  if (stage->adds && rounds && shape_of(normaliser, subscript, &shape))
-    return extract(normaliser, subscript, shape, "at");
-  return read_before_storing(normaliser, stage, subscript, "at");
-}
-
 static void store_statement(Normaliser *normaliser, Stage *stage) {
   Pool *pool = normaliser->pool;
   const Tensor *target = stage->target;
   if (target->role == ROLE_INOUT || stage->adds) {
     for (int at = 0; at < target->rank; at++)
-      stage->subscripts[at] = settle_subscript(normaliser, stage, stage->subscripts[at]);
+      stage->subscripts[at] = read_before_storing(normaliser, stage, stage->subscripts[at], "at");
     stage->guard = expr_inside(pool, target, stage->subscripts);
   }
   if (stage->adds && !all_parallel(pool, stage)) {
@@ -406,6 +381,7 @@ static void find_last_reads(Normaliser *normaliser) {
 Kernel *normalise(const Kernel *checked) {
   Kernel *kernel = substitute_kernel(checked, NULL, NULL);
   Arena *arena = kernel->pool->arena;
+  if (!kernel->forward) kernel->divides_exactly = has_steps(kernel);
   Normaliser normaliser = {
       .kernel = kernel, .pool = kernel->pool, .statements = kernel->stages, .named_count = kernel->tensors.count};
   normaliser.read_counts = NEW_ARRAY(arena, int, kernel->tensors.count);

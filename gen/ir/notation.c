@@ -149,7 +149,7 @@ static void print_call(Printer *printer, const Expr *expr) {
                        ? expr->operands[at]
                        : without_cast(expr->operands[at]);
   text_print(&printer->text, "%s%s",
-             head.library == LIBRARY_SLEEF && op_info(head.op)->kind == KIND_ELEMENTARY ? "sleef_" : "", name);
+             is_sleef(head.library) && op_info(head.op)->kind == KIND_ELEMENTARY ? "sleef_" : "", name);
   print_list(printer, "(", operands, expr->count, ")");
 }
 

@@ -54,8 +54,11 @@ const char *type_name(Type type);
 static inline bool is_real(Type type) { return type == TYPE_F32 || type == TYPE_F64; }
 static inline bool is_integer(Type type) { return type == TYPE_I32 || type == TYPE_I64; }
 
-// Whose bits an elementary function must give.
-typedef enum { LIBRARY_ANY, LIBRARY_C, LIBRARY_SLEEF } Library;
+// Whose bits an elementary function must give. SLEEF overflows too early, so `--math sleef` asks the C library again
+// wherever SLEEF gives an infinity.
+typedef enum { LIBRARY_ANY, LIBRARY_C, LIBRARY_SLEEF, LIBRARY_SLEEF_THEN_C } Library;
+
+static inline bool is_sleef(Library library) { return library == LIBRARY_SLEEF || library == LIBRARY_SLEEF_THEN_C; }
 
 typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX } Reduction;
 

@@ -56,10 +56,7 @@ static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tens
 static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const Expr *node, AxisSet axes) {
   const Op op = op_of(node);
   // Subscripts cost next to nothing, and a sum takes in one product.
-  if (op == OP_READ || (!is_real(type_of(node)) && !node->reads)) return;
-  if (!kernel->strict && (op == OP_ADD || op == OP_SUBTRACT) &&
-      (op_of(node->operands[0]) == OP_MULTIPLY || op_of(node->operands[1]) == OP_MULTIPLY))
-    return;
+  if (op == OP_READ || (!is_real(type_of(node)) && !node->reads) || fused_product(node)) return;
   int at = 0;
   while (at < profile->work.count && profile->work.items[at].axes != axes) at++;
   if (at == profile->work.count) PUSH(arena, profile->work, (Work){.axes = axes});
@@ -70,7 +67,7 @@ static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const
     work->library_calls++;
   } else {
     work->functions++;
-    work->function_slots += node->head.library == LIBRARY_SLEEF ? SLEEF_SLOTS : op_info(op)->cost;
+    work->function_slots += is_sleef(node->head.library) ? SLEEF_SLOTS : op_info(op)->cost;
   }
 }
 

@@ -50,11 +50,12 @@ static Map narrowest_stages(const Kernel *kernel) {
 
 static bool is_recomputable(Arena *arena, const Stage *stage, const Stage *narrowest, const bool *fixed) {
   const Tensor *target = stage->target;
-  if (!narrowest || target->role != ROLE_LET || target->is_compared || stage->reduction || fixed[target->id])
-    return false;
+  if (!narrowest || target->role != ROLE_LET || stage->reduction || fixed[target->id]) return false;
   const Exprs nodes = stage_nodes(arena, stage);
-  FOR_EACH (const Expr *, node, nodes)
+  FOR_EACH (const Expr *, node, nodes) {
     if (node->head.tensor && (node->head.tensor->role != ROLE_IN || fixed[node->head.tensor->id])) return false;
+    if (node->head.rounding == ROUNDING_BY_RECIPROCAL) return false; // its readers might not all take one
+  }
   return stage->axes.count < narrowest->axes.count - narrowest->reduced && nodes.count <= MOST_NODES &&
          !has_varying_extents(stage, nodes);
 }

@@ -70,8 +70,9 @@ typedef struct Kernel {
   Pool *pool;
   Type real; // the working type
   bool strict, calls_library, uses_sleef;
-  bool names_sleef; // the spec itself does, and not only `--math sleef`, which is for CPUs
-  bool is_fallback; // it serves the sizes that no specialized variant does
+  bool names_sleef;     // the spec itself does, and not only `--math sleef`, which is for CPUs
+  bool divides_exactly; // see has_steps
+  bool is_fallback;     // it serves the sizes that no specialized variant does
   VECTOR(CkgenSize) sizes;
   VECTOR(CkgenParameter) parameters;
   Tensors tensors; // the parameters come first
@@ -134,8 +135,14 @@ Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *v
 // The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays as it is.
 const Expr *confine_arm(Pool *pool, const Expr *choice);
 
+// Whether the kernel rounds reals to whole numbers or compares them, so that the last bit of a quotient could show as
+// 41 / 41 being less than 1.
+bool has_steps(const Kernel *kernel);
+
 // Passes, in their order. Each keeps the meaning, and none depends on a target or on the value of a size.
 Kernel *normalise(const Kernel *checked);
+void share_reductions(Kernel *kernel);
+void choose_roundings(Kernel *kernel);
 Kernel *join_axes(const Kernel *normal);
 void find_in_place_pairs(Kernel *kernel);
 void narrow_extents(Kernel *kernel);
@@ -167,7 +174,8 @@ const char *signature_text(const Kernel *kernel);
 // The reference interpreter, for a checked kernel. See ckgen_shapes and ckgen_interpret.
 void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenShape *shapes);
 const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t *sizes, Exprs values); // of any form
-void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments);
+void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments, CkgenWatch *watch);
+void find_uses(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenUse *uses); // uses.c
 
 // measure.c. See ckgen_count_work and ckgen_estimate_cost.
 double count_work(Arena *arena, const Kernel *kernel, const int64_t *sizes);

@@ -2,6 +2,7 @@
 // become constants named after the spec. The order of loads, stores and assignments is kept.
 #include "gen/write_c/write_c.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { LONGEST_INLINED = 80 };
@@ -264,6 +265,22 @@ static void write_inner_block(const Writer *writer, const Block *block, int mark
   write_line(writer->lines, "}");
 }
 
+enum { MOST_COPIES = 64 };
+
+// How often the innermost code would stand if the loops that are or are in a statement were unrolled. Too many if the
+// steps of one are not known.
+static int64_t count_copies(const Instruction *statement) {
+  int64_t inner = 1;
+  if (statement->op != OP_LOOP && statement->op != OP_IF) return 1;
+  FOR_EACH (const Instruction *, each, statement->body->instructions) inner = greater(inner, count_copies(each));
+  if (statement->op == OP_IF) return inner;
+  const Instruction *begin = statement->operands[0], *end = statement->operands[1];
+  if (statement->resumes || statement->operands[2] || begin->op != OP_CONSTANT || end->op != OP_CONSTANT)
+    return MOST_COPIES + 1;
+  const int64_t steps = divide_up(llabs(end->number.integer - begin->number.integer), llabs(statement->number.integer));
+  return lesser(inner * lesser(steps, MOST_COPIES + 1), MOST_COPIES + 1);
+}
+
 static void write_loop(const Writer *writer, Frame *frame, const Instruction *loop) {
   Arena *arena = writer->arena;
   const char *wanted = loop->counter->name, *name = map_get_name(&frame->counters, wanted), *start = "";
@@ -290,7 +307,9 @@ static void write_loop(const Writer *writer, Frame *frame, const Instruction *lo
                         : step < 0        ? "--"
                         : step == 1       ? "++"
                                           : format(arena, " += %lld", step);
-  write_line(writer->lines, "for (%s; %s%s %s; %s%s) {", start, name, test, end, name, advance);
+  const char *attribute = writer->speller->dialect->fixed_loop_attribute;
+  write_line(writer->lines, "%sfor (%s; %s%s %s; %s%s) {",
+             attribute && count_copies(loop) <= MOST_COPIES ? attribute : "", start, name, test, end, name, advance);
   write_inner_block(writer, loop->body, mark);
 }
 

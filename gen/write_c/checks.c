@@ -3,12 +3,16 @@
 
 #include "gen/ir/lower.h"
 
-Strings spell_sizes(KernelWriter *writer, Exprs values) {
+Strings spell_counts(KernelWriter *writer, Strings names, Exprs values) {
   const Speller speller = {writer->arena, &writer->output->support, &PORTABLE_C, writer->kernel->real};
+  const Function *function = lower_sizes(writer->arena, writer->kernel, names.count, values);
   Strings texts = {0};
-  write_body(&writer->output->source, &speller, &writer->scope, lower_sizes(writer->arena, writer->kernel, values),
-             sizes_in(writer, writer->names), &texts);
+  write_body(&writer->output->source, &speller, &writer->scope, function, names, &texts);
   return texts;
+}
+
+Strings spell_sizes(KernelWriter *writer, Exprs values) {
+  return spell_counts(writer, sizes_in(writer, writer->names), values);
 }
 
 // `a op b`, unless `b` is already among the terms.

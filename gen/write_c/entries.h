@@ -51,6 +51,7 @@ static inline const char *list(const KernelWriter *writer, Strings parts) { retu
 
 // checks.c. The first writes what temporaries `values` need, and gives their texts.
 Strings spell_sizes(KernelWriter *writer, Exprs values);
+Strings spell_counts(KernelWriter *writer, Strings names, Exprs values); // `names` has the sizes, and perhaps more
 
 // Each refusal returns the error's name between `before` and `after`. Gives the test that no output has an element, or
 // NULL if it never holds.
@@ -63,7 +64,8 @@ void write_check(KernelWriter *writer, bool has_workspace);
 extern const char ERROR_CODES[];
 void describe_kernel(const KernelWriter *writer);
 Text start_file(Arena *arena, const char *spec_name); // `spec_name` has no folder
-const char *header_text(const Lines *header, const char *spec_name, const char *guard, Strings introductions);
+const char *header_text(const Lines *header, const char *spec_name, const char *prefix, const char *stem,
+                        Strings introductions);
 
 // `text`, with each byte that is neither a letter, a digit nor in `kept` written as `mark` and two hexadecimal digits.
 const char *escape_bytes(Arena *arena, const char *text, const char *kept, const char *mark);

@@ -13,6 +13,7 @@ const char ERROR_CODES[] =
     "#define CK_NO_MEMORY (-5)  // allocation failed, or the workspace is too small\n"
     "#define CK_OVERLAP (-6)    // an output overlaps itself or another tensor\n"
     "#define CK_DEVICE (-7)     // this processor runs none of the code that was generated, or a device failed\n"
+    "#define CK_BAD_FLAGS (-8)  // the C compiler fused arithmetic that must stay apart; give it -ffp-contract=off\n"
     "#endif\n";
 
 static const char INTRODUCTION[] = "// Each entry returns 0, or a negative CK_ error with nothing written. Tensors are "
@@ -62,14 +63,52 @@ Text start_file(Arena *arena, const char *spec_name) {
   return out;
 }
 
-const char *header_text(const Lines *header, const char *spec_name, const char *guard, Strings introductions) {
+// A build puts the output folder before the system's, so STEM.h is found in place of one of these.
+static bool names_system_header(const char *stem) {
+  static const char stems[] =
+      // ISO C
+      "assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg "
+      "stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar "
+      "wchar wctype "
+      // POSIX
+      "aio cpio dirent dlfcn endian fcntl fmtmsg fnmatch ftw glob grp iconv langinfo libgen libintl monetary mqueue "
+      "ndbm netdb nl_types poll pthread pwd regex sched search semaphore spawn strings syslog tar termios ulimit "
+      "unistd utime utmpx wordexp "
+      // C libraries
+      "Availability _ctype _stdio _stdlib _string _types alloca byteswap elf err error execinfo features "
+      "features-time64 getopt link malloc memory runetype stdc-predef syscall sysexits ucontext xlocale "
+      // Compilers, and what generated code is built with
+      "arm_neon builtin_types ckrt cpuid cuda cuda_runtime cuda_runtime_api device_types driver_types mm_malloc mpi "
+      "omp sleef stdint-gcc syslimits unwind vector_functions vector_types ";
+  const bool is_word = !stem[strspn(stem, "abcdefghijklmnopqrstuvwxyz0123456789")];
+  return (is_word && ends_with(stem, "intrin")) || (!strchr(stem, ' ') && is_listed(stems, stem));
+}
+
+// Such a header may be reached from within <stdint.h>, too soon for its own declarations.
+static const char TOO_SOON[] = "#ifndef INT64_MAX\n#undef %s\n#else\n";
+static const char PASSING_ON[] = "\n// This file hides the system's of the same name, so it stands for that too.\n"
+                                 "#if defined(__has_include_next) && __INCLUDE_LEVEL__\n"
+                                 "#pragma GCC system_header\n"
+                                 "#if __has_include_next(<%s.h>)\n"
+                                 "#include_next <%s.h>\n"
+                                 "#endif\n"
+                                 "#endif\n";
+
+const char *header_text(const Lines *header, const char *spec_name, const char *prefix, const char *stem,
+                        Strings introductions) {
   Arena *arena = header->text.arena;
   Text out = start_file(arena, spec_name);
-  guard = format(arena, "CKGEN_%s_H", escape_bytes(arena, guard, "_", "_x"));
+  // Specs in two folders may have one name, as may two sets of targets from one spec.
+  const char *declarations = text_string(&header->text);
+  const char *guard = format(arena, "CKGEN_%s%s_%08X_H", prefix, escape_bytes(arena, stem, "_", "_x"),
+                             (unsigned)hash_bytes(declarations, strlen(declarations)));
+  const bool hides = names_system_header(stem);
   text_add(&out, INTRODUCTION);
   FOR_EACH (const char *, introduction, introductions) text_print(&out, "//\n%s", introduction);
-  text_print(&out, "\n#ifndef %s\n#define %s\n\n#include <stdint.h>\n\n%s\n", guard, guard, ERROR_CODES);
-  text_print(&out, "#ifdef __cplusplus\nextern \"C\" {\n#endif\n%s\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
-             text_string(&header->text));
+  text_print(&out, "\n#ifndef %s\n#define %s\n\n#include <stdint.h>\n", guard, guard);
+  if (hides) text_print(&out, TOO_SOON, guard);
+  text_print(&out, "\n%s\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n%s\n#ifdef __cplusplus\n}\n#endif\n\n%s#endif\n",
+             ERROR_CODES, declarations, hides ? "#endif\n" : "");
+  if (hides) text_print(&out, PASSING_ON, stem, stem);
   return out.bytes;
 }

@@ -120,18 +120,27 @@ CKG_INLINE uint16_t ckg_to_f16(float x) {
   return (uint16_t)(sign | (magnitude - 0x38000000 + 0xFFF + (magnitude >> 13 & 1)) >> 13);
 }
 
-// How a kernel runs at some sizes.
+// Clang's -ffp-contract=fast overrides every pragma and defines no macro, so only a trial shows it.
+CKG_INLINE int ckg_is_contracted(void) {
+#if defined(__clang__) && __FLT_EVAL_METHOD__ <= 0
+  static const volatile float x = 1 + 0x1p-23f;
+  return x * x - (1 + 0x1p-22f) != 0;
+#else
+  return 0;
+#endif
+}
+
+// How a kernel runs at some sizes, in some number of shares.
 typedef struct {
   int phases;        // or a negative error
   void (*run)(void); // to be cast to the kernel's own type; null if all outputs are empty
-  int64_t common_bytes, share_bytes;
+  int64_t bytes;     // of workspace, or -1 if that overflows
 } ckg_plan;
 
 // With room to align it.
-CKG_INLINE int64_t ckg_workspace_bytes(ckg_plan plan, int shares) {
+CKG_INLINE int64_t ckg_workspace_bytes(ckg_plan plan) {
   if (plan.phases < 0) return plan.phases;
-  const int64_t bytes = ckg_plus(plan.common_bytes, ckg_times(plan.share_bytes, shares));
-  return shares < 1 || bytes < 0 || bytes > INT64_MAX - 63 ? CK_BAD_SIZE : bytes ? bytes + 63 : 0;
+  return plan.bytes < 0 || plan.bytes > INT64_MAX - 63 ? CK_BAD_SIZE : plan.bytes ? plan.bytes + 63 : 0;
 }
 
 CKG_INLINE uint8_t *ckg_align(void *workspace) {
@@ -140,7 +149,7 @@ CKG_INLINE uint8_t *ckg_align(void *workspace) {
 
 // The bytes that a share's workspace takes, or a negative error.
 CKG_INLINE int64_t ckg_check_share(ckg_plan plan, int64_t bytes, int phase, int share, int shares) {
-  const int64_t needed = ckg_workspace_bytes(plan, shares);
+  const int64_t needed = ckg_workspace_bytes(plan);
   if (needed < 0) return needed;
   if (phase < 0 || phase >= plan.phases || share < 0 || share >= shares) return CK_BAD_SIZE;
   return bytes < needed ? CK_NO_MEMORY : needed;

@@ -101,6 +101,7 @@ struct Dialect {
   const char *attribute;              // before a function, with a space after it
   const char *array_attribute;        // likewise before an array; NULL for a CPU's
   const char *pointer_attribute;      // likewise before a pointer into the workspace, or NULL
+  const char *fixed_loop_attribute;   // likewise before a short loop whose steps are known, or NULL
   const char *wide_type;              // in place of `double`, with the routines ckg_widen and ckg_narrow; or NULL
   bool (*reserves)(const char *name); // as in a Scope
   const char *from_f16, *to_f16;      // patterns for scalars

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import hashlib
+import math
 import numbers
 import operator
 import os
@@ -13,7 +15,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint16, c_void_p
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -125,9 +127,11 @@ def _open(text: bytes, path: str, defines: _Defines, registers: bool = True) -> 
     with _making:
         if (key := (text, path, defines)) not in _specs:
             _specs[key] = Spec(*key)
-    # torch.compile and torch.export look for an operator before its first call.
+    # torch.compile and torch.export look for an operator before its first call. A kernel that PyTorch refuses, as it
+    # does one with over 64 arguments, fails only when it is used as one.
     for kernel in _specs[key].kernels.values() if registers and "torch" in sys.modules else ():
-        kernel._register()
+        with contextlib.suppress(RuntimeError):
+            kernel._register()
     return _specs[key]
 
 
@@ -181,6 +185,7 @@ class Kernel:
         own = _library().ckgen_kernel(spec._spec, number).contents
         self._spec = spec
         self._operator: Any = None
+        self._compiled: c_void_p | None = None
         self._fixed: dict[str, int] = {each.name.decode(): each.fixed for each in own.sizes[: own.size_count]}
         self.name: str = own.name.decode()
         self.sizes = list(self._fixed)
@@ -216,13 +221,7 @@ class Kernel:
         torch = sys.modules.get("torch")
         if not torch or not any(isinstance(value, torch.Tensor) for value in inputs):
             return self._run_arrays([_as_array(*pair) for pair in zip(self._inputs, inputs)], sizes)
-        tensors = [_as_tensor(torch, *pair) for pair in zip(self._inputs, inputs)]
-        # PyTorch would take either slope for that of doing nothing.
-        if self._changed and torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-            raise Error(f"kernel '{self.name}' has an inout, and so no gradient; call it under torch.no_grad()")
-        if any(torch.autograd.forward_ad.unpack_dual(each).tangent is not None for each in tensors):
-            raise Error(f"kernel '{self.name}' has no forward-mode derivative")
-        return self.operator(*tensors, *sizes)
+        return self.operator(*(_as_tensor(torch, *pair) for pair in zip(self._inputs, inputs)), *sizes)
 
     def gradient(self, *inputs: str) -> Kernel:
         """The kernel `grad(this, inputs...)`."""
@@ -235,11 +234,14 @@ class Kernel:
         text += f"\nkernel {name} = grad({self.name}, {', '.join(inputs)})\n".encode()
         return _open(text, path, defines, registers=False)[name]
 
-    @cached_property
+    # Before Python 3.12, cached_property holds a lock while it compiles, which the child of a fork would inherit.
+    @property
     def _handle(self) -> c_void_p:
-        handle = c_void_p()
-        _call("ckrt_kernel", self._spec._module, self.name.encode(), byref(handle))
-        return handle
+        if self._compiled is None:
+            handle = c_void_p()
+            _call("ckrt_kernel", self._spec._module, self.name.encode(), byref(handle))
+            self._compiled = handle
+        return self._compiled
 
     def _shape_outputs(self, inputs: Sequence[Any], free: Sequence[int]) -> list[list[int]]:
         """A dimension that is a bare size is passed on as it is, since torch.compile may give a symbol."""
@@ -316,9 +318,37 @@ class Kernel:
             self._run([_open_capsule(each, b"dltensor") for each in capsules], values[count:], torch.get_num_threads())
             return _pack(outputs)
 
-        def save(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-            ctx.save_for_backward(*inputs[:count])
-            ctx.sizes = dict(zip(self._free, inputs[count:]))
+        # A spec's names may be reserved in a schema, so the arguments are numbered.
+        changed = [f"in{at}" for at in self._changed]
+        arguments = [f"Tensor{f'(a{at}!)' * (f'in{at}' in changed)} in{at}" for at in range(count)]
+        arguments += [f"SymInt size{at}" for at in range(len(self._free))]
+        results = "Tensor" if len(self._outputs) == 1 else f"({', '.join(['Tensor'] * len(self._outputs))})"
+        name = f"{self.name}_{hashlib.sha256(repr(self._spec._source).encode()).hexdigest()[:12]}"
+        schema = f"({', '.join(arguments)}) -> {results}"
+        made = torch.library.custom_op(
+            f"ckgen::{name}", run, mutates_args=changed, device_types="cpu" if count else None, schema=schema
+        )
+        made.register_fake(lambda *values: _pack(allocate(*values)))
+        torch.library.impl(f"ckgen::{name}", ("AutogradCPU", "AutogradMeta"), self._make_autograd(made))
+        return made
+
+    def _make_autograd(self, made: Any) -> Any:
+        """What the operator does at each level of differentiation, however it was reached.
+
+        `register_autograd` would give the slopes of doing nothing, in forward mode and for an `inout`.
+        """
+        import torch
+
+        count = len(self._inputs)
+
+        def run_below(*values: Any) -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return made(*values)
+
+        def forward(ctx: Any, *values: Any) -> Any:
+            ctx.save_for_backward(*values[:count])
+            ctx.sizes = dict(zip(self._free, values[count:]))
+            return run_below(*values)
 
         def backward(ctx: Any, *adjoints: Any) -> tuple[Any, ...]:
             wanted = [name for name, needed in zip(self._names, ctx.needs_input_grad) if needed]
@@ -332,18 +362,21 @@ class Kernel:
             results = derived.operator(*ctx.saved_tensors, *seeds, *(ctx.sizes[size] for size in derived._free))
             return tuple(map(dict(zip(wanted, results if len(wanted) > 1 else [results])).get, self._names))
 
-        # A spec's names may be reserved in a schema, so the arguments are numbered.
-        changed = [f"in{at}" for at in self._changed]
-        arguments = [f"Tensor{f'(a{at}!)' * (f'in{at}' in changed)} in{at}" for at in range(count)]
-        arguments += [f"SymInt size{at}" for at in range(len(self._free))]
-        results = "Tensor" if len(self._outputs) == 1 else f"({', '.join(['Tensor'] * len(self._outputs))})"
-        name = f"{self.name}_{hashlib.sha256(repr(self._spec._source).encode()).hexdigest()[:12]}"
-        schema = f"({', '.join(arguments)}) -> {results}"
-        made = torch.library.custom_op(f"ckgen::{name}", run, mutates_args=changed, device_types="cpu", schema=schema)
-        made.register_fake(lambda *values: _pack(allocate(*values)))
-        if not changed:
-            made.register_autograd(backward, setup_context=save)
-        return made
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(self.name, (torch.autograd.Function,), methods)
+
+        def differentiate(*values: Any) -> Any:
+            tensors = values[:count]
+            # The level is named, since compiled code enters it without telling forward_ad.
+            if any(torch.autograd.forward_ad.unpack_dual(each, level=0).tangent is not None for each in tensors):
+                raise Error(f"kernel '{self.name}' has no forward-mode derivative")
+            if not torch.is_grad_enabled() or not any(each.requires_grad for each in tensors):
+                return run_below(*values)
+            if self._changed:
+                raise Error(f"kernel '{self.name}' has an inout, and so no gradient; call it under torch.no_grad()")
+            return function.apply(*values)
+
+        return differentiate
 
 
 @cache
@@ -355,13 +388,18 @@ def _pack(outputs: list[Any]) -> Any:
     return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
 
+_LEAST_OVERFLOW = {"float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119, "float32": 2.0**128 - 2.0**103}
+
+
 def _as_number(parameter: Parameter, value: Any) -> Any:
     if "float" in parameter.dtype:
-        return value
-    limits = np.iinfo(parameter.dtype)
-    if not isinstance(value, numbers.Integral) or not limits.min <= int(value) <= limits.max:
-        raise Error(f"'{parameter.name}' is {parameter.dtype}, and cannot hold {value}")
-    return int(value)
+        if not _LEAST_OVERFLOW.get(parameter.dtype, math.inf) <= abs(float(value)) < math.inf:
+            return value
+    elif isinstance(value, numbers.Integral):
+        limits = np.iinfo(parameter.dtype)
+        if limits.min <= int(value) <= limits.max:
+            return int(value)
+    raise Error(f"'{parameter.name}' is {parameter.dtype}, and cannot hold {value}")
 
 
 def _as_tensor(torch: Any, parameter: Parameter, value: Any) -> Any:

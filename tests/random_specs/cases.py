@@ -11,7 +11,7 @@ from .model import REALS, WORK_LIMIT, evaluate
 # As in .npy files, which hold bf16 as float32.
 FILE_TYPES = {"f16": "f2", "bf16": "f4", "f32": "f4", "f64": "f8", "i8": "i1", "u8": "u1", "i32": "i4", "i64": "i8"}
 SPACING = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
-GRADIENT_TOLERANCE = 1e-3  # no bound on a gradient's error is worked out
+GRADIENT_ROUNDINGS = 2048  # of the working type, as no bound on a gradient's error is worked out
 AWKWARD = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 70, 129)
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 0.5, 2.5, 65504.0, 1e-7)
 
@@ -81,7 +81,8 @@ def agrees(kernel, tensor, got, wanted):
     if kernel.gradient and got.size:
         got, wanted = got.astype("f8"), wanted.astype("f8")
         scale = abs(wanted) + np.sqrt(np.mean(wanted**2)) + 1
-        return abs(got - wanted) <= max(2 * SPACING[tensor.dtype], GRADIENT_TOLERANCE) * scale
+        working = "f64" if any(each.dtype == "f64" for each in kernel.parameters()) else "f32"
+        return abs(got - wanted) <= max(2 * SPACING[tensor.dtype], GRADIENT_ROUNDINGS * SPACING[working]) * scale
     if not tensor.facts.error:
         return got == wanted  # reordering may change the sign of a zero
     got, wanted = got.astype("f8"), wanted.astype("f8")

@@ -4,8 +4,8 @@ from random import Random
 
 from .expressions import TAME
 from .gradients import Differentiable
+from .identities import Identities
 from .model import Kernel, Tensor
-from .statements import Statements
 
 FLUSHING = {"metal", "et"}  # They have no f64 either.
 
@@ -41,5 +41,5 @@ def random_kernel(seed, targets=(), gradient=False):
     if wide:
         kernel.tensors.append(Tensor("wide", "in", "f64", (), TAME))
     kernel.gradient = gradient or seed % 4 == 3
-    kernel.body = (Differentiable if kernel.gradient else Statements)(random, kernel, dimensions, wide).body()
+    kernel.body = (Differentiable if kernel.gradient else Identities)(random, kernel, dimensions, wide).body()
     return kernel

@@ -96,6 +96,29 @@ TEST(a_library_takes_tensors_too) {
   ckrt_unload(f.compiled.module);
 }
 
+// Older headers lack DLManagedTensorVersioned.
+typedef struct {
+  uint32_t major, minor;
+  void *manager, *deleter;
+  uint64_t flags;
+  DLTensor tensor;
+} Versioned;
+
+TEST(a_read_only_tensor_is_never_written) {
+  Fixture f = {.compiled = compile(SPEC)};
+  Versioned given[COUNT_OF(f.tensors)];
+  reset(&f);
+  for (int at = 0; at < COUNT_OF(given); at++) given[at] = (Versioned){.major = 1, .flags = 1, .tensor = f.tensors[at]};
+  const void *managed[] = {given, given + 1, given + 2, given + 3};
+  REFUSED(ckrt_call_dlpack_versioned(f.compiled.kernel, managed, 4, NULL, NULL, &error), "'y' is written to, but");
+  given[3] = (Versioned){.major = 2, .tensor = f.tensors[3]};
+  REFUSED(ckrt_call_dlpack_versioned(f.compiled.kernel, managed, 4, NULL, NULL, &error), "version 2, not 1");
+  CHECK(f.y[0] == 0);
+  given[3].major = 1;
+  CHECK(ckrt_call_dlpack_versioned(f.compiled.kernel, managed, 4, NULL, NULL, &error) && f.y[0] == 1.5f);
+  ckrt_unload(f.compiled.module);
+}
+
 TEST(a_size_that_no_shape_shows_must_be_given) {
   const Compiled compiled = compile("kernel f[K](out y: f32[K + 1]) { y[i] = K }");
   float y[3] = {0};

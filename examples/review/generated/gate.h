@@ -6,8 +6,8 @@
 // NAME runs on the caller's thread. To use your own threads and memory, get NAME_workspace bytes. Then, for each of
 // the NAME_phases in turn, call NAME_share for every share, in any order or at once. Both forms give the same bits.
 
-#ifndef CKGEN_ck_gate_H
-#define CKGEN_ck_gate_H
+#ifndef CKGEN_ck_gate_C0A89CEE_H
+#define CKGEN_ck_gate_C0A89CEE_H
 
 #include <stdint.h>
 
@@ -19,6 +19,7 @@
 #define CK_NO_MEMORY (-5)  // allocation failed, or the workspace is too small
 #define CK_OVERLAP (-6)    // an output overlaps itself or another tensor
 #define CK_DEVICE (-7)     // this processor runs none of the code that was generated, or a device failed
+#define CK_BAD_FLAGS (-8)  // the C compiler fused arithmetic that must stay apart; give it -ffp-contract=off
 #endif
 
 #ifdef __cplusplus

@@ -39,6 +39,7 @@ void lint(const char *text, Library *library);
 typedef enum {
   CLASS_ANY,
   CLASS_STRING,
+  CLASS_ARRAY,
   CLASS_URL,
   CLASS_ERROR,
   CLASS_OPTIONS,

@@ -228,6 +228,7 @@ METHOD(await) {
 }
 
 METHOD(get_status) { return !self->is_committed ? 0 : self->error ? STATUS_ERROR : STATUS_COMPLETED; }
+METHOD(get_first) { return word_of(self->held.items[0]); }
 METHOD(get_error) { return word_of(self->error); }
 
 // The table -----------------------------------------------------------------------------------------------------------
@@ -245,6 +246,7 @@ static const struct {
     {CLASS_STRING, "+stringWithUTF8String:", make_string},
     {CLASS_STRING, "-stringByAppendingString:", append},
     {CLASS_STRING, "-UTF8String", get_text},
+    {CLASS_ARRAY, "-firstObject", get_first},
     {CLASS_URL, "+fileURLWithPath:", make_url},
     {CLASS_ERROR, "-localizedDescription", describe},
     {CLASS_OPTIONS, "+new", make_options},

@@ -5,19 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const CLASS_NAMES[CLASS_COUNT] = {"any class",
-                                                     "NSString",
-                                                     "NSURL",
-                                                     "NSError",
-                                                     "MTLCompileOptions",
-                                                     "MTLDevice",
-                                                     "MTLCommandQueue",
-                                                     "MTLBuffer",
-                                                     "MTLLibrary",
-                                                     "MTLFunction",
-                                                     "MTLComputePipelineState",
-                                                     "MTLCommandBuffer",
-                                                     "MTLComputeCommandEncoder"};
+static const char *const CLASS_NAMES[CLASS_COUNT] = {"any class",        "NSString",
+                                                     "NSArray",          "NSURL",
+                                                     "NSError",          "MTLCompileOptions",
+                                                     "MTLDevice",        "MTLCommandQueue",
+                                                     "MTLBuffer",        "MTLLibrary",
+                                                     "MTLFunction",      "MTLComputePipelineState",
+                                                     "MTLCommandBuffer", "MTLComputeCommandEncoder"};
 
 static Object *living, classes[CLASS_COUNT];
 static char misuse[2][REASON_BYTES];
@@ -163,8 +157,18 @@ static void make_device(void *device) { *(Object **)device = new_object(CLASS_DE
 
 EXPORTED void *MTLCreateSystemDefaultDevice(void) {
   Object *device = NULL;
-  attempt_strictly(make_device, (void *)&device);
+  if (!getenv("CKGEN_EMULATED_HEADLESS")) attempt_strictly(make_device, (void *)&device);
   return device;
+}
+
+static void list_devices(void *array) {
+  release(hold(*(Object **)array = new_object(CLASS_ARRAY), new_object(CLASS_DEVICE)));
+}
+
+EXPORTED void *MTLCopyAllDevices(void) {
+  Object *array = NULL;
+  attempt_strictly(list_devices, (void *)&array);
+  return array;
 }
 
 EXPORTED int ckemu_count_objects(void) {
