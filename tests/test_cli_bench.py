@@ -85,3 +85,35 @@ def test_refusals(ckgen, words, status, message):
     assert done.returncode
     assert message in done.stderr
     assert not done.stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "least", "most"),
+    [
+        ("y[n] = x[at[n]] ?? 0", 0, 999),
+        ("y[n] = x[4 * at[n] + 1] ?? 0", 0, 249),
+        ("y[n] = sum(l < at[n] + 1: x[l] ?? 0)", 999, 999),
+        ("let end[n] = at[n]  y[n] = sum(l: l < end[n] ? x[l] : 0)", 999, 999),
+        ("y[n] = sum(k < (at[n + 1] ?? 0) - at[n]: x[at[n] + k] ?? 0)", 0, 999),
+    ],
+)
+def test_integers_reach_all_of_the_data(ckgen, body, least, most):
+    """The compiler's stand-in makes the kernel print its subscripts."""
+    text = f"kernel k[N, L](in at: i32[N], in x: f32[L], out y: f32[N]) {{ {body} }}"
+    ckgen.write(
+        "print.c",
+        """#include <stdint.h>
+        #include <stdio.h>
+        #include <unistd.h>
+        const char ck_1_k_signature[] = "";
+        int64_t ck_1_k_dispatch(void **arguments, int64_t *sizes, void *workspace, int64_t bytes, int phase) {
+          if (phase < 0) return phase == -2;
+          for (int n = 0; n < 1000; n++) fprintf(stderr, "%d ", ((int *)arguments[0])[n]);
+          _exit(0);
+        }""",
+    )
+    ckgen.write("cc.sh", 'for word; do case $word in */kernel.c) cp print.c "$word" ;; esac; done; exec cc "$@"')
+    said = ckgen("bench", ckgen.write("k.ck", text), "N=1000", "L=1000", "-t", "c", env={"CC": "sh cc.sh"}).stderr
+    values = [int(word) for word in said.split()]
+    assert least <= min(values) <= least + 9 and most - 9 <= max(values) <= most
+    assert "k <" not in body or values == sorted(values)

@@ -139,3 +139,49 @@ def test_sizes_that_cannot_be_used(ckgen, prologue, options, message):
 def test_nan_against_nan_is_no_pass(ckgen):
     ckgen.write("never.ck", "kernel never[N](in x: f32[N], out y: f32[N]) { y[i] = sqrt(-1 - abs(x[i])) }")
     assert "every result was NaN" in ckgen("check", "never.ck", "-t", "c", status=1).stdout
+
+
+def test_an_output_that_is_mostly_excused_is_no_pass(ckgen):
+    text = """kernel noise[N, D](in x: f32[N, D], out y: f32[N]) {
+      y[n] = sum(d: exp(x[n, d])) - sum(d < D: exp(x[n, D - 1 - d]))
+    }"""
+    done = ckgen("check", ckgen.write("noise.ck", text), "-t", "c", "N=50", "D=3000", status=1)
+    assert "results are ill-conditioned, so too little could be compared" in done.stdout
+
+
+def test_a_comparison_that_cannot_be_turned_is_named(ckgen):
+    text = "kernel k[N](in x: f32[N], out y: f32[N]) { y[i] = x[i] * x[i] < -1 ? 5 : x[i] > 99 ? 2 : 3 }"
+    said = ckgen("check", ckgen.write("k.ck", text), "-t", "c").stdout
+    assert "1 comparison went only one way, the first being x[i] * x[i] < -1" in said
+
+
+# Each holds one 1.375, which the compiler's stand-in changes by a thousandth or more.
+PLANTED = {
+    "tiny_gradient": "y[n, d] = 1.375 * x[n, d] * x[n, d] * 1e-12",
+    "under_a_mask": "y[n, d] = d > n ? -1e9 : 1.375 * x[n, d]",
+    "nearly_all_masked": "y[n, d] = 1.375 * x[n, d] + (d == n ? 0 : -1e4)",
+    "beside_huge_values": "y[n, d] = x[n, d] < -3 ? 1.375 * exp(4 * x[n, d]) : exp(x[n, d])",
+    "past_a_threshold": "y[n, d] = x[n, d] > 6.5 ? 1.375 : x[n, d]",
+    "far_below": "y[n, d] = x[n, d] < -1e7 ? 1.375 : x[n, d]",
+    "near_zero": "y[n, d] = abs(x[n, d]) < 1e-6 ? 1.375 : x[n, d]",
+    "at_one_value": "y[n, d] = x[n, d] == 12.5 ? 1.375 : x[n, d]",
+    "at_infinity": "y[n, d] = max(j: x[n, j]) == -inf ? 1.375 : x[n, d]",
+    "in_a_band": "y[n, d] = x[n, d] > 20 && x[n, d] < 40 ? 1.375 : x[n, d]",
+    "behind_a_function": "y[n, d] = softplus(x[n, d]) > 300 ? 1.375 : x[n, d]",
+    "behind_a_sum": "y[n, d] = sum(j: x[n, j] * x[n, j]) < 1e-8 && D > 1 ? 1.375 : x[n, d]",
+    "in_a_clamp": "y[n, d] = min(x[n, d], 1.375 * 1024)",
+    "at_a_marker": "y[n, d] = at[n] == -100 ? 1.375 : x[n, d]",
+    "at_a_large_subscript": "y[n, d] = x[n, d] * (at[n] > 1000 && at[n] < D ? 1.375 * (x[n, at[n]] ?? 0) : 1)",
+}
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_planted_fault_is_found(ckgen, name):
+    text = (
+        f"kernel f[N, D](in x: f32[N, D], in at: i32[N], out y: f32[N, D]) {{ {PLANTED[name]} }} kernel g = grad(f, x)"
+    )
+    words = ["check", ckgen.write("f.ck", text), "-k", "g" if "gradient" in name else "f", "-t", "c"]
+    ckgen(*words)
+    edit = "s/1\\.375f/1.377f/g; s/1408\\.0f/1410.0f/g"
+    ckgen.write("cc.sh", f"""for word; do case $word in *.c) sed -i '{edit}' "$word" ;; esac; done; exec cc "$@" """)
+    assert "but the interpreter gives" in ckgen(*words, env={"CC": "sh cc.sh"}, status=1).stdout

@@ -144,7 +144,8 @@ def test_a_scalar_of_each_type_is_passed_by_value(ckgen, item):
 
 @pytest.mark.parametrize(
     ("item", "text"),
-    [("i8", "128"), ("i8", "-129"), ("u8", "-1"), ("i64", str(2**63)), ("i64", str(2**70)), ("i32", "1.5")],
+    [("i8", "128"), ("i8", "-129"), ("u8", "-1"), ("i64", str(2**63)), ("i64", str(2**70)), ("i32", "1.5")]
+    + [("f16", "70000"), ("bf16", "-3.4e38"), ("f32", "1e39"), ("f32", "1e999"), ("f64", "-1e999")],
 )
 def test_numbers_that_do_not_fit(ckgen, item, text):
     message = refusal(ckgen, "echo", {"value": text}, f"-Ditem={item}")
@@ -166,7 +167,7 @@ def test_every_bit_survives(ckgen, item, byte_order, order, version):
     with open(ckgen.folder / "given.npy", "wb") as file:
         np.lib.format.write_array(file, stored.view(dtype.newbyteorder(byte_order)), (version, 0))
     keep(ckgen, item, "given.npy")
-    assert (ckgen.folder / "results/x.npy").read_bytes() == saved(x)
+    assert saved(np.load(ckgen.folder / "results/x.npy")) == saved(x)
 
 
 def test_every_bf16_survives_as_float32(ckgen):
@@ -182,7 +183,8 @@ def test_empty_tensors(ckgen, shape):
 @pytest.mark.parametrize(
     ("item", "dtype", "values", "want"),
     [
-        ("f32", "f8", [0.1, 1e300, -0.0], [np.float32(0.1), np.inf, -0.0]),
+        ("f32", "f8", [0.1, np.inf, -0.0], [np.float32(0.1), np.inf, -0.0]),
+        ("f16", "f4", [65519, -np.inf], [65504, -np.inf]),
         ("f64", "f2", [0.5, np.nan], [0.5, np.nan]),
         ("f16", "f8", [1 + 2**-11 + 2**-40], [1 + 2**-10]),
         ("bf16", "f4", [1 + 2**-8, 1 + 2**-8 + 2**-23], [1, 1 + 2**-7]),
@@ -203,6 +205,10 @@ def test_other_dtypes_convert_with_one_rounding(ckgen, item, dtype, values, want
     ("item", "x", "message"),
     [
         ("i32", cube([0, 2**31], "i8"), "cannot hold 2147483648, the value of x[0, 0, 1]"),
+        ("f16", cube([0, 70000], "f4"), "cannot hold 70000, the value of x[0, 0, 1]"),
+        ("f16", cube([-65520], "i4"), "cannot hold -65520"),
+        ("f32", cube([1e300], "f8"), "cannot hold 1e+300"),
+        ("bf16", cube([3.4e38], "f4"), "cannot hold 3.39999995e+38"),
         ("u8", cube([-1], "i1"), "cannot hold -1"),
         ("i64", cube([2**63], "u8"), "cannot hold 9223372036854775808"),
         ("i32", cube([1], "f4"), "takes integers, but 'x.npy' holds float32"),
@@ -271,9 +277,24 @@ def test_a_file_may_be_a_pipe(ckgen):
         assert "truncated" in refusal(ckgen, "keep", {"at": -1, "x": "/dev/stdin"}, stdin=pipe)
 
 
-def test_an_inout_may_replace_its_own_file(ckgen):
-    ckgen("run", "cli.ck", "-k", "keep", "-t", "ref", *ckgen.assignments({"at": 0, "x": cube([1, 2], "f4")}), "-o", ".")
-    assert np.load(ckgen.folder / "x.npy").tolist() == [[[0, 0]]]
+@pytest.mark.parametrize("path", ["out/x.npy", "./out/../out/x.npy", "link.npy"])
+def test_an_input_is_never_replaced(ckgen, path):
+    words = ["run", "cli.ck", "-k", "keep", "-t", "ref", "at=0", "-o", "out"]
+    ckgen(*words, *ckgen.assignments({"x": cube([1, 2], "f4")}))
+    (ckgen.folder / "link.npy").symlink_to("out/x.npy")
+    before = (ckgen.folder / path).read_bytes()
+    assert "would overwrite the input 'x'" in ckgen(*words, f"x={path}", status=1).stderr
+    assert (ckgen.folder / "out/x.npy").read_bytes() == before
+
+
+def test_only_earlier_results_are_replaced(ckgen):
+    words, result = ["run", "cli.ck", "-k", "echo", "-t", "ref", "-o", "."], ckgen.folder / "result.npy"
+    for value in (1, 2):
+        ckgen(*words, f"value={value}")
+        assert np.load(result) == value
+    np.save(result, np.float32(7))
+    assert "was not written by ckgen run" in ckgen(*words, "value=3", status=1).stderr
+    assert np.load(result) == 7
 
 
 # The C compiler

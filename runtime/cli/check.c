@@ -1,11 +1,5 @@
 // `ckgen check SPEC...`: compares each kernel's compiled code with the interpreter, and prints the worst errors.
-//
-// An error is |got - wanted| / (|wanted| + the RMS of the output), so that a result near zero is judged on the scale of
-// its neighbours. One that is too large is excused only where the interpreter itself is as sensitive to its inputs, or
-// where it is the rounding of terms that cancel.
-#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,22 +8,9 @@
 #include "runtime/cli/counts.h"
 #include "runtime/cli/differences.h"
 #include "runtime/cli/engine.h"
-#include "runtime/cli/trial.h"
-#include "runtime/cli/values.h"
-
-typedef struct {
-  double relative;
-  double absolute; // a built-in may flush a subnormal result, and f16's subnormals are coarse
-} Tolerance;
+#include "runtime/cli/explore.h"
 
 static const char DIFFERENCES[] = "differences";
-
-static const Tolerance real_tolerances[] = {
-    [CKGEN_F16] = {1e-3, 0x1p-24},
-    [CKGEN_BF16] = {8e-3, FLT_MIN},
-    [CKGEN_F32] = {2e-5, FLT_MIN},
-    [CKGEN_F64] = {1e-12, DBL_MIN},
-};
 
 typedef struct {
   Backend backend;
@@ -54,90 +35,35 @@ static bool is_exact(const CkgenKernel *kernel, Backend backend) {
   return kernel->strict && (!cli_is_device(backend) || !kernel->calls_library);
 }
 
-static Tolerance tolerance_of(const CkgenKernel *kernel, Backend backend, CkgenDtype dtype) {
-  return is_exact(kernel, backend) || !ckgen_dtype(dtype)->real ? (Tolerance){0, 0} : real_tolerances[dtype];
-}
-
-// Of the finite elements. hypot keeps the squares from overflowing.
-static double root_mean_square(CkgenDtype dtype, const void *array, int64_t elements) {
-  double root = 0;
-  for (int64_t at = 0; at < elements; at++) {
-    const double value = cli_load_value(dtype, array, at);
-    if (isfinite(value)) root = hypot(root, value / sqrt((double)elements));
-  }
-  return root;
-}
-
-// Terms of about the size of a gradient's seeds cancel in it, as do terms of the inputs' size in an output of zeros.
-// This is the rounding that they leave, which moving the inputs does not show.
-static double measure_residue(const Trial *trial, double scale) {
-  enum { ROUNDINGS = 16 };
-  const CkgenKernel *kernel = trial->kernel;
-  if (scale != 0 && !kernel->gradient) return 0;
-  double largest = 0;
-  for (int p = scale == 0 ? 0 : kernel->first_seed; p < kernel->parameter_count; p++)
-    if (trial->inputs[p] && ckgen_dtype(kernel->parameters[p].dtype)->real)
-      largest =
-          fmax(largest, root_mean_square(kernel->parameters[p].dtype, trial->inputs[p], trial->shapes[p].elements));
-  return ROUNDINGS * (kernel->working_type == CKGEN_F64 ? DBL_EPSILON : FLT_EPSILON) * largest;
-}
-
-static const char *format_element(CkgenDtype dtype, const void *array, int64_t at) {
-  if (!ckgen_dtype(dtype)->real) return cli_format("%" PRId64, ckgen_load_integer(dtype, array, at));
-  return cli_format("%.*g", dtype == CKGEN_F64 ? 17 : 9, ckgen_load_real(dtype, array, at));
-}
-
-static const char *describe_call(const Trial *trial) {
-  return trial->kernel->size_count ? cli_format("with %s, ", cli_describe_sizes(trial->kernel, trial->sizes)) : "";
-}
-
-static void compare_output(Trial *trial, Backend backend, int p, const void *results, Row *row) {
-  const CkgenParameter *parameter = &trial->kernel->parameters[p];
-  const CkgenDtype dtype = parameter->dtype;
-  const CkgenShape *shape = &trial->shapes[p];
-  const Tolerance tolerance = tolerance_of(trial->kernel, backend, dtype);
-  const double scale = root_mean_square(dtype, trial->wanted[p], shape->elements);
-  double residue = ckgen_dtype(dtype)->real ? NAN : 0; // measured when first needed
-  row->values += shape->elements;
-  for (int64_t at = 0; at < shape->elements; at++) {
-    const double got = cli_load_value(dtype, results, at), wanted = cli_load_value(dtype, trial->wanted[p], at);
-    const size_t offset = cli_tensor_bytes(parameter, at);
-    row->numbers += !isnan(wanted);
-    if (isnan(got) && isnan(wanted)) continue;
-    if (!memcmp((const char *)results + offset, (const char *)trial->wanted[p] + offset,
-                cli_tensor_bytes(parameter, 1)))
-      continue;
-
-    const bool finite = isfinite(got) && isfinite(wanted);
-    const double distance = finite ? fmax(fabs(got - wanted) - tolerance.absolute, 0) : INFINITY;
-    const double error = !finite ? INFINITY : distance > 0 ? distance / (fabs(wanted) + scale) : 0;
-    const bool close = tolerance.relative > 0 && error <= tolerance.relative;
-    // A distance of 0 here is a difference that doubles cannot show, as between large integers.
-    const bool may_excuse = !close && !row->mismatch && !is_exact(trial->kernel, backend) && finite && distance > 0;
-    if (may_excuse && isnan(residue)) residue = measure_residue(trial, scale);
-    if (may_excuse && (distance <= residue || distance <= 2 * cli_sensitivity(trial, p, at))) {
-      row->excused++;
-      continue;
-    }
-    row->worst = fmax(row->worst, error);
-    if (!close && !row->mismatch)
-      row->mismatch = cli_format("%s%s%s is %s, but the interpreter gives %s", describe_call(trial), parameter->name,
-                                 cli_format_subscripts(shape->dimensions, parameter->rank, at),
-                                 format_element(dtype, results, at), format_element(dtype, trial->wanted[p], at));
-  }
-}
-
 static void compare_call(const Check *check, Trial *trial, Contender *contender) {
   void *const *arguments = cli_fresh_arguments(trial);
   CkgenError error;
   if (!cli_call(contender->loaded.kernel, trial->sizes, arguments, &check->threads, !contender->backend.emulates,
                 &error)) {
-    if (!contender->refusal) contender->refusal = cli_format("%s%s", describe_call(trial), error.message);
+    if (!contender->refusal) contender->refusal = cli_format("%s%s", cli_describe_call(trial), error.message);
     return;
   }
   for (int p = 0; p < trial->kernel->parameter_count; p++)
     if (trial->kernel->parameters[p].direction != CKGEN_IN)
-      compare_output(trial, contender->backend, p, arguments[p], &contender->rows[p]);
+      cli_compare_output(trial, p, arguments[p], is_exact(trial->kernel, contender->backend), &contender->rows[p]);
+}
+
+// Gives the number of calls.
+static int compare_calls(const Check *check, Explorer *explorer, Contender *contenders, int count) {
+  const SizeTuples sizes = explorer->sizes;
+  for (int call = 0;; call++) {
+    if (call < sizes.count)
+      cli_show_progress("%s: call %d of %d", ckgen_kernel(explorer->spec, explorer->number)->name, call + 1,
+                        sizes.count);
+    Trial *trial = call < sizes.count
+                       ? cli_begin_trial(explorer->spec, explorer->number, sizes.tuples[call], call, NULL)
+                       : cli_explore(explorer);
+    if (!trial) return call;
+    cli_note_trial(explorer, trial);
+    if (check->options->emulate) cli_reorder_emulator(call % 2);
+    for (int t = 0; t < count; t++) compare_call(check, trial, &contenders[t]);
+    cli_end_trial(trial);
+  }
 }
 
 // The table -----------------------------------------------------------------------------------------------------------
@@ -156,10 +82,9 @@ static void print_rows(Check *check, const CkgenKernel *kernel, const Backend *t
     const CkgenParameter *parameter = &kernel->parameters[p];
     if (parameter->direction == CKGEN_IN) continue;
     const Row *row = &contender->rows[p];
-    const char *fault = contender->refusal ? contender->refusal : row->mismatch;
-    if (!fault && row->values && !row->numbers) fault = "every result was NaN, so nothing could be compared";
+    const char *fault = contender->refusal ? contender->refusal : cli_find_fault(row);
     const char *verdict = row->excused ? cli_format("ok (%" PRId64 " ill-conditioned)", row->excused) : "ok";
-    const double tolerance = target ? tolerance_of(kernel, *target, parameter->dtype).relative : CLI_SLOPE_TOLERANCE;
+    const double tolerance = target ? cli_tolerance(parameter->dtype, is_exact(kernel, *target)) : CLI_SLOPE_TOLERANCE;
     print_columns(
         check, (const char *[]){kernel->name, target ? cli_backend_name(*target) : DIFFERENCES, parameter->name,
                                 cli_format("%d", calls), cli_format(row->worst > 0 ? "%.1e" : "%g", row->worst),
@@ -185,26 +110,22 @@ static void check_kernel(Check *check, const CkgenSpec *spec, int number) {
           (Contender){backend, cli_load_kernel(spec, number, backend, check->options->strategy),
                       cli_allocate((size_t)kernel->parameter_count, sizeof(Row)), NULL};
   }
-  for (int tuple = 0; tuple < sizes.count && target_count; tuple++) {
-    cli_show_progress("%s: call %d of %d", kernel->name, tuple + 1, sizes.count);
-    Trial *trial = cli_begin_trial(spec, number, sizes.tuples[tuple], tuple, NULL);
-    if (check->options->emulate) cli_reorder_emulator(tuple % 2);
-    for (int t = 0; t < target_count; t++) compare_call(check, trial, &contenders[t]);
-    cli_end_trial(trial);
-  }
+  Explorer explorer = {.spec = spec, .number = number, .sizes = sizes};
+  const int calls = target_count ? compare_calls(check, &explorer, contenders, target_count) : 0;
   cli_clear_progress();
   if (kernel->gradient) {
     const Contender slopes = {.rows = cli_allocate((size_t)kernel->parameter_count, sizeof(Row))};
-    cli_compare_slopes(spec, number, sizes, slopes.rows);
-    print_rows(check, kernel, NULL, &slopes, sizes.count);
+    print_rows(check, kernel, NULL, &slopes, cli_compare_slopes(spec, number, sizes, slopes.rows));
   }
   for (int t = 0; t < target_count; t++) {
-    print_rows(check, kernel, &contenders[t].backend, &contenders[t], sizes.count);
+    print_rows(check, kernel, &contenders[t].backend, &contenders[t], calls);
     ckrt_unload(contenders[t].loaded.module);
   }
   if (sizes.refused)
     printf("  %d awkward size%s refused, the first because %s\n", sizes.refused, sizes.refused == 1 ? " was" : "s were",
            sizes.refusal);
+  const char *unexplored = cli_describe_unexplored(&explorer);
+  if (unexplored) printf("  %s\n", unexplored);
   fflush(stdout);
 }
 

@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "runtime/cli/arguments.h"
+#include "runtime/cli/explore.h"
 #include "runtime/cli/support.h"
-#include "runtime/cli/trial.h"
 #include "runtime/cli/values.h"
 
 enum { BELOW, CENTRE, ABOVE, POINTS };
@@ -89,16 +89,21 @@ static bool agrees(Probe probe, double slack) {
 // Unless a step agrees outright, the one that leaves least doubt decides.
 static void judge(const Prober *prober, const char *where, Row *row) {
   Probe best = probe(prober, STEPS[0]);
-  row->values++;
+  const int weight = !prober->trial->is_extreme;
+  row->values += weight;
   if (!isfinite(best.measured + best.doubt) || isinf(best.scale)) return;
-  row->numbers++;
+  row->numbers += weight;
+  // At large inputs a step may span many turns of a sine, and its doubt be small by chance.
+  bool is_steady = !prober->trial->is_extreme;
   for (int at = 1; at < COUNT_OF(STEPS) && !agrees(best, 0); at++) {
     const Probe own = probe(prober, STEPS[at]);
+    is_steady |= fabs(own.measured - best.measured) <=
+                 SMOOTH_ENOUGH * fmin(fabs(best.measured), fabs(best.derived - best.measured));
     if (agrees(own, 0) || own.doubt < best.doubt) best = own;
   }
   const double distance = fabs(best.derived - best.measured);
-  if (!agrees(best, 0) && (best.is_blind || agrees(best, best.doubt))) {
-    row->excused += best.is_blind || best.doubt > SMOOTH_ENOUGH * best.scale;
+  if (!agrees(best, 0) && (best.is_blind || !is_steady || agrees(best, best.doubt))) {
+    row->excused += weight && (best.is_blind || best.doubt > SMOOTH_ENOUGH * best.scale);
     return;
   }
   if (isnan(distance)) row->worst = INFINITY;
@@ -145,18 +150,25 @@ static void probe_trial(Trial *trial, Row *rows) {
     for (int p = kernel->first_seed; p < kernel->parameter_count; p++) free(prober.points[point][p]);
 }
 
-void cli_compare_slopes(const CkgenSpec *spec, int kernel, SizeTuples sizes, Row *rows) {
+int cli_compare_slopes(const CkgenSpec *spec, int kernel, SizeTuples sizes, Row *rows) {
   CkgenSource source = ckgen_source(spec);
   source.is_wide = true;
   CkgenSpec *wide;
   CkgenError error;
   if (!ckgen_open(&source, &wide, &error)) cli_fail_with(&error);
-  for (int tuple = 0; tuple < sizes.count; tuple++) {
-    cli_show_progress("%s: differences %d of %d", ckgen_kernel(spec, kernel)->name, tuple + 1, sizes.count);
-    Trial *trial = cli_begin_smooth_trial(wide, kernel, sizes.tuples[tuple], tuple);
-    probe_trial(trial, rows);
+  Explorer explorer = {.spec = wide, .number = kernel, .sizes = sizes, .avoids_kinks = true};
+  int call = 0;
+  for (;; call++) {
+    if (call < sizes.count)
+      cli_show_progress("%s: differences %d of %d", ckgen_kernel(spec, kernel)->name, call + 1, sizes.count);
+    Trial *trial =
+        call < sizes.count ? cli_begin_smooth_trial(wide, kernel, sizes.tuples[call], call) : cli_explore(&explorer);
+    if (!trial) break;
+    cli_note_trial(&explorer, trial);
+    if (!trial->is_extreme || !trial->watch->left_range) probe_trial(trial, rows);
     cli_end_trial(trial);
   }
   cli_clear_progress();
   ckgen_close(wide);
+  return call;
 }

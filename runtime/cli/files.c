@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "runtime/cli/support.h"
+#include "runtime/cli/values.h"
 
 enum { CHUNK_BYTES = 1 << 16 };
 
@@ -40,16 +41,40 @@ const char *cli_path_in(const char *folder, const char *name) {
   return cli_format("%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
 }
 
+static bool is_same_file(const char *path, const struct stat *file) {
+  struct stat other;
+  return stat(path, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
+}
+
 bool cli_output_exists(const Options *options, const char *path) {
-  struct stat output, spec;
+  struct stat output;
   if (stat(path, &output) != 0) {
     if (errno != ENOENT) cli_fail("cannot use '%s' as an output: %s", path, strerror(errno));
     return false;
   }
   if (!S_ISREG(output.st_mode)) cli_fail("cannot use '%s' as an output: it is not a regular file", path);
   for (int s = 0; s < options->spec_count; s++)
-    if (stat(options->specs[s], &spec) == 0 && spec.st_dev == output.st_dev && spec.st_ino == output.st_ino)
+    if (is_same_file(options->specs[s], &output))
       cli_fail("the output '%s' would overwrite the spec '%s'", path, options->specs[s]);
+  for (int a = 0; a < options->assignment_count; a++)
+    if (!cli_is_number(options->assignments[a].value) && is_same_file(options->assignments[a].value, &output))
+      cli_fail("the output '%s' would overwrite the input '%s'; choose another folder", path,
+               options->assignments[a].name);
+  return true;
+}
+
+bool cli_replaces_own_file(const Options *options, const Output *output) {
+  enum { LONGEST_LINE = 4096 };
+  if (!cli_output_exists(options, output->path)) return false;
+  FILE *file = cli_open_input(output->path);
+  const Bytes start = cli_read_at_most(file, output->path, LONGEST_LINE);
+  fclose(file);
+  const size_t length = strlen(output->mark);
+  bool is_own = !start.length;
+  for (size_t at = 0; !is_own && at + length <= start.length && start.data[at] != '\n'; at++)
+    is_own = !memcmp(start.data + at, output->mark, length);
+  free(start.data);
+  if (!is_own) cli_fail("'%s' was not written %s; remove it, or choose another folder", output->path, output->origin);
   return true;
 }
 
@@ -126,7 +151,7 @@ void cli_write_outputs(const Options *options, const Output *outputs, int count)
   const char *pattern = cli_path_in(options->folder, ".ckgen-XXXXXX");
   int stale = 0;
   for (int o = 0; o < count; o++)
-    if (!cli_output_exists(options, outputs[o].path) || !is_current(&outputs[o]))
+    if (!cli_replaces_own_file(options, &outputs[o]) || !is_current(&outputs[o]))
       replacements[stale++] = (Replacement){.output = &outputs[o], .temporary = cli_format("%s", pattern)};
   make_folder(options->folder);
 

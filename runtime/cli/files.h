@@ -21,12 +21,17 @@ Bytes cli_read_at_most(FILE *file, const char *path, size_t limit);
 typedef struct {
   const char *path;
   Bytes head, body;
+  const char *mark;   // what its first line holds, and so that of any file that it may replace
+  const char *origin; // of such a file, as in "by ckgen run"
 } Output;
 
 const char *cli_path_in(const char *folder, const char *name);
 
-// Whether an output's path already holds a file. Fails if it holds a spec, or something other than a regular file.
+// Whether an output's path already holds a file. Fails if it holds an input, or something other than a regular file.
 bool cli_output_exists(const Options *options, const char *path);
+
+// As that, but also fails if the file is neither empty nor marked as the output is.
+bool cli_replaces_own_file(const Options *options, const Output *output);
 
 // Creates the output folder and brings the files up to date. A file that already has the right bytes is not touched,
 // and none is replaced until all have been written in full.

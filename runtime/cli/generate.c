@@ -45,7 +45,10 @@ Status command_generate(const Options *options, const Specs *specs) {
   for (int s = 0; s < specs->count; s++) {
     for (int f = 0; f < generated[s].count; f++) {
       const CkgenFile *file = &generated[s].files[f];
-      *next++ = (Output){.path = cli_path_in(options->folder, file->name), .body = {file->text, file->length}};
+      *next++ = (Output){.path = cli_path_in(options->folder, file->name),
+                         .body = {file->text, file->length},
+                         .mark = cli_format("%.*s", (int)strcspn(file->text, "\n"), file->text), // it names the spec
+                         .origin = cli_format("by ckgen from a spec with the name of '%s'", specs->paths[s])};
     }
   }
   if (options->ninja) *next = cli_ninja_file(options, specs, generated);

@@ -207,20 +207,8 @@ static void write_targets(Build build, uint32_t targets) {
   ADD(build.out, "\n");
 }
 
-// The name does not come from a spec, and CMake and Meson use it too.
-static void require_own(const Options *options, const char *path) {
-  if (!cli_output_exists(options, path)) return;
-  FILE *file = cli_open_input(path);
-  const Bytes start = cli_read_at_most(file, path, strlen(BANNER));
-  const bool is_own = start.length == strlen(BANNER) && !memcmp(start.data, BANNER, start.length);
-  fclose(file);
-  free(start.data);
-  if (!is_own) cli_fail("'%s' was not written by ckgen; remove it, or choose another folder", path);
-}
-
 Output cli_ninja_file(const Options *options, const Specs *specs, const CkgenFiles *generated) {
   const char *path = cli_path_in(options->folder, "build.ninja");
-  require_own(options, path);
   Text text = {0};
   const Build build = {&text, cli_allocate((size_t)specs->count, sizeof(char *)), specs->count};
 
@@ -231,5 +219,5 @@ Output cli_ninja_file(const Options *options, const Specs *specs, const CkgenFil
   ADD(build.out, "%s To change the specs or the options, run it again.\n\n", BANNER);
   write_generation(build.out, options, specs, generated);
   write_targets(build, options->targets ? options->targets : UINT32_MAX);
-  return (Output){.path = path, .body = text.bytes};
+  return (Output){.path = path, .body = text.bytes, .mark = BANNER, .origin = "by ckgen"};
 }

@@ -216,14 +216,21 @@ static uint64_t stored_bits(const Npy *npy, int64_t position) {
   }
 }
 
-static void convert_real(const Npy *npy, CkgenDtype dtype, int64_t position, int64_t at) {
+static _Noreturn void refuse_element(const Npy *npy, const CkgenParameter *parameter, int64_t at, const char *value) {
+  cli_fail("'%s' is %s and cannot hold %s, the value of %s%s in '%s'", parameter->name,
+           cli_describe_type(parameter->dtype), value, parameter->name,
+           cli_format_subscripts(npy->dimensions, npy->rank, at), npy->path);
+}
+
+static void convert_real(const Npy *npy, const CkgenParameter *parameter, int64_t position, int64_t at) {
   const CkgenDtype stored = npy->bytes == 2 ? CKGEN_F16 : npy->bytes == 4 ? CKGEN_F32 : CKGEN_F64;
   const uint64_t bits = stored_bits(npy, position);
+  const double value = ckgen_load_real(stored, npy->stored.data, position);
   // A float32 that is exactly a bf16 keeps its bits, which a NaN might not do on its way through a double.
-  if (dtype == CKGEN_BF16 && stored == CKGEN_F32 && !(bits & UINT16_MAX))
+  if (parameter->dtype == CKGEN_BF16 && stored == CKGEN_F32 && !(bits & UINT16_MAX))
     ((uint16_t *)npy->tensor)[at] = (uint16_t)(bits >> 16);
-  else
-    ckgen_store_real(dtype, npy->tensor, at, ckgen_load_real(stored, npy->stored.data, position));
+  else if (!cli_store_real(parameter->dtype, npy->tensor, at, value))
+    refuse_element(npy, parameter, at, cli_format("%.9g", value));
 }
 
 static void convert_integer(const Npy *npy, const CkgenParameter *parameter, int64_t position, int64_t at) {
@@ -231,9 +238,7 @@ static void convert_integer(const Npy *npy, const CkgenParameter *parameter, int
   const bool negative = npy->kind == 'i' && (bits & sign);
   const uint64_t magnitude = negative ? 2 * sign - bits : npy->kind == 'b' ? bits != 0 : bits;
   if (!cli_store_whole_number(parameter->dtype, npy->tensor, at, negative, magnitude))
-    cli_fail("'%s' is %s and cannot hold %s%" PRIu64 ", the value of %s%s in '%s'", parameter->name,
-             cli_describe_integer_type(parameter->dtype), negative ? "-" : "", magnitude, parameter->name,
-             cli_format_subscripts(npy->dimensions, npy->rank, at), npy->path);
+    refuse_element(npy, parameter, at, cli_format("%s%" PRIu64, negative ? "-" : "", magnitude));
 }
 
 void *npy_read(Npy *npy, const CkgenParameter *parameter) {
@@ -255,7 +260,7 @@ void *npy_read(Npy *npy, const CkgenParameter *parameter) {
     if (same_type)
       memcpy((char *)npy->tensor + at * npy->bytes, npy->stored.data + position * npy->bytes, (size_t)npy->bytes);
     else if (npy->kind == 'f')
-      convert_real(npy, parameter->dtype, position, at);
+      convert_real(npy, parameter, position, at);
     else
       convert_integer(npy, parameter, position, at);
   }
@@ -265,20 +270,28 @@ void *npy_read(Npy *npy, const CkgenParameter *parameter) {
 
 // Writing -------------------------------------------------------------------------------------------------------------
 
+// The format has no room for a writer's name, so the spaces that end the dictionary tell ours from NumPy's.
+static const char OWN_ENDING[] = "),   }";
+
 static Bytes format_head(CkgenDtype dtype, const int64_t *dimensions, int rank) {
   enum { PREAMBLE_BYTES = MAGIC_BYTES + 4 };
   const int bytes = ckgen_dtype(dtype)->bytes;
   const char *list = cli_format_list(dimensions, rank);
   const char *dictionary =
-      cli_format("{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%.*s%s), }", bytes == 1 ? '|' : native_order(),
-                 kind_of(dtype), bytes, (int)strlen(list) - 2, list + 1, rank == 1 ? "," : "");
+      cli_format("{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%.*s%s%s", bytes == 1 ? '|' : native_order(),
+                 kind_of(dtype), bytes, (int)strlen(list) - 2, list + 1, rank == 1 ? "," : "", OWN_ENDING);
   const int total = (PREAMBLE_BYTES + (int)strlen(dictionary)) / HEADER_ALIGNMENT * HEADER_ALIGNMENT + HEADER_ALIGNMENT;
   const int length = total - PREAMBLE_BYTES;
   return (Bytes){cli_format("%s%c%c%c%c%-*s\n", magic, 1, 0, length & 0xFF, length >> 8, length - 1, dictionary),
                  (size_t)total};
 }
 
-Output npy_output(const char *path, const CkgenParameter *parameter, const CkgenShape *shape, void **tensor) {
+Output npy_output(const char *folder, const CkgenParameter *parameter) {
+  const char *path = cli_path_in(folder, cli_format("%s.npy", parameter->name));
+  return (Output){.path = path, .mark = OWN_ENDING, .origin = "by ckgen run"};
+}
+
+void npy_fill(Output *output, const CkgenParameter *parameter, const CkgenShape *shape, void **tensor) {
   CkgenParameter written = *parameter;
   if (parameter->dtype == CKGEN_BF16) {
     written.dtype = CKGEN_F32;
@@ -287,6 +300,6 @@ Output npy_output(const char *path, const CkgenParameter *parameter, const Ckgen
     free(*tensor);
     *tensor = wide;
   }
-  const Bytes head = format_head(written.dtype, shape->dimensions, written.rank);
-  return (Output){path, head, {*tensor, cli_tensor_bytes(&written, shape->elements)}};
+  output->head = format_head(written.dtype, shape->dimensions, written.rank);
+  output->body = (Bytes){*tensor, cli_tensor_bytes(&written, shape->elements)};
 }

@@ -25,7 +25,10 @@ Npy *npy_open(const char *path);
 // Reads the elements as a row-major tensor of the parameter's type, and closes the file. The ranks must be equal.
 void *npy_read(Npy *npy, const CkgenParameter *parameter);
 
-// The file for a tensor. Its body is `*tensor`, which is replaced by a wider copy if NumPy lacks its type.
-Output npy_output(const char *path, const CkgenParameter *parameter, const CkgenShape *shape, void **tensor);
+// The file for a result, as yet with no bytes.
+Output npy_output(const char *folder, const CkgenParameter *parameter);
+
+// Gives it those. Its body is `*tensor`, which is replaced by a wider copy if NumPy lacks its type.
+void npy_fill(Output *output, const CkgenParameter *parameter, const CkgenShape *shape, void **tensor);
 
 #endif

@@ -149,14 +149,22 @@ static bool call_compiled(const Run *run, CkgenError *error) {
   return done;
 }
 
+// Before the call, which may be long.
+static void check_outputs(const Run *run) {
+  for (int p = 0; p < run->kernel->parameter_count; p++) {
+    const Output output = npy_output(run->options->folder, &run->kernel->parameters[p]);
+    if (run->kernel->parameters[p].direction != CKGEN_IN) cli_replaces_own_file(run->options, &output);
+  }
+}
+
 static void write_results(const Run *run) {
   Output *outputs = cli_allocate((size_t)run->kernel->parameter_count, sizeof *outputs);
   int count = 0;
   for (int p = 0; p < run->kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &run->kernel->parameters[p];
     if (parameter->direction == CKGEN_IN) continue;
-    const char *path = cli_path_in(run->options->folder, cli_format("%s.npy", parameter->name));
-    outputs[count++] = npy_output(path, parameter, &run->shapes[p], &run->arguments[p]);
+    outputs[count] = npy_output(run->options->folder, parameter);
+    npy_fill(&outputs[count++], parameter, &run->shapes[p], &run->arguments[p]);
   }
   cli_write_outputs(run->options, outputs, count);
 }
@@ -174,6 +182,7 @@ Status command_run(const Options *options, const Specs *specs) {
   check_names(&run);
   find_sizes(&run);
   find_shapes(&run);
+  check_outputs(&run);
   read_arguments(&run);
   CkgenError error;
   const bool done = options->reference ? ckgen_interpret(run.spec, run.number, run.sizes, run.arguments, &error)

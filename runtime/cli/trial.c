@@ -4,7 +4,6 @@
 // So ranges are tried in turn, until the interpreter's results are moderate and enough of them are numbers.
 #include "runtime/cli/trial.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,47 +15,77 @@
 typedef struct {
   double low, high; // of the elements of real tensors
   bool whole_bytes; // i8 and u8 take any value, as packed data does
+  bool has_outliers;
 } Recipe;
 
 static const Recipe recipes[] = {
-    {-4, 4, true},       {-1, 1, false}, {-0.25, 0.25, false},       {0.125, 1, false}, {-0.0625, 0.0625, false},
-    {-1, -0.125, false}, {1, 4, false},  {-0x1p-10, 0x1p-10, false}, {16, 256, false},
+    {-4, 4, true, true},         {-4, 4, true, false},     {-1, 1, false, false},
+    {-0.25, 0.25, false, false}, {0.125, 1, false, false}, {-0.0625, 0.0625, false, false},
+    {-1, -0.125, false, false},  {1, 4, false, false},     {-0x1p-10, 0x1p-10, false, false},
+    {16, 256, false, false},
 };
+
+enum { RECIPE_OUTLIERS, RECIPE_WIDE, RECIPE_MILD };
 
 enum {
   MODERATE = 1000000,
-  LARGEST_SUBSCRIPT = 32,
+  OUTLIER_FACTOR = 10,
+  SMALL_INTEGER = 32,
   RUBBISH = 0x7B, // large and finite in every type, so that an element that is never written cannot match
-  NUDGES = 12,
-  NUDGE_ULPS = 32,
+  DISTURBANCES = 12,
 };
 
 double cli_load_value(CkgenDtype dtype, const void *array, int64_t at) {
   return ckgen_dtype(dtype)->real ? ckgen_load_real(dtype, array, at) : (double)ckgen_load_integer(dtype, array, at);
 }
 
-// Mostly a subscript into one of the sizes, and now and then just outside it.
-static int64_t draw_integer(Trial *trial) {
-  Random *random = &trial->random;
-  if (!trial->kernel->size_count || random_integer(random, 0, 7) == 0) return random_integer(random, -9, 9);
-  const int64_t size = trial->sizes[random_integer(random, 0, trial->kernel->size_count - 1)];
-  return random_integer(random, 0, size < LARGEST_SUBSCRIPT ? size : LARGEST_SUBSCRIPT);
+// A subscript anywhere in its dimension, the longest run, or segments of one length that fill theirs.
+static int64_t draw_typical_integer(Trial *trial, int parameter, int64_t at) {
+  const CkgenUse use = trial->uses[parameter];
+  const int64_t last = use.span ? use.span - 1 : 0;
+  const double segment = (double)use.span / (double)trial->shapes[parameter].elements;
+  switch (use.kind) {
+  case CKGEN_USE_LENGTH: return last;
+  case CKGEN_USE_SEGMENT_LENGTH: return (int64_t)segment;
+  case CKGEN_USE_SEGMENT_END: return (int64_t)(segment * (double)(at + 1));
+  case CKGEN_USE_SEGMENT_START: return (int64_t)(segment * (double)at);
+  default: return random_integer(&trial->random, 0, last);
+  }
 }
 
-static void draw_inputs(Trial *trial, const Recipe *recipe) {
+// For a check, mostly a subscript into one of the sizes, and now and then just outside it.
+static int64_t draw_integer(Trial *trial, int parameter, int64_t at) {
+  Random *random = &trial->random;
+  const CkgenUse use = trial->uses[parameter];
+  if (use.kind && trial->stand_in) return draw_typical_integer(trial, parameter, at);
+  if (use.kind && use.kind <= CKGEN_USE_LENGTH && random_integer(random, 0, 1))
+    return random_integer(random, 0, use.span);
+  if (!trial->kernel->size_count || random_integer(random, 0, 7) == 0) return random_integer(random, -9, 9);
+  const int64_t size = trial->sizes[random_integer(random, 0, trial->kernel->size_count - 1)];
+  return random_integer(random, 0, size < SMALL_INTEGER ? size : SMALL_INTEGER);
+}
+
+static double draw_real(Random *random, const Recipe *range) {
+  const double value = random_real(random, range->low, range->high);
+  return range->has_outliers && random_integer(random, 0, 7) == 0 ? OUTLIER_FACTOR * value : value;
+}
+
+static void draw_inputs(Trial *trial, int recipe, int seed) {
+  trial->random = (Random){(uint64_t)seed * COUNT_OF(recipes) + (uint64_t)recipe};
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &trial->kernel->parameters[p];
     const CkgenDtypeInfo *type = ckgen_dtype(parameter->dtype);
     // A scalar is often a base, a rate or an epsilon, and a little under 1 suits them all.
-    const Recipe range = parameter->rank || recipe->low >= 1 ? *recipe : (Recipe){0.5, 0.9375, false};
+    const Recipe range =
+        parameter->rank || recipes[recipe].low >= 1 ? recipes[recipe] : (Recipe){.low = 0.5, .high = 0.9375};
+    const bool is_packed = type->bytes == 1 && range.whole_bytes && !(trial->stand_in && trial->uses[p].kind);
     for (int64_t at = 0; trial->inputs[p] && at < trial->shapes[p].elements; at++) {
       if (type->real)
-        ckgen_store_real(parameter->dtype, trial->inputs[p], at, random_real(&trial->random, range.low, range.high));
-      else if (type->bytes == 1 && range.whole_bytes)
-        ckgen_store_integer(parameter->dtype, trial->inputs[p], at,
-                            random_integer(&trial->random, type->lowest, type->highest));
+        ckgen_store_real(parameter->dtype, trial->inputs[p], at, draw_real(&trial->random, &range));
       else
-        ckgen_store_integer(parameter->dtype, trial->inputs[p], at, draw_integer(trial));
+        ckgen_store_integer(parameter->dtype, trial->inputs[p], at,
+                            is_packed ? random_integer(&trial->random, type->lowest, type->highest)
+                                      : draw_integer(trial, p, at));
     }
   }
 }
@@ -78,10 +107,13 @@ void *const *cli_fresh_arguments(const Trial *trial) {
   return trial->call;
 }
 
-static void interpret(const Trial *trial, void *const *arguments) {
+void cli_interpret_trial(const Trial *trial) {
+  fill_arguments(trial, trial->wanted);
+  *trial->watch = (CkgenWatch){0};
   CkgenError error;
-  const bool done = trial->stand_in ? cli_call(trial->stand_in, trial->sizes, arguments, NULL, false, &error)
-                                    : ckgen_interpret(trial->spec, trial->number, trial->sizes, arguments, &error);
+  const bool done = trial->stand_in ? cli_call(trial->stand_in, trial->sizes, trial->wanted, NULL, false, &error)
+                                    : ckgen_interpret_watched(trial->spec, trial->number, trial->sizes, trial->wanted,
+                                                              trial->watch, &error);
   if (!done) cli_fail_with(&error);
 }
 
@@ -103,10 +135,9 @@ static bool has_forward_nan(const Trial *trial) {
 // Runs the interpreter on one recipe's inputs, and rates its results from 0 to 1. Some NaNs do no harm, as with the
 // logarithms of signed inputs, but a huge value or an infinity suggests an overflow that depends on the order of work.
 static double try_recipe(Trial *trial, int recipe, int seed) {
-  trial->random = (Random){(uint64_t)seed * COUNT_OF(recipes) + (uint64_t)recipe};
-  draw_inputs(trial, &recipes[recipe]);
-  fill_arguments(trial, trial->wanted);
-  interpret(trial, trial->wanted);
+  trial->is_extreme = recipe == RECIPE_OUTLIERS;
+  draw_inputs(trial, recipe, seed);
+  cli_interpret_trial(trial);
   double rating = trial->is_smooth && has_forward_nan(trial) ? 0 : 1;
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     const CkgenDtype dtype = trial->kernel->parameters[p].dtype;
@@ -135,8 +166,13 @@ static Trial *allocate_trial(const CkgenSpec *spec, int kernel, const int64_t *s
   trial->call = cli_allocate(count, sizeof(void *));
   trial->scratch = cli_allocate(count, sizeof(void *));
   trial->spreads = cli_allocate(count, sizeof(double *));
+  trial->uses = cli_allocate(count, sizeof *trial->uses);
+  trial->watch = malloc(sizeof *trial->watch);
+  if (!trial->watch) cli_fail("out of memory");
   CkgenError error;
-  if (!ckgen_shapes(spec, kernel, sizes, trial->shapes, &error)) cli_fail_with(&error);
+  if (!ckgen_shapes(spec, kernel, sizes, trial->shapes, &error) ||
+      !ckgen_find_uses(spec, kernel, sizes, trial->uses, &error))
+    cli_fail_with(&error);
   for (size_t p = 0; p < count; p++)
     if (trial->kernel->parameters[p].direction != CKGEN_OUT)
       trial->inputs[p] = cli_allocate_tensor(&trial->kernel->parameters[p], trial->shapes[p].elements);
@@ -146,7 +182,8 @@ static Trial *allocate_trial(const CkgenSpec *spec, int kernel, const int64_t *s
 static Trial *choose_inputs(Trial *trial, int seed) {
   int best = 0;
   double best_rating = -1;
-  for (int recipe = seed % 2; recipe < COUNT_OF(recipes); recipe++) { // every other trial skips the widest
+  const int first = seed % 2 ? RECIPE_MILD : seed % 4 == 2 && !trial->stand_in ? RECIPE_OUTLIERS : RECIPE_WIDE;
+  for (int recipe = first; recipe < COUNT_OF(recipes); recipe++) {
     const double rating = try_recipe(trial, recipe, seed);
     if (rating >= 1) return trial;
     if (rating > best_rating) {
@@ -168,6 +205,13 @@ Trial *cli_begin_smooth_trial(const CkgenSpec *spec, int kernel, const int64_t *
   return choose_inputs(trial, seed);
 }
 
+Trial *cli_begin_extreme_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed) {
+  Trial *trial = allocate_trial(spec, kernel, sizes, NULL);
+  trial->is_extreme = true;
+  draw_inputs(trial, RECIPE_MILD, seed);
+  return trial;
+}
+
 void cli_end_trial(const Trial *trial) {
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     free(trial->inputs[p]);
@@ -176,42 +220,27 @@ void cli_end_trial(const Trial *trial) {
     free(trial->scratch[p]);
     free(trial->spreads[p]);
   }
+  free(trial->watch);
 }
 
-// The 16-bit types stay as they are: their smallest step is far more than a rounding error of the working type.
-static void nudge_inputs(Trial *trial, void *const *arguments) {
+bool cli_disturb(Trial *trial) {
+  if (trial->disturbances == DISTURBANCES) return false;
+  fill_arguments(trial, trial->scratch);
+  CkgenWatch watch = {.noise = (uint64_t)++trial->disturbances};
+  CkgenError error;
+  if (!ckgen_interpret_watched(trial->spec, trial->number, trial->sizes, trial->scratch, &watch, &error))
+    cli_fail_with(&error);
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
-    const CkgenDtype dtype = trial->kernel->parameters[p].dtype;
-    if (!trial->inputs[p] || (dtype != CKGEN_F32 && dtype != CKGEN_F64)) continue;
-    const double reach = NUDGE_ULPS * (dtype == CKGEN_F32 ? FLT_EPSILON : DBL_EPSILON) / 2;
+    if (!is_output(trial, p)) continue;
+    const CkgenParameter *parameter = &trial->kernel->parameters[p];
+    const CkgenParameter doubles = {.name = parameter->name, .dtype = CKGEN_F64};
+    if (!trial->spreads[p]) trial->spreads[p] = cli_allocate_tensor(&doubles, trial->shapes[p].elements);
     for (int64_t at = 0; at < trial->shapes[p].elements; at++) {
-      const double factor = 1 + random_real(&trial->random, -reach, reach);
-      ckgen_store_real(dtype, arguments[p], at, ckgen_load_real(dtype, arguments[p], at) * factor);
+      const double moved = cli_load_value(parameter->dtype, trial->scratch[p], at);
+      const double wanted = cli_load_value(parameter->dtype, trial->wanted[p], at);
+      const double distance = isnan(moved) != isnan(wanted) ? INFINITY : fabs(moved - wanted);
+      trial->spreads[p][at] = fmax(trial->spreads[p][at], distance);
     }
   }
-}
-
-static void measure_spreads(Trial *trial) {
-  for (int nudge = 0; nudge < NUDGES; nudge++) {
-    fill_arguments(trial, trial->scratch);
-    nudge_inputs(trial, trial->scratch);
-    interpret(trial, trial->scratch);
-    for (int p = 0; p < trial->kernel->parameter_count; p++) {
-      if (!is_output(trial, p)) continue;
-      const CkgenParameter *parameter = &trial->kernel->parameters[p];
-      const CkgenParameter doubles = {.name = parameter->name, .dtype = CKGEN_F64};
-      if (!trial->spreads[p]) trial->spreads[p] = cli_allocate_tensor(&doubles, trial->shapes[p].elements);
-      for (int64_t at = 0; at < trial->shapes[p].elements; at++) {
-        const double moved = cli_load_value(parameter->dtype, trial->scratch[p], at);
-        const double wanted = cli_load_value(parameter->dtype, trial->wanted[p], at);
-        trial->spreads[p][at] = fmax(trial->spreads[p][at], fabs(moved - wanted));
-      }
-    }
-  }
-  trial->spreads_known = true;
-}
-
-double cli_sensitivity(Trial *trial, int parameter, int64_t at) {
-  if (!trial->spreads_known) measure_spreads(trial);
-  return trial->spreads[parameter][at];
+  return true;
 }

@@ -14,26 +14,36 @@ typedef struct {
   const int64_t *sizes;
   CkgenShape *shapes;
   Random random;
+  CkgenUse *uses;
   void **inputs;  // NULL for an `out`
   void **wanted;  // the arguments after the interpreter has run
   void **call;    // see cli_fresh_arguments
   void **scratch; // for the calls that measure `spreads`
+  // How far each of the interpreter's own results has moved when its roundings were disturbed.
   double **spreads;
-  bool spreads_known, is_smooth;
+  int disturbances;
+  CkgenWatch *watch; // has seen the call that gave `wanted`
+  bool is_smooth;
+  bool is_extreme; // its inputs were chosen to go far, whatever they do to the results
 } Trial;
 
-// `seed` picks the inputs. Unless `stand_in` is NULL, it runs in the interpreter's place, for sizes too large for that.
+// `seed` picks the inputs. Unless `stand_in` is NULL, it runs in the interpreter's place, for a benchmark.
 Trial *cli_begin_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed, const CkrtKernel *stand_in);
 
 // For a gradient, with inputs at which neither it nor its forward kernel gives a NaN, if there are such.
 Trial *cli_begin_smooth_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed);
+
+// With mild inputs, for the caller to change before it calls cli_interpret_trial.
+Trial *cli_begin_extreme_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed);
+void cli_interpret_trial(const Trial *trial);
 void cli_end_trial(const Trial *trial);
 
 // Arguments for a call: copies of the inputs, and outputs full of rubbish. They last until the next use of this.
 void *const *cli_fresh_arguments(const Trial *trial);
 
-// How far the interpreter's own result for an element moves when the inputs move by a few rounding errors.
-double cli_sensitivity(Trial *trial, int parameter, int64_t at);
+// Runs the interpreter once more with its roundings moved, and widens `spreads`. False once it has done
+// so often enough.
+bool cli_disturb(Trial *trial);
 
 // An element of any type, as a double.
 double cli_load_value(CkgenDtype dtype, const void *array, int64_t at);

@@ -7,7 +7,9 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fenv.h>
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,27 +61,36 @@ static double convert_rounding_to_odd(uint64_t magnitude) {
   return (double)magnitude * scale;
 }
 
+bool cli_store_real(CkgenDtype dtype, void *array, int64_t at, double value) {
+  ckgen_store_real(dtype, array, at, value);
+  return !isfinite(value) || isfinite(ckgen_load_real(dtype, array, at));
+}
+
 bool cli_store_whole_number(CkgenDtype dtype, void *array, int64_t at, bool negative, uint64_t magnitude) {
   const CkgenDtypeInfo *type = ckgen_dtype(dtype);
   if (type->real) {
     const double value = dtype == CKGEN_F64 ? (double)magnitude : convert_rounding_to_odd(magnitude);
-    ckgen_store_real(dtype, array, at, negative ? -value : value);
-    return true;
+    return cli_store_real(dtype, array, at, negative ? -value : value);
   }
   if (magnitude > (negative ? 0 - (uint64_t)type->lowest : (uint64_t)type->highest)) return false;
   ckgen_store_integer(dtype, array, at, negative && magnitude ? -(int64_t)(magnitude - 1) - 1 : (int64_t)magnitude);
   return true;
 }
 
-const char *cli_describe_integer_type(CkgenDtype dtype) {
+const char *cli_describe_type(CkgenDtype dtype) {
+  static const double largest[] = {
+      [CKGEN_F16] = 65504, [CKGEN_BF16] = 0x1.FEp127, [CKGEN_F32] = FLT_MAX, [CKGEN_F64] = DBL_MAX};
   const CkgenDtypeInfo *type = ckgen_dtype(dtype);
+  if (type->real) return cli_format("%s (at most %g in size)", type->name, largest[dtype]);
   return cli_format("%s (%" PRId64 " to %" PRId64 ")", type->name, type->lowest, type->highest);
 }
 
 void cli_parse_scalar(const CkgenParameter *parameter, const char *text, void *scalar) {
   const CkgenDtype dtype = parameter->dtype;
   if (ckgen_dtype(dtype)->real) {
-    ckgen_store_real(dtype, scalar, 0, dtype == CKGEN_F64 ? strtod(text, NULL) : parse_rounding_to_odd(text));
+    const double nearest = strtod(text, NULL), odd = parse_rounding_to_odd(text); // finite unless the text is not
+    if ((isinf(nearest) && isfinite(odd)) || !cli_store_real(dtype, scalar, 0, dtype == CKGEN_F64 ? nearest : odd))
+      cli_fail("'%s' is %s and cannot hold %s", parameter->name, cli_describe_type(dtype), text);
     return;
   }
   bool negative = false;
@@ -88,7 +99,7 @@ void cli_parse_scalar(const CkgenParameter *parameter, const char *text, void *s
   if (result == INTEGER_MALFORMED)
     cli_fail("'%s' is %s and takes an integer, not %s", parameter->name, ckgen_dtype(dtype)->name, text);
   if (result == INTEGER_TOO_LARGE || !cli_store_whole_number(dtype, scalar, 0, negative, magnitude))
-    cli_fail("'%s' is %s and cannot hold %s", parameter->name, cli_describe_integer_type(dtype), text);
+    cli_fail("'%s' is %s and cannot hold %s", parameter->name, cli_describe_type(dtype), text);
 }
 
 size_t cli_tensor_bytes(const CkgenParameter *parameter, int64_t elements) {

@@ -1,0 +1,133 @@
+// An error is |got - wanted| / (|wanted| + scale), so that a result is not failed for being near zero.
+//
+// The scale is the size of the terms that make that one result, which shows in how far it moves when the interpreter is
+// disturbed. So a huge value elsewhere, as under a mask, hides nothing. It is never more than the RMS of the output: a
+// result that is off by more is ill-conditioned if the interpreter's own moves as far, and otherwise wrong.
+#include "runtime/cli/compare.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "runtime/cli/sizes.h"
+#include "runtime/cli/support.h"
+#include "runtime/cli/values.h"
+
+typedef struct {
+  double relative;
+  double absolute; // a built-in may flush a subnormal result, and f16's subnormals are coarse
+} Tolerance;
+
+static Tolerance tolerance_of(CkgenDtype dtype, bool is_exact) {
+  static const Tolerance of_reals[] = {
+      [CKGEN_F16] = {1e-3, 0x1p-24},
+      [CKGEN_BF16] = {8e-3, FLT_MIN},
+      [CKGEN_F32] = {2e-5, FLT_MIN},
+      [CKGEN_F64] = {1e-12, DBL_MIN},
+  };
+  return is_exact || !ckgen_dtype(dtype)->real ? (Tolerance){0, 0} : of_reals[dtype];
+}
+
+double cli_tolerance(CkgenDtype dtype, bool is_exact) { return tolerance_of(dtype, is_exact).relative; }
+
+// Of the finite elements. hypot keeps the squares from overflowing.
+static double root_mean_square(CkgenDtype dtype, const void *array, int64_t elements) {
+  double root = 0;
+  for (int64_t at = 0; at < elements; at++) {
+    const double value = cli_load_value(dtype, array, at);
+    if (isfinite(value)) root = hypot(root, value / sqrt((double)elements));
+  }
+  return root;
+}
+
+typedef struct {
+  Trial *trial;
+  int parameter;
+  Tolerance tolerance;
+  double root_mean_square;
+} Judge;
+
+typedef enum { VERDICT_CLOSE, VERDICT_EXCUSED, VERDICT_WRONG } Verdict;
+
+static double spread_of(const Judge *judge, int64_t at) {
+  return judge->trial->disturbances ? judge->trial->spreads[judge->parameter][at] : 0;
+}
+
+static double scale_of(const Judge *judge, int64_t at) {
+  const double epsilon = judge->trial->kernel->working_type == CKGEN_F64 ? DBL_EPSILON : FLT_EPSILON;
+  return fmin(spread_of(judge, at) / (CKGEN_NOISE_ULPS * epsilon / 2), judge->root_mean_square);
+}
+
+// Disturbs the interpreter only as often as it takes to show that a distance is small.
+static Verdict judge_distance(const Judge *judge, int64_t at, double wanted, double distance) {
+  const double relative = judge->tolerance.relative;
+  const bool may_be_close = distance <= relative * (fabs(wanted) + judge->root_mean_square);
+  do {
+    if (distance <= relative * (fabs(wanted) + scale_of(judge, at))) return VERDICT_CLOSE;
+    if (!may_be_close && distance <= 2 * spread_of(judge, at)) return VERDICT_EXCUSED;
+  } while (cli_disturb(judge->trial));
+  return VERDICT_WRONG;
+}
+
+// Where an overflow lands depends on the order of the work, and a NaN may be a rounding away.
+static Verdict judge_not_finite(const Judge *judge, int64_t at) {
+  if (!judge->trial->is_extreme) return VERDICT_WRONG;
+  if (judge->trial->watch->left_range) return VERDICT_EXCUSED;
+  while (!isinf(spread_of(judge, at)))
+    if (!cli_disturb(judge->trial)) return VERDICT_WRONG;
+  return VERDICT_EXCUSED;
+}
+
+static const char *format_element(CkgenDtype dtype, const void *array, int64_t at) {
+  if (!ckgen_dtype(dtype)->real) return cli_format("%" PRId64, ckgen_load_integer(dtype, array, at));
+  return cli_format("%.*g", dtype == CKGEN_F64 ? 17 : 9, ckgen_load_real(dtype, array, at));
+}
+
+const char *cli_describe_call(const Trial *trial) {
+  return trial->kernel->size_count ? cli_format("with %s, ", cli_describe_sizes(trial->kernel, trial->sizes)) : "";
+}
+
+void cli_compare_output(Trial *trial, int parameter, const void *results, bool is_exact, Row *row) {
+  const CkgenParameter *declared = &trial->kernel->parameters[parameter];
+  const CkgenDtype dtype = declared->dtype;
+  const CkgenShape *shape = &trial->shapes[parameter];
+  const void *expected = trial->wanted[parameter];
+  const Judge judge = {trial, parameter, tolerance_of(dtype, is_exact),
+                       root_mean_square(dtype, expected, shape->elements)};
+  const int weight = !trial->is_extreme;
+  for (int64_t at = 0; at < shape->elements; at++) {
+    const double got = cli_load_value(dtype, results, at), wanted = cli_load_value(dtype, expected, at);
+    const size_t offset = cli_tensor_bytes(declared, at);
+    row->values += weight;
+    row->numbers += weight && !isnan(wanted);
+    if (isnan(got) && isnan(wanted)) continue;
+    if (!memcmp((const char *)results + offset, (const char *)expected + offset, cli_tensor_bytes(declared, 1)))
+      continue;
+
+    const bool finite = isfinite(got) && isfinite(wanted);
+    const double distance = finite ? fmax(fabs(got - wanted) - judge.tolerance.absolute, 0) : INFINITY;
+    // Doubles cannot show the difference between two large integers.
+    const bool is_hidden = !ckgen_dtype(dtype)->real && distance == 0;
+    const Verdict verdict = is_exact || is_hidden ? VERDICT_WRONG
+                            : finite              ? judge_distance(&judge, at, wanted, distance)
+                                                  : judge_not_finite(&judge, at);
+    row->excused += weight && verdict == VERDICT_EXCUSED;
+    if (verdict == VERDICT_EXCUSED) continue;
+    // The scale of a close result was measured only as far as needed.
+    const double scale = verdict == VERDICT_CLOSE || is_exact ? judge.root_mean_square : scale_of(&judge, at);
+    if (distance > 0) row->worst = fmax(row->worst, finite ? distance / (fabs(wanted) + scale) : INFINITY);
+    if (verdict == VERDICT_WRONG && !row->mismatch)
+      row->mismatch = cli_format("%s%s%s is %s, but the interpreter gives %s", cli_describe_call(trial), declared->name,
+                                 cli_format_subscripts(shape->dimensions, declared->rank, at),
+                                 format_element(dtype, results, at), format_element(dtype, expected, at));
+  }
+}
+
+const char *cli_find_fault(const Row *row) {
+  if (row->mismatch) return row->mismatch;
+  if (row->values && !row->numbers) return "every result was NaN, so nothing could be compared";
+  if (2 * row->excused <= row->numbers) return NULL;
+  return cli_format("%" PRId64 " of %" PRId64 " results are ill-conditioned, so too little could be compared",
+                    row->excused, row->numbers);
+}

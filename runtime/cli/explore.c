@@ -1,0 +1,136 @@
+// Each attempt moves some of the inputs: to about the threshold of a comparison that has gone only one way, or to
+// another scale altogether. The interpreter says whether that turned it.
+#include "runtime/cli/explore.h"
+
+#include <math.h>
+
+#include "runtime/cli/support.h"
+
+// Functions change their formulas and saturate within these.
+static const double LARGE_SCALES[] = {16, 100, 3000};
+
+enum { FEWEST_ATTEMPTS = 12, MOST_ATTEMPTS = 256, USUAL_WORK = 1 << 23, MIDDLING_WORK = 1 << 13, WIDEST_EXPONENT = 24 };
+
+typedef struct {
+  bool is_real;     // the inputs that move; the others are integers
+  double low, high; // where to
+  int one_in;       // of their elements
+  bool spares_some; // of those inputs
+} Move;
+
+static bool is_open(const CkgenComparison *comparison) {
+  return !comparison->has_given[0] || !comparison->has_given[1];
+}
+
+bool cli_note_trial(Explorer *explorer, const Trial *trial) {
+  bool is_new = false;
+  for (int c = 0; c < trial->watch->comparison_count; c++) {
+    const CkgenComparison *own = &trial->watch->comparisons[c];
+    CkgenComparison *seen = &explorer->seen.comparisons[c];
+    if (!seen->has_given[0] && !seen->has_given[1]) {
+      *seen = *own;
+      is_new |= own->has_given[0] || own->has_given[1];
+    }
+    for (int side = 0; side < 2; side++) {
+      is_new |= own->has_given[side] && !seen->has_given[side];
+      seen->has_given[side] |= own->has_given[side];
+    }
+  }
+  explorer->seen.comparison_count = trial->watch->comparison_count;
+  return is_new;
+}
+
+// The first from `start` on, going round.
+static const CkgenComparison *find_open(const Explorer *explorer, int start) {
+  for (int step = 0; step < explorer->seen.comparison_count; step++) {
+    const CkgenComparison *comparison = &explorer->seen.comparisons[(start + step) % explorer->seen.comparison_count];
+    if (is_open(comparison)) return comparison;
+  }
+  return NULL;
+}
+
+static Move choose_move(const Explorer *explorer, const CkgenComparison *comparison, Random *random) {
+  // An integer may come from a real, and a real from an integer.
+  Move move = {.is_real = comparison->is_real == (random_integer(random, 0, 4) > 0),
+               .one_in = random_integer(random, 0, 2) ? 3 : 1,
+               .spares_some = random_integer(random, 0, 1)};
+  const double threshold = comparison->threshold;
+  const int64_t kind = random_integer(random, explorer->avoids_kinks, 2);
+  const int exponent = (int)random_integer(random, move.is_real ? -WIDEST_EXPONENT : 0, WIDEST_EXPONENT);
+  if (kind == 0) {
+    move.low = move.high = threshold;
+  } else if (kind == 1 && isfinite(threshold) && threshold != 0) {
+    move.high = 2 * fabs(threshold);
+    move.low = -move.high;
+  } else {
+    const int64_t signs = random_integer(random, -1, 1);
+    move.low = signs > 0 ? 0 : -ldexp(1, exponent);
+    move.high = signs < 0 ? 0 : ldexp(1, exponent);
+  }
+  return move;
+}
+
+static void make_move(Trial *trial, Move move) {
+  Random *random = &trial->random;
+  for (int p = 0; p < trial->kernel->parameter_count; p++) {
+    const CkgenDtype dtype = trial->kernel->parameters[p].dtype;
+    const CkgenDtypeInfo *type = ckgen_dtype(dtype);
+    if (!trial->inputs[p] || type->real != move.is_real || (move.spares_some && random_integer(random, 0, 1))) continue;
+    for (int64_t at = 0; at < trial->shapes[p].elements; at++) {
+      if (random_integer(random, 1, move.one_in) > 1) continue;
+      const double value = move.low == move.high ? move.low : random_real(random, move.low, move.high);
+      if (type->real)
+        ckgen_store_real(dtype, trial->inputs[p], at, value);
+      else if (value >= (double)type->lowest && value < (double)type->highest + 1)
+        ckgen_store_integer(dtype, trial->inputs[p], at, (int64_t)value);
+    }
+  }
+}
+
+// Of a few tuples, the one whose work is nearest to that wanted.
+static const int64_t *choose_sizes(Explorer *explorer, Random *random, double wanted) {
+  enum { DRAWS = 6 };
+  const int64_t *chosen = NULL;
+  double best = 0;
+  for (int draw = 0; draw < DRAWS; draw++) {
+    const int64_t *sizes = explorer->sizes.tuples[random_integer(random, 0, explorer->sizes.count - 1)];
+    double work = 0;
+    CkgenError error;
+    if (!ckgen_count_work(explorer->spec, explorer->number, sizes, &work, &error)) cli_fail_with(&error);
+    if (chosen && fabs(log(work / wanted)) >= fabs(log(best / wanted))) continue;
+    chosen = sizes;
+    best = work;
+  }
+  explorer->work += best;
+  return chosen;
+}
+
+Trial *cli_explore(Explorer *explorer) {
+  const CkgenKernel *kernel = ckgen_kernel(explorer->spec, explorer->number);
+  const bool has_branches = explorer->seen.comparison_count || kernel->calls_library;
+  while (has_branches && explorer->attempts < (explorer->work < USUAL_WORK ? MOST_ATTEMPTS : FEWEST_ATTEMPTS)) {
+    const int attempt = explorer->attempts++;
+    cli_show_progress("%s: further inputs %d", kernel->name, attempt + 1);
+    const bool is_large = attempt < COUNT_OF(LARGE_SCALES);
+    Random random = {(uint64_t)attempt};
+    const CkgenComparison *open = find_open(explorer, (int)random_integer(&random, 0, CKGEN_MOST_WATCHED));
+    if (!is_large && !open) break;
+    // Whole registers and a tail should both meet the new values, but some thresholds need few terms.
+    const int64_t *sizes = choose_sizes(explorer, &random, is_large || attempt % 4 ? MIDDLING_WORK : 1);
+    Trial *trial = cli_begin_extreme_trial(explorer->spec, explorer->number, sizes, attempt);
+    make_move(trial, is_large ? (Move){true, -LARGE_SCALES[attempt], LARGE_SCALES[attempt], 2, false}
+                              : choose_move(explorer, open, &random));
+    cli_interpret_trial(trial);
+    if (cli_note_trial(explorer, trial) || is_large) return trial;
+    cli_end_trial(trial);
+  }
+  return NULL;
+}
+
+const char *cli_describe_unexplored(const Explorer *explorer) {
+  int count = 0;
+  for (int c = 0; c < explorer->seen.comparison_count; c++) count += is_open(&explorer->seen.comparisons[c]);
+  if (!count) return NULL;
+  return cli_format("%d comparison%s went only one way, the first being %s", count, count == 1 ? "" : "s",
+                    find_open(explorer, 0)->text);
+}
