@@ -11,6 +11,7 @@ from ckrt import DEVICES, Runtime
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = Path(os.environ.get("CKGEN") or ROOT / "ckgen").resolve()
+IS_LOWERED = PROGRAM.parent.name == "lowered"  # see test_lowered.py
 
 # Ranks stay on this machine, however few its cores, and talk through shared memory.
 OPEN_MPI = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_pml": "ob1"}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from ckrt import DeviceModule, Module
-from conftest import PROGRAM, ROOT
+from conftest import IS_LOWERED, PROGRAM, ROOT
 
 BAD_SIZE, BAD_STRIDE, REQUIRE, NULL, NO_MEMORY, OVERLAP, DEVICE = range(-1, -8, -1)
 SHIPPED = sorted((ROOT / "specs").glob("*.ck"))
@@ -35,7 +35,7 @@ def runnable_targets():
     flags = set(information.read_text().split()) if information.exists() else set()
     avx2 = {"avx2", "fma", "f16c"}
     needs = {"c": set(), "avx2": avx2, "avx512": avx2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}}
-    return [target for target, needed in needs.items() if needed <= flags]
+    return [target for target, needed in needs.items() if needed <= flags or IS_LOWERED]
 
 
 TARGETS = runnable_targets()
