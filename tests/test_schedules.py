@@ -1,0 +1,31 @@
+"""The shipped kernels' schedules and generated text, as tests/schedules records them.
+
+A change to a cost or a rewrite then shows as a diff. After reading that, `make schedules` renews the record.
+"""
+
+import difflib
+import os
+import re
+import zlib
+
+import pytest
+from conftest import ROOT
+from generated import SHIPPED
+
+
+def describe(ckgen, spec):
+    """The loop trees and the homes, without the estimates, which move with every constant."""
+    explained = re.sub(r"^    strategies for .*\n(      .*\n)*", "", ckgen("explain", spec).stdout, flags=re.MULTILINE)
+    ckgen(spec, "-o", "out")
+    files = {path.name: path.read_bytes() for path in sorted((ckgen.folder / "out").iterdir())}
+    sums = (f"{name}: {len(text.splitlines())} lines, CRC {zlib.crc32(text):08x}\n" for name, text in files.items())
+    return f"{''.join(sums)}\n{explained}"
+
+
+@pytest.mark.parametrize("spec", SHIPPED, ids=lambda spec: spec.stem)
+def test_as_recorded(ckgen, spec):
+    record, now = ROOT / f"tests/schedules/{spec.stem}.txt", describe(ckgen, spec)
+    if os.environ.get("CKGEN_RECORD"):
+        record.write_text(now)
+    changes = list(difflib.unified_diff(record.read_text().splitlines(), now.splitlines(), lineterm=""))
+    assert not changes, "\n".join(["If this is meant, run `make schedules`.", *changes[2:200]])
