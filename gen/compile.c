@@ -1,10 +1,12 @@
 // The list of passes and of targets, and the entries that run them: generate, explain and dump.
 #include "gen/device.h"
-#include "gen/emit_fortran/fortran.h"
 #include "gen/emit_llvm/llvm.h"
 #include "gen/emit_x86/x86.h"
-#include "gen/ir/grid.h"
+#include "gen/fortran.h"
 #include "gen/ir/notation.h"
+#include "gen/map/map.h"
+#include "gen/normalise/normalise.h"
+#include "gen/oracle/oracle.h"
 #include "gen/symbols.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 // Works out the launches of a call, as a generated launcher does.
 #include "gen/device.h"
+#include "gen/oracle/oracle.h"
 
 #include "gen/emit_msl/msl.h"
 #include "gen/emit_ptx/ptx.h"

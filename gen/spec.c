@@ -1,11 +1,10 @@
 // Opens a spec, describes its kernels, and runs them in the interpreter.
 #include "gen/spec.h"
+#include "gen/oracle/oracle.h"
 
 #include "gen/device.h"
 
 #include <string.h>
-
-#include "gen/ir/operations.h"
 
 static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 

@@ -5,7 +5,7 @@
 #ifndef CKGEN_EMIT_LLVM_H
 #define CKGEN_EMIT_LLVM_H
 
-#include "gen/ir/lower.h"
+#include "gen/lower/lower.h"
 
 typedef struct LlvmModule LlvmModule;
 

@@ -1,6 +1,7 @@
 // Copies a function's loops, branches and uniform integers, and turns all else into steps. The prelude's routines are
 // inlined, since a call would need a convention for registers that the C compiler does not know of.
 #include "gen/emit_rvv_et/et.h"
+#include "gen/optimise/optimise.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #ifndef CKGEN_EMIT_X86_H
 #define CKGEN_EMIT_X86_H
 
-#include "gen/ir/lower.h"
+#include "gen/lower/lower.h"
 #include "gen/write_c/entries.h"
 
 const Dialect *cpu_dialect(CkgenTarget target);

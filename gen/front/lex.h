@@ -2,7 +2,7 @@
 #ifndef CKGEN_LEX_H
 #define CKGEN_LEX_H
 
-#include "gen/base.h"
+#include "gen/base/base.h"
 
 typedef enum { TOKEN_END, TOKEN_NAME, TOKEN_KEYWORD, TOKEN_SYMBOL, TOKEN_INTEGER, TOKEN_REAL } TokenKind;
 

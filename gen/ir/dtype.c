@@ -1,5 +1,5 @@
 // The types that tensors are stored in, and the loads and stores that widen and round them.
-#include "gen/base.h"
+#include "gen/base/base.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,12 +1,10 @@
 // Prints each IR, for `ckgen explain --dump`.
-#include "gen/ir/effort.h"
 #include "gen/ir/loop.h"
 #include "gen/ir/notation.h"
-#include "gen/ir/schedule.h"
 
-// Tensor IR and schedules ---------------------------------------------------------------------------------------------
+// Tensor IR -----------------------------------------------------------------------------------------------------------
 
-static void dump_stage(Text *out, const Stage *stage) {
+void dump_stage(Text *out, const Stage *stage) {
   Arena *arena = out->arena;
   FOR_EACH (const Index *, axis, stage->axes)
     text_print(out, "%s %s < %s: ", is_reduced(stage, axis_at) ? reduction_name(stage->reduction) : "for", axis->name,
@@ -31,34 +29,6 @@ void dump_kernel(Text *out, const Kernel *kernel) {
     text_add(out, stage->scan ? "    " : "  ");
     dump_stage(out, stage);
   }
-}
-
-void dump_nests(Text *out, Nests roots) {
-  FOR_EACH (const Nest *, nest, roots) {
-    text_print(out, "%*s", 2 * nest->depth + 2, "");
-    if (nest->kind == NEST_STAGE)
-      dump_stage(out, nest->profile->stage);
-    else
-      text_print(out, "%s %s lanes=%d copies=%d%s%s%s\n", nest->scan ? "scan" : "loop", nest->index->name, nest->lanes,
-                 nest->copies,
-                 nest->threads * nest->adjacent > 1 ? format(out->arena, " threads=%d stride=%d adjacent=%d",
-                                                             nest->threads, nest->thread_stride, nest->adjacent)
-                                                    : "",
-                 nest->unrolled ? " unrolled" : "", nest->sequential ? " sequential" : "");
-    dump_nests(out, nest->children);
-  }
-}
-
-void dump_schedule(Text *out, const Schedule *schedule) {
-  static const char *const kinds[] = {"parameter", "registers", "stack", "share", "workspace", "output"};
-  FOR_EACH (Phase, phase, schedule->phases) {
-    text_print(out, "phase %d task_loops=%d\n", phase_at, phase.task_loops.count);
-    dump_nests(out, phase.roots);
-  }
-  FOR_EACH (const Home *, home, schedule->homes.list)
-    if (home->kind != HOME_PARAMETER)
-      text_print(out, "home %s %s scope=%s\n", home->tensor->name, kinds[home->kind],
-                 home->scope ? home->scope->index->name : "-");
 }
 
 // Loop IR -------------------------------------------------------------------------------------------------------------
@@ -96,18 +66,4 @@ static void dump_block(Text *out, const Block *block) {
 void dump_function(Text *out, const Function *function) {
   text_print(out, "function %s lanes=%d\n", function->name, function->lanes);
   dump_block(out, function->body);
-}
-
-const char *signature_text(const Kernel *kernel) {
-  Arena *arena = kernel->pool->arena;
-  Text out = {.arena = arena};
-  Strings names = {0};
-  FOR_EACH (CkgenSize, size, kernel->sizes) PUSH(arena, names, size.name);
-  const char *sizes = sizes_text(kernel), *cost = format(arena, "%s_cost", kernel->name);
-  while (has_string(names, cost)) cost = format(arena, "%s_", cost);
-  text_print(&out, "kernel %s%s(%s) {} kernel %s%s(out %s: u8[%s]) {} %s", kernel->name, sizes,
-             join(arena, parameter_texts(kernel), ", "), cost, sizes, cost,
-             effort_text(arena, find_effort(arena, kernel)), CKGEN_IN_PLACE_MARK);
-  FOR_EACH (InPlacePair, pair, kernel->in_place) text_print(&out, " %d %d", pair.output, pair.input);
-  return out.bytes;
 }

@@ -77,9 +77,6 @@ typedef struct {
 
 Builder start_function(Arena *arena, const char *name, Type real, int lanes);
 
-// Drops what has no effect on memory or on the result.
-void finish_function(Builder *builder);
-
 Instruction *build_parameter(Builder *builder, const char *name, Type type, CkgenDtype dtype);
 Instruction *build_constant(Builder *builder, Type type, Number number);
 Instruction *build_integer(Builder *builder, int64_t value);
@@ -111,9 +108,6 @@ bool is_known(const Builder *builder, Instruction model);
 // Reorders a function without loops or branches, whose strands are independent, to take one instruction of each in
 // turn.
 void alternate_strands(Builder *builder, int count);
-
-// Makes whole registers of strided accesses that fill one another's gaps. Only `finish_function` may follow.
-void group_accesses(Builder *builder);
 
 // Appends here and now.
 Instruction *append(Builder *builder, Instruction model);
@@ -152,11 +146,9 @@ static inline bool can_interleave(const Instruction *access) {
   return (access->op == OP_LOAD_STRIDED || access->op == OP_STORE_STRIDED) && access->dtype == CKGEN_F32 &&
          step->op == OP_CONSTANT && step->number.integer > 1 && step->number.integer <= MOST_INTERLEAVED;
 }
-bool fits_index(const Instruction *value); // true also of none, and of what is no integer
 bool is_number(const Instruction *value, int64_t number);
 void suggest_name(Instruction *value, const char *name);
 
-void load_early(Arena *arena, Block *block);
 void verify_function(Arena *arena, const Function *function);
 void dump_function(Text *out, const Function *function);
 

@@ -4,6 +4,7 @@
 
 #include "gen/ir/ops.h"
 
+enum { GROUP_BYTES = 16 };     // the widest access of one thread
 enum { HART_LINE_BYTES = 64 }; // which a hart's cache writes back whole
 
 typedef struct {
@@ -32,7 +33,7 @@ typedef struct {
   bool packs_groups;    // adjacent elements move together at any address
   bool narrows_indices; // 64-bit arithmetic is slow enough for small calls to get code of their own
 
-  // The costs of cost.c, in cycles.
+  // The costs of cpu_cost.c, in cycles.
   int issue_width, load_width; // operations and loads a cycle
   int latency;                 // of an add or a multiply
   int library_call;

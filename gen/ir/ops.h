@@ -2,7 +2,7 @@
 #ifndef CKGEN_IR_OPS_H
 #define CKGEN_IR_OPS_H
 
-#include "gen/base.h"
+#include "gen/base/base.h"
 
 typedef enum {
 #define OP(constant, name, operands, kind, cost) OP_##constant,

@@ -269,3 +269,14 @@ Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *v
   remove_dead_stages(kernel);
   return kernel;
 }
+
+bool has_steps(const Kernel *kernel) {
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
+    FOR_EACH (const Expr *, node, nodes) {
+      const bool leaves_reals = node->count && !is_real(type_of(node)) && is_real(type_of(node->operands[0]));
+      if (node->reads && (leaves_reals || op_of(node) == OP_FLOOR || op_of(node) == OP_ROUND)) return true;
+    }
+  }
+  return false;
+}

@@ -4,6 +4,8 @@
 
 #include "gen/ir/expr.h"
 
+enum { MAX_AXES = 2 * CKGEN_MAX_RANK }; // of a stage
+
 // A scan that has an `outer` one runs once in each step of that, through one segment of its own steps. Only gradients
 // have these, and the stages of the inner scan never name the outer one's index.
 typedef struct Scan {
@@ -21,7 +23,7 @@ static inline const Scan *outermost(const Scan *scan) { return scan && scan->out
 const Expr *scan_begin(Pool *pool, const Scan *scan);
 const Expr *scan_end(Pool *pool, const Scan *scan);
 
-// How a block of threads is to do a stage. See grid.h.
+// How a block of threads is to do a stage. See threads.h.
 typedef enum { MANNER_PLAIN, MANNER_AHEAD, MANNER_PRODUCT, MANNER_BULK } Manner;
 
 // For each value of the axes, `target[subscripts] = body` where the guard holds.
@@ -132,53 +134,15 @@ bool are_alike(Pool *pool, const Tensor *a, const Tensor *b);
 // whose `values` are not negative. Either may be NULL.
 Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *values);
 
-// The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays as it is.
-const Expr *confine_arm(Pool *pool, const Expr *choice);
-
 // Whether the kernel rounds reals to whole numbers or compares them, so that the last bit of a quotient could show as
 // 41 / 41 being less than 1.
 bool has_steps(const Kernel *kernel);
 
-// Passes, in their order. Each keeps the meaning, and none depends on a target or on the value of a size.
-Kernel *normalise(const Kernel *checked);
-void share_reductions(Kernel *kernel);
-void choose_roundings(Kernel *kernel);
-Kernel *join_axes(const Kernel *normal);
-void find_in_place_pairs(Kernel *kernel);
-void narrow_extents(Kernel *kernel);
-
-// The kernel with carries moved into the outputs that they end in, or NULL if none can be. If any is `seeded`, the
-// kernel is right only when `scan` takes a step.
-const Kernel *with_carries_in_place(const Kernel *old, const Scan *scan);
-
-// The kernel with the values inlined that keep a loop from going around a scan, or NULL if there are none.
-const Kernel *with_recomputed_values(const Kernel *old);
-
-// The kernel with a stage that copies the reused operand of its first contraction, or NULL if it has none. `*pays` gets
-// the condition on the sizes under which that is worth doing.
-const Kernel *with_packed_operand(const Kernel *old, const Expr **pays);
-
-// The kernel with its sums down the rows of tensors made in blocks of rows, or NULL if it has none. `*pays` is as
-// above.
-const Kernel *with_sums_in_blocks(const Kernel *old, const Expr **pays);
-
-// The kernel with the last two axes of stages merged, where rows may not fill the lanes; or NULL if none can be.
-const Kernel *with_flat_rows(const Kernel *old, int lanes);
-
 void verify_kernel(const Kernel *kernel, bool normal);
+void dump_stage(Text *out, const Stage *stage);
 void dump_kernel(Text *out, const Kernel *kernel);
 
 // As ckgen.h describes it, in one line with no quote or backslash.
 const char *signature_text(const Kernel *kernel);
-
-// The reference interpreter, for a checked kernel. See ckgen_shapes and ckgen_interpret.
-void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenShape *shapes);
-const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t *sizes, Exprs values); // of any form
-void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments, CkgenWatch *watch);
-void find_uses(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenUse *uses); // uses.c
-
-// measure.c. See ckgen_count_work and ckgen_estimate_cost.
-double count_work(Arena *arena, const Kernel *kernel, const int64_t *sizes);
-double estimate_cost(Arena *arena, const Kernel *kernel, const int64_t *sizes);
 
 #endif

@@ -1,5 +1,6 @@
 // Writes the statements of a Loop IR function. A value that is used once, nearby, is written where it is used; others
 // become constants named after the spec. The order of loads, stores and assignments is kept.
+#include "gen/optimise/optimise.h"
 #include "gen/write_c/write_c.h"
 
 #include <stdlib.h>

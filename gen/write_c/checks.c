@@ -1,7 +1,7 @@
 // Writes the tests of a call's sizes and pointers. They are valid as C and as C++.
 #include "gen/write_c/entries.h"
 
-#include "gen/ir/lower.h"
+#include "gen/lower/lower.h"
 
 Strings spell_counts(KernelWriter *writer, Strings names, Exprs values) {
   const Speller speller = {writer->arena, &writer->output->support, &PORTABLE_C, writer->kernel->real};

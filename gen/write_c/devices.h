@@ -2,7 +2,7 @@
 #ifndef CKGEN_WRITE_C_DEVICES_H
 #define CKGEN_WRITE_C_DEVICES_H
 
-#include "gen/ir/lower.h"
+#include "gen/lower/lower.h"
 #include "gen/write_c/entries.h"
 
 typedef struct Device Device;

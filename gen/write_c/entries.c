@@ -1,7 +1,7 @@
 // Names a kernel's parameters and functions in C, and describes it to the runtime.
 #include "gen/write_c/entries.h"
 
-#include "gen/ir/lower.h"
+#include "gen/lower/lower.h"
 
 #include <string.h>
 

@@ -1,0 +1,169 @@
+// Lowers built-in functions to the prelude's routines or to a library.
+//
+// A polynomial is one long chain, and a processor looks only so far ahead for other work. So where a stage has several
+// copies, a routine takes them together and alternates between their chains.
+#include "gen/lower/lowering.h"
+
+#include <math.h>
+
+enum { MOST_BATCHED_FUNCTIONS = 8 }; // in a stage, each of whose arguments is walked once more
+
+static Lowering start_routine(const Lowering *caller, const char *name, Op op, int lanes) {
+  Lowering lowering = {.arena = caller->arena, .exact = true};
+  lowering.builder = start_function(caller->arena, name, caller->builder.function->real, lanes);
+  lowering.arguments = NEW_ARRAY(caller->arena, Instruction *, op_info(op)->operands);
+  return lowering;
+}
+
+static const Function *define_routine(Lowering *caller, const char *name, Op op, bool on_lanes, const Expr *body) {
+  const Type real = caller->builder.function->real;
+  Lowering lowering = start_routine(caller, name, op, on_lanes ? caller->builder.function->lanes : 1);
+  for (int at = 0; at < op_info(op)->operands; at++) {
+    lowering.arguments[at] =
+        build_parameter(&lowering.builder, at ? "y" : "x", real, real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+    lowering.arguments[at]->varying = on_lanes;
+  }
+  append(&lowering.builder, (Instruction){.op = OP_RETURN, .operands = {lower_expr(&lowering, body).value}});
+  finish_function(&lowering.builder);
+  return lowering.builder.function;
+}
+
+static const Function *routine(Lowering *caller, Op op, bool on_lanes) {
+  const bool approximates = on_lanes && caller->builder.function->real == TYPE_F32;
+  if (!caller->called[op][on_lanes])
+    caller->called[op][on_lanes] =
+        define_routine(caller, op_info(op)->name, op, on_lanes,
+                       (approximates ? caller->routines->on_lanes : caller->routines->over_library)[op]);
+  return caller->called[op][on_lanes];
+}
+
+// On harts every real is in lanes, and the back end may know a function by its name.
+static const Function *device_routine(Lowering *caller, Op op) {
+  const bool on_lanes = is_for_harts(caller);
+  const Expr *own = caller->routines->on_device[op];
+  if (!caller->on_device[op])
+    caller->on_device[op] =
+        define_routine(caller, format(caller->arena, "%s%s", on_lanes ? "" : "own_", op_info(op)->name), op, on_lanes,
+                       own ? own : caller->routines->on_lanes[op]);
+  return caller->on_device[op];
+}
+
+static bool is_bounded(Op op) { return op == OP_SIN || op == OP_COS || op == OP_TANH || op == OP_ERF; }
+
+// abs(sleef_f(x)) == inf ? f(x) : sleef_f(x)
+static const Function *sleef_routine(Lowering *caller, Head head, bool on_lanes) {
+  if (caller->over_sleef[head.op][on_lanes]) return caller->over_sleef[head.op][on_lanes];
+  Pool *pool = caller->kernel->pool;
+  const int count = op_info(head.op)->operands;
+  const Expr *arguments[2];
+  for (int at = 0; at < count; at++)
+    arguments[at] = expr_make(pool, (Head){.op = OP_ARGUMENT, .type = head.type, .number.integer = at}, NULL, 0);
+  head.library = LIBRARY_SLEEF;
+  const Expr *quick = expr_make(pool, head, arguments, count);
+  head.library = LIBRARY_C;
+  const Expr *overflows =
+      expr_binary(pool, OP_EQUAL, expr_unary(pool, OP_ABS, quick), expr_real(pool, head.type, INFINITY));
+  const Expr *body = expr_select(pool, overflows, expr_make(pool, head, arguments, count), quick);
+  const char *name = format(caller->arena, "sleef_%s", op_info(head.op)->name);
+  return caller->over_sleef[head.op][on_lanes] = define_routine(caller, name, head.op, on_lanes, body);
+}
+
+Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model) {
+  Builder *builder = &lowering->builder;
+  const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
+  const bool approximated = expr->head.library == LIBRARY_ANY && has_narrow_lanes(lowering);
+  if (is_for_harts(lowering) || (lowering->root && model.type == TYPE_F32 && lowering->routines->on_device[model.op])) {
+    model.callee = device_routine(lowering, model.op);
+    model.op = OP_CALL;
+  } else if (approximated && !varying) {
+    // Another stage may have the same value on its lanes, and the C library would give other bits.
+    model.operands[0] = build_varying(builder, model.type, model.operands[0]);
+    return build_unary(builder, OP_FIRST_LANE, lower_function(lowering, expr, model));
+  } else if (approximated || op_info(model.op)->kind == KIND_COMPOSITE) {
+    model.callee = routine(lowering, model.op, varying);
+    model.op = OP_CALL;
+  } else if (expr->head.library == LIBRARY_SLEEF_THEN_C && !lowering->root && !is_bounded(model.op)) {
+    model.callee = sleef_routine(lowering, expr->head, varying);
+    model.op = OP_CALL;
+  } else {
+    model.library = is_sleef(expr->head.library) && !lowering->root ? LIBRARY_SLEEF : LIBRARY_C;
+  }
+  return build(builder, model);
+}
+
+// Batches -------------------------------------------------------------------------------------------------------------
+
+// Replaces BATCH registers of an array by the function of each.
+static const Function *batch_routine(Lowering *caller, Op op) {
+  if (caller->batched[op]) return caller->batched[op];
+  Lowering lowering = start_routine(caller, format(caller->arena, "%s_x%d", op_info(op)->name, BATCH), op,
+                                    caller->builder.function->lanes);
+  Builder *builder = &lowering.builder;
+  Instruction *array = build_parameter(builder, "x", TYPE_POINTER, CKGEN_F32);
+  for (int at = 0; at < BATCH; at++) {
+    builder->strand = at;
+    lowering.stamp++;
+    lowering.arguments[0] = load_register(builder, array, at);
+    store_register(builder, array, at, lower_expr(&lowering, caller->routines->on_lanes[op]).value);
+  }
+  finish_function(builder);
+  alternate_strands(builder, BATCH);
+  return caller->batched[op] = builder->function;
+}
+
+// Makes the results known to the builder, which finds them when each copy asks for its own call.
+static void call_batch(Lowering *lowering, Op op, Instruction *const *arguments) {
+  Builder *builder = &lowering->builder;
+  Instruction *array = apply_to_registers(builder, batch_routine(lowering, op),
+                                          format(lowering->arena, "%s_batch", op_info(op)->name), arguments, BATCH);
+  for (int at = 0; at < BATCH; at++) {
+    const Instruction call = {.op = OP_CALL,
+                              .type = TYPE_F32,
+                              .varying = true,
+                              .operands = {arguments[at]},
+                              .callee = routine(lowering, op, true)};
+    Instruction *result = load_register(builder, array, at);
+    result->name = op_info(op)->name;
+    know_value(builder, call, result);
+  }
+}
+
+static bool can_batch(const Lowering *lowering, const Expr *node) {
+  return is_function(op_of(node)) && node->count == 1 && node->head.library == LIBRARY_ANY &&
+         type_of(node) == TYPE_F32 && !lowering->routines->on_lanes[op_of(node)]->calls;
+}
+
+static void batch_copies(Lowering *lowering, const Nest *leaf, const Expr *function) {
+  Builder *builder = &lowering->builder;
+  const Indices axes = leaf->profile->stage->axes;
+  Instruction *arguments[BATCH];
+  int count = 0;
+  first_copy(lowering, leaf, axes);
+  do {
+    Instruction *argument = lower_expr(lowering, function->operands[0]).value;
+    const Instruction call = {.op = OP_CALL,
+                              .type = TYPE_F32,
+                              .varying = true,
+                              .operands = {argument},
+                              .callee = routine(lowering, op_of(function), true)};
+    bool fresh = argument->varying && argument->block == builder->block && !is_known(builder, call);
+    for (int at = 0; at < count; at++) fresh &= arguments[at] != argument;
+    if (fresh) arguments[count++] = argument;
+    if (count < BATCH) continue;
+    call_batch(lowering, op_of(function), arguments);
+    count = 0;
+  } while (next_copy(lowering, axes));
+}
+
+void batch_functions(Lowering *lowering, const Nest *leaf) {
+  Exprs functions = {0};
+  const Exprs nodes = has_functions(leaf) && has_narrow_lanes(lowering) && !is_for_harts(lowering)
+                          ? postorder(lowering->arena, &leaf->profile->stage->body, 1)
+                          : (Exprs){0};
+  FOR_EACH (const Expr *, node, nodes) {
+    if (op_of(node) == OP_REDUCE) return;
+    if (can_batch(lowering, node)) PUSH(lowering->arena, functions, node);
+  }
+  for (int at = 0; at < functions.count && at < MOST_BATCHED_FUNCTIONS; at++)
+    batch_copies(lowering, leaf, functions.items[at]);
+}

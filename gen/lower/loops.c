@@ -1,0 +1,274 @@
+// Lowers a schedule's loops. A loop becomes a body of whole steps and a masked one for the rest. Which of
+// them an element falls in depends on the sizes alone, since shares begin at whole steps.
+#include "gen/lower/lowering.h"
+
+Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor) {
+  Cursor *placed = NEW(lowering->arena, Cursor);
+  *placed = cursor;
+  placed->end = cursor.copies;
+  placed->block = lowering->builder.block;
+  map_put(lowering->arena, &lowering->cursors, index, placed);
+  return placed;
+}
+
+void first_copy(Lowering *lowering, const Nest *leaf, Indices axes) {
+  lowering->leaf = leaf;
+  lowering->builder.purpose = leaf->profile->stage->target->name;
+  lowering->stamp++;
+  FOR_EACH (const Index *, axis, axes) cursor_of(lowering, axis)->copy = cursor_of(lowering, axis)->first;
+}
+
+bool next_copy(Lowering *lowering, Indices axes) {
+  lowering->stamp++;
+  for (int at = axes.count - 1; at >= 0; at--) {
+    Cursor *cursor = cursor_of(lowering, axes.items[at]);
+    if (++cursor->copy < cursor->end) return true;
+    cursor->copy = cursor->first;
+  }
+  return false;
+}
+
+const Cursor *lane_cursor(const Lowering *lowering) {
+  for (const Nest *loop = lowering->leaf; loop; loop = loop->parent)
+    if (loop->lanes > 1) return cursor_of(lowering, loop->index);
+  return NULL;
+}
+
+Instruction *live_lanes(const Lowering *lowering) {
+  const Cursor *cursor = lane_cursor(lowering);
+  return cursor && cursor->copy == cursor->copies - 1 ? cursor->last_mask : NULL;
+}
+
+// Comments ------------------------------------------------------------------------------------------------------------
+
+// The statements of a chain of loops are quoted above it, once for all its bodies.
+static bool is_chain(const Nest *nest) {
+  FOR_EACH (const Nest *, child, nest->children)
+    if (child->kind != NEST_STAGE && (nest->children.count > 1 || !is_chain(child))) return false;
+  return nest->kind != NEST_SCAN;
+}
+
+static void quote_statements(Lowering *lowering, const Nest *nest) {
+  for (int at = nest->first; at <= nest->last; at++)
+    FOR_EACH (const char *, text, lowering->schedule->leaves.items[at]->profile->stage->texts) {
+      if (text != lowering->last_comment) append_comment(&lowering->builder, text);
+      lowering->last_comment = text;
+    }
+}
+
+// Loops ---------------------------------------------------------------------------------------------------------------
+
+static void lower_stage(Lowering *lowering, const Nest *leaf) {
+  const Stage *stage = leaf->profile->stage;
+  if (lowering->root && !stage->reduction) {
+    lower_thread_stage(lowering, leaf);
+    return;
+  }
+  if (leaf->profile->long_chain) interleave_chains(lowering, leaf);
+  batch_functions(lowering, leaf);
+  if (stage->reduction) {
+    accumulate(lowering, leaf);
+    return;
+  }
+  first_copy(lowering, leaf, stage->axes);
+  do lower_store(lowering, lower_expr(lowering, stage->body));
+  while (next_copy(lowering, stage->axes));
+  finish_stores(lowering);
+}
+
+void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted) {
+  cursor.lanes = loop->lanes;
+  lower_prefetches(lowering, loop, cursor);
+  // Copies must be side by side only to share inner loops or to overlap long chains. One after another, they need fewer
+  // registers.
+  int together = is_innermost(loop) && !lowering->root ? 1 : cursor.copies;
+  FOR_EACH (const Nest *, child, loop->children)
+    if (child->kind == NEST_STAGE && (has_functions(child) || child->profile->long_chain))
+      together = (int)greater(together, BATCH);
+  Cursor *placed = place_cursor(lowering, loop->index, cursor);
+  if (!quoted) lowering->last_comment = NULL;
+  open_homes(lowering, loop);
+  for (placed->first = 0; placed->first < cursor.copies; placed->first = placed->end) {
+    placed->copy = placed->first;
+    placed->end = (int)lesser(placed->first + together, cursor.copies);
+    FOR_EACH (const Nest *, child, loop->children) lower_nest(lowering, child, quoted, NULL);
+  }
+  prefetch_streams(lowering, loop);
+  if (!lowering->signals || loop != lowering->root) lower_barrier(lowering, loop->barrier_after_step);
+  map_put(lowering->arena, &lowering->cursors, loop->index, NULL);
+}
+
+static Instruction *lanes_below(Lowering *lowering, Instruction *start, Instruction *bound) {
+  const Instruction model = {
+      .op = OP_LANES_BELOW, .type = TYPE_BOOL, .varying = true, .operands = {start, bound}, .name = "live"};
+  return build(&lowering->builder, model);
+}
+
+// The copies that cover `count` elements from `start`.
+static Cursor cover(Lowering *lowering, const Nest *loop, Instruction *start, int64_t count) {
+  Builder *builder = &lowering->builder;
+  Cursor cursor = {.start = start, .copies = (int)divide_up(count, loop->lanes)};
+  if (count % loop->lanes)
+    cursor.last_mask = lanes_below(lowering, build_integer(builder, 0), build_integer(builder, count % loop->lanes));
+  return cursor;
+}
+
+static Instruction *lower_whole_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool has_rest,
+                                      bool quoted) {
+  Instruction *whole = open_loop(&lowering->builder, loop->index->name, stretch.begin, stretch.end, step_of(loop));
+  whole->least_left = has_rest ? step_of(loop) : 1;
+  lower_body(lowering, loop, (Cursor){.start = whole->counter, .copies = loop->copies}, quoted);
+  close_block(&lowering->builder);
+  return whole;
+}
+
+// Steps that need only one lane of their last copy.
+static Instruction *lower_masked_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Builder *builder = &lowering->builder;
+  Instruction *wide = open_loop(builder, loop->index->name, stretch.begin, stretch.end, step_of(loop));
+  wide->least_left = step_of(loop) - loop->lanes + 1;
+  Instruction *last = build_binary(builder, OP_ADD, wide->counter, build_integer(builder, wide->least_left - 1));
+  lower_body(
+      lowering, loop,
+      (Cursor){.start = wide->counter, .copies = loop->copies, .last_mask = lanes_below(lowering, last, stretch.end)},
+      quoted);
+  close_block(builder);
+  return wide;
+}
+
+static void lower_constant_steps(Lowering *lowering, const Nest *loop, Stretch stretch, int64_t extent, bool quoted) {
+  Builder *builder = &lowering->builder;
+  const int64_t step = step_of(loop), rest = greater(extent, 0) % step;
+  Instruction *whole = NULL;
+  if (extent >= step && !loop->unrolled)
+    whole = lower_whole_steps(lowering, loop, stretch, rest > 0, quoted);
+  else if (extent >= step)
+    lower_body(lowering, loop, cover(lowering, loop, stretch.begin, step), quoted);
+  if (!rest) return;
+  Instruction *start = build_integer(builder, extent - rest);
+  if (stretch.partial) {
+    open_loop(builder, loop->index->name, whole ? NULL : stretch.begin, stretch.end, step)->resumes = whole;
+    start = builder->block->owner->counter;
+  }
+  lower_body(lowering, loop, cover(lowering, loop, start, rest), quoted);
+  if (stretch.partial) close_block(builder);
+}
+
+// What whole registers leave over. Its place and its mask depend on the extent alone, so they leave the outer loops.
+static void lower_last_register(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Builder *builder = &lowering->builder;
+  Instruction *start = build_binary(builder, OP_BIT_AND, stretch.extent, build_integer(builder, -loop->lanes));
+  suggest_name(start, format(lowering->arena, "%s_rest", loop->index->name));
+  Instruction *mask = lanes_below(lowering, start, stretch.extent),
+              *runs = build_binary(builder, OP_LESS, start, stretch.end);
+  if (stretch.partial || loop->index->extent->range.low < 0)
+    runs = build_binary(builder, OP_AND, build_binary(builder, OP_LESS_EQUAL, stretch.begin, start), runs);
+  open_if(builder, runs);
+  lower_body(lowering, loop, (Cursor){.start = start, .copies = 1, .last_mask = mask}, quoted);
+  close_block(builder);
+}
+
+static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Builder *builder = &lowering->builder;
+  if (lowering->root) {
+    (loop->tile_steps ? lower_tiled_steps : lower_thread_steps)(lowering, loop, stretch, quoted);
+    return;
+  }
+  if (is_constant(loop->index->extent)) {
+    lower_constant_steps(lowering, loop, stretch, integer_of(loop->index->extent), quoted);
+    return;
+  }
+  Instruction *whole = NULL;
+  if (!masks_wide_steps(lowering->machine, loop))
+    whole = lower_whole_steps(lowering, loop, stretch, step_of(loop) > 1, quoted);
+  else if (loop->copies > 1)
+    whole = lower_masked_steps(lowering, loop, stretch, quoted);
+  if (step_of(loop) == 1) return;
+  if (whole && loop->copies == 1) {
+    lower_last_register(lowering, loop, stretch, quoted);
+    return;
+  }
+  Instruction *rest = open_loop(builder, loop->index->name, whole ? NULL : stretch.begin, stretch.end, loop->lanes);
+  rest->resumes = whole;
+  Instruction *mask = loop->lanes > 1 ? lanes_below(lowering, rest->counter, stretch.end) : NULL;
+  lower_body(lowering, loop, (Cursor){.start = rest->counter, .copies = 1, .last_mask = mask}, quoted);
+  close_block(builder);
+}
+
+Instruction *named(Lowering *lowering, Instruction *value, const char *name, const char *suffix) {
+  suggest_name(value, format(lowering->arena, "%s%s", name, suffix));
+  return value;
+}
+
+static void lower_runs(Lowering *lowering, const Nest *loop, Instruction *extent, int64_t length, bool quoted) {
+  Builder *builder = &lowering->builder;
+  const char *name = loop->index->name;
+  Instruction *begin =
+      open_loop(builder, format(lowering->arena, "%s_run", name), build_integer(builder, 0), extent, length)->counter;
+  Instruction *end =
+      build_binary(builder, OP_MIN, build_binary(builder, OP_ADD, begin, build_integer(builder, length)), extent);
+  open_runs(lowering, loop);
+  lower_steps(lowering, loop, (Stretch){begin, named(lowering, end, name, "_end"), extent, true}, quoted);
+  close_runs(lowering, loop, build_binary(builder, OP_LESS, end, extent));
+  close_block(builder);
+}
+
+Instruction *lower_extent(Lowering *lowering, const Nest *loop) {
+  first_copy(lowering, lowering->schedule->leaves.items[loop->first], (Indices){0});
+  Instruction *extent = lower_expr(lowering, loop->index->extent).value;
+  extent->is_index |= lowering->machine->narrows_indices && extent->op != OP_CONSTANT && is_static(loop->index->extent);
+  return named(lowering, extent, loop->index->name, "_count");
+}
+
+static void lower_loop(Lowering *lowering, const Nest *loop, bool quoted) {
+  open_reductions(lowering, loop);
+  Instruction *extent = lower_extent(lowering, loop);
+  const int64_t length = run_length(lowering, loop);
+  if (length)
+    lower_runs(lowering, loop, extent, length, quoted);
+  else
+    lower_steps(lowering, loop, (Stretch){build_integer(&lowering->builder, 0), extent, extent, false}, quoted);
+  lower_barrier(lowering, loop->barrier_to_store);
+  close_reductions(lowering, loop);
+}
+
+static void lower_scan(Lowering *lowering, const Nest *nest) {
+  Builder *builder = &lowering->builder;
+  const Scan *scan = nest->scan;
+  Instruction *begin = build_integer(builder, 0), *end = lower_extent(lowering, nest);
+  if (scan->outer) {
+    Pool *pool = lowering->kernel->pool;
+    begin = named(lowering, lower_expr(lowering, scan_begin(pool, scan)).value, nest->index->name, "_begin");
+    end = named(lowering, lower_expr(lowering, scan_end(pool, scan)).value, nest->index->name, "_end");
+  }
+  if (scan->reverse) {
+    if (!scan->outer && nest->index->extent->range.low == INT64_MIN) end = build_binary(builder, OP_MAX, end, begin);
+    Instruction *last = build_binary(builder, OP_SUBTRACT, end, build_integer(builder, 1));
+    end = begin;
+    begin = last;
+  }
+  append_comment(builder, scan->text);
+  Instruction *loop = open_loop(builder, nest->index->name, begin, end, scan->reverse ? -1 : 1);
+  lower_body(lowering, nest, (Cursor){.start = loop->counter, .copies = 1}, false);
+  close_block(builder);
+}
+
+void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch *tasks) {
+  lower_barrier(lowering, nest->barrier_before);
+  await_bulk_copies(lowering, nest);
+  if (!tasks) tasks = map_get(&lowering->stretches, nest);
+  if (!quoted && is_chain(nest) && (!nest->unrolled || nest->copies > 1 || nest->first == nest->last)) {
+    quote_statements(lowering, nest);
+    quoted = true;
+  }
+  if (tasks)
+    lower_steps(lowering, nest, *tasks, quoted);
+  else if (nest->cooperates)
+    lower_together(lowering, nest);
+  else if (nest->kind == NEST_STAGE)
+    lower_stage(lowering, nest);
+  else if (nest->kind == NEST_SCAN)
+    lower_scan(lowering, nest);
+  else
+    lower_loop(lowering, nest, quoted);
+}

@@ -1,0 +1,120 @@
+// Lowers prefetches: of the lines that a later iteration of a loop will touch, and of inputs that are read in order.
+#include "gen/lower/lowering.h"
+
+static const Index *last_axis(Use use) { return bare_index(use.access->subscripts[use.access->tensor->rank - 1]); }
+
+// One line for each that the current copies begin.
+static void prefetch_stretch(Lowering *lowering, Use use, Instruction *bytes_ahead) {
+  const Tensor *tensor = use.access->tensor;
+  const int line = lowering->machine->line_bytes / ckgen_dtype(tensor->dtype)->bytes;
+  const Cursor *along = cursor_of(lowering, last_axis(use));
+  Indices axes = {0};
+  for (int at = 0; at < tensor->rank; at++)
+    if (!has_index(axes, bare_index(use.access->subscripts[at])))
+      PUSH(lowering->arena, axes, bare_index(use.access->subscripts[at]));
+  first_copy(lowering, use.leaf, axes);
+  do
+    if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, use.access, bytes_ahead);
+  while (next_copy(lowering, axes));
+}
+
+// Fetches, in one loop, all the stretches along an index whose own loops are further in.
+static void prefetch_rows(Lowering *lowering, const Nest *loop, const Index *along) {
+  Builder *builder = &lowering->builder;
+  int widest = 1;
+  FOR_EACH (Use, use, loop->prefetched[PREFETCH_LATER_STEP])
+    if (last_axis(use) == along) widest = (int)greater(widest, ckgen_dtype(use.access->tensor->dtype)->bytes);
+  Instruction *extent = lower_expr(lowering, along->extent).value;
+  Instruction *counter =
+      open_loop(builder, along->name, build_integer(builder, 0), extent, lowering->machine->line_bytes / widest)
+          ->counter;
+  place_cursor(lowering, along, (Cursor){.start = counter, .lanes = 1, .copies = 1});
+  FOR_EACH (Use, use, loop->prefetched[PREFETCH_LATER_STEP])
+    if (last_axis(use) == along) prefetch_stretch(lowering, use, NULL);
+  close_block(builder);
+  map_put(lowering->arena, &lowering->cursors, along, NULL);
+}
+
+// The iteration that is fetched is kept within the extent, so that every address is one of the tensor's.
+static void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) {
+  Builder *builder = &lowering->builder;
+  const bool reverse = loop->scan && loop->scan->reverse;
+  Instruction *distance = build_integer(builder, (int64_t)loop->prefetch_steps * cursor.copies);
+  Instruction *limit =
+      reverse ? build_integer(builder, 0)
+              : build_binary(builder, OP_SUBTRACT, lower_extent(lowering, loop), build_integer(builder, cursor.copies));
+  cursor.start = build_binary(builder, reverse ? OP_MAX : OP_MIN,
+                              build_binary(builder, reverse ? OP_SUBTRACT : OP_ADD, cursor.start, distance), limit);
+  suggest_name(limit, format(lowering->arena, "%s_last", loop->index->name));
+  suggest_name(cursor.start, format(lowering->arena, "%s_ahead", loop->index->name));
+  place_cursor(lowering, loop->index, cursor);
+  append_comment(builder, "Fetch what a later step will use.");
+  Indices done = {0};
+  FOR_EACH (Use, use, loop->prefetched[PREFETCH_LATER_STEP]) {
+    if (cursor_of(lowering, last_axis(use))) {
+      prefetch_stretch(lowering, use, NULL);
+    } else if (!has_index(done, last_axis(use))) {
+      prefetch_rows(lowering, loop, last_axis(use));
+      PUSH(lowering->arena, done, last_axis(use));
+    }
+  }
+}
+
+// The next tile's rows follow one another, so they are fetched as one stream, at the pace at which this tile is read.
+static void prefetch_tile(Lowering *lowering, Use use, const Nest *loop, Cursor cursor) {
+  enum { UNCACHED_BYTES = 1 << 20 };
+  Builder *builder = &lowering->builder;
+  Pool *pool = lowering->kernel->pool;
+  const Tensor *tensor = use.access->tensor;
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  Indices outer = {0};
+  while (bare_index(use.access->subscripts[outer.count]) != loop->index) {
+    const Index *index = bare_index(use.access->subscripts[outer.count]);
+    PUSH(lowering->arena, outer, index);
+  }
+  for (int at = 0; at < tensor->rank; at++)
+    subscripts[at] = at < outer.count ? use.access->subscripts[at] : expr_integer(pool, 0);
+  const int rows = cursor_of(lowering, LAST(outer))->copies;
+  const Expr *uncached = has_at_least(pool, tensor, UNCACHED_BYTES);
+  if (rows == 1 || is_integer_constant(uncached, 0)) return;
+
+  first_copy(lowering, use.leaf, outer);
+  const int64_t pace = rows * integer_of(tensor_bytes(pool, tensor, outer.count + 1));
+  const Expr *row = tensor_bytes(pool, tensor, outer.count);
+  Instruction *test = lower_expr(lowering, uncached).value;
+  Instruction *tile = lower_expr(lowering, expr_binary(pool, OP_COUNT_PRODUCT, row, expr_integer(pool, rows))).value;
+  Instruction *ahead = build_binary(builder, OP_ADD, tile,
+                                    build_binary(builder, OP_MULTIPLY, cursor.start, build_integer(builder, pace)));
+  suggest_name(test, format(lowering->arena, "%s_is_large", tensor->name));
+  suggest_name(tile, "tile_bytes");
+  suggest_name(ahead, "ahead");
+  open_if(builder, test);
+  for (int64_t bytes = 0; bytes < pace * step_of(loop); bytes += lowering->machine->line_bytes)
+    lower_prefetch(lowering, &(Access){.tensor = tensor, .subscripts = subscripts},
+                   build_binary(builder, OP_ADD, ahead, build_integer(builder, bytes)));
+  close_block(builder);
+}
+
+void prefetch_streams(Lowering *lowering, const Nest *loop) {
+  const Uses inputs = loop->prefetched[PREFETCH_STREAM];
+  Cursor *cursor = cursor_of(lowering, loop->index);
+  // The end of a row matters only where rows are short, and then this loop holds others.
+  if (!inputs.count || (is_innermost(loop) && !loop->unrolled && (cursor->copies < loop->copies || cursor->last_mask)))
+    return;
+  cursor->first = 0;
+  Instruction *test = is_large(lowering, inputs.items[0].access->tensor);
+  if (is_number(test, 0)) return;
+  Instructions distances = {0};
+  FOR_EACH (const Expr *, bytes, loop->bytes_ahead) PUSH(lowering->arena, distances, lower_expr(lowering, bytes).value);
+  // Beside an inner loop, a test costs more than needless prefetches do.
+  const bool tests = !is_number(test, 1) && !holds_rolled_loop(loop);
+  if (tests) open_if(&lowering->builder, test);
+  FOR_EACH (Use, use, inputs) prefetch_stretch(lowering, use, distances.items[use_at]);
+  if (tests) close_block(&lowering->builder);
+}
+
+void lower_prefetches(Lowering *lowering, const Nest *loop, Cursor cursor) {
+  if (loop->prefetched[PREFETCH_LATER_STEP].count) prefetch_ahead(lowering, loop, cursor);
+  if (cursor.copies < loop->copies || cursor.last_mask) return;
+  FOR_EACH (Use, use, loop->prefetched[PREFETCH_NEXT_ROWS]) prefetch_tile(lowering, use, loop, cursor);
+}

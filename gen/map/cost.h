@@ -1,0 +1,31 @@
+// What the cost models take for granted about a call, and what they make of a tree of loops.
+#ifndef CKGEN_MAP_COST_H
+#define CKGEN_MAP_COST_H
+
+#include "gen/schedule/schedule.h"
+
+typedef struct {
+  const Machine *machine;
+  const Kernel *kernel;
+  int64_t scan_steps; // taken for a scan of unknown length
+  double text_budget; // the instructions that are as bad as doubling the time, to the caches, the C compiler and the
+                      // reader
+  Map ranks;          // by index: the stage with the most axes that holds it
+} Assumptions;
+
+typedef struct {
+  double cycles;
+  double by_limit[LIMIT_COUNT]; // the cycles of the loops that each one bounds
+  double instructions;          // in the text, not executed
+} Cost;
+
+// They hold for the kernel's other forms too, so that costs can be compared.
+Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps);
+double likely_steps(const Scan *scan, int64_t steps); // of one run, if the whole recurrence takes `steps`
+double iteration_count(const Assumptions *assumptions, const Nest *loop);
+Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root);
+
+// Fills in the prefetches of loops, and the homes that stream.
+void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes);
+
+#endif

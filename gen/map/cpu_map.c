@@ -1,0 +1,293 @@
+// Chooses a schedule for one form of a kernel. Stages that may share their outermost loop form a group. A candidate for
+// a group says which axis of each stage takes the lanes, and how far to fuse; the copies of its loops are then tuned,
+// and the cheapest wins.
+#include "gen/map/cpu_map.h"
+
+#include <math.h>
+
+enum {
+  MAX_LANE_CHOICES = 8,
+  MAX_TUNED_ACCESSES = 400, // a larger group keeps one copy in each loop, so that compiling stays linear
+
+  LARGE_TASK_CYCLES = 20000, // a task that takes longer is split along its next loop
+};
+
+static const double NEAR_THE_BEST = 1.3;
+
+typedef VECTOR(Candidate *) Candidates;
+
+typedef struct {
+  Profiles stages;
+  Indices *shared[FUSE_ALL + 1]; // by fusion and stage: the axes of the loops that hold all the stages of its root
+  bool tunable;
+  Candidates candidates;
+} Group;
+
+struct Mapper {
+  Arena *arena;
+  Assumptions assumptions;
+  int lanes;
+  const int *use_counts;
+  VECTOR(Group) groups;
+};
+
+// Candidates ----------------------------------------------------------------------------------------------------------
+
+static bool can_take_lanes(const Profile *profile, const Index *index) {
+  return axis_bit(profile->stage, index) & (SCAN_AXIS - 1) & ~(profile->ordered | profile->pinned);
+}
+
+// The axis along which most of a stage's accesses are adjacent, and which fills most lanes.
+static const Index *own_lane_axis(const Mapper *mapper, const Profile *profile, Indices avoided) {
+  const Index *best = NULL;
+  double least = (double)profile->accesses.count;
+  FOR_EACH (const Index *, axis, profile->stage->axes) {
+    if (!can_take_lanes(profile, axis) || has_index(avoided, axis)) continue;
+    const AxisSet bit = 1U << axis_at;
+    double cost = 0;
+    FOR_EACH (Access, access, profile->accesses)
+      cost +=
+          is_parameter(access.tensor) && !access.aliased && access.axes & bit & ~access.contiguous ? mapper->lanes : 1;
+    cost /= (double)greater(lesser(axis->extent->range.high, mapper->lanes), 1);
+    if (cost > least) continue;
+    least = cost;
+    best = axis;
+  }
+  return best;
+}
+
+static void describe_shape(Text *out, Nests nests) {
+  FOR_EACH (const Nest *, nest, nests) {
+    text_print(out, "(%d %d", nest->index ? nest->index->id : nest->profile->stage->target->id, nest->lanes);
+    describe_shape(out, nest->children);
+    text_add(out, ")");
+  }
+}
+
+static bool can_change_places(const Nest *loop) {
+  return loop->kind == NEST_LOOP && !loop->sequential && !loop->pinned && !is_constant(loop->index->extent);
+}
+
+// A loop over lanes that will as a rule run once goes outside its neighbours, short of the outermost, so
+// that it is seldom entered.
+static void lift_short_lanes(const Assumptions *assumptions, Nests nests) {
+  FOR_EACH (Nest *, outer, nests) {
+    lift_short_lanes(assumptions, outer->children);
+    Nest *inner = outer->children.count == 1 ? outer->children.items[0] : NULL;
+    if (!inner || !outer->depth || inner->lanes == 1 || !can_change_places(outer) || !can_change_places(inner) ||
+        iteration_count(assumptions, inner) > 2)
+      continue;
+    const Index *index = outer->index;
+    outer->index = inner->index;
+    outer->lanes = inner->lanes;
+    inner->index = index;
+    inner->lanes = 1;
+  }
+}
+
+static void add_candidate(const Mapper *mapper, Group *group, const char *name, const Index **lane_axes,
+                          Fusion fusion) {
+  Arena *arena = mapper->arena;
+  Candidate *candidate = NEW(arena, Candidate);
+  *candidate = (Candidate){.name = name, .roots = build_nests(arena, group->stages, lane_axes, mapper->lanes, fusion)};
+  lift_short_lanes(&mapper->assumptions, candidate->roots);
+  Text shape = {.arena = arena};
+  describe_shape(&shape, candidate->roots);
+  candidate->shape = shape.bytes;
+  FOR_EACH (const Candidate *, other, group->candidates)
+    if (fusion != FUSE_NONE && same_name(other->shape, candidate->shape)) return;
+  candidate->homes = find_homes(arena, number_leaves(arena, candidate->roots), mapper->use_counts);
+  if (fusion != FUSE_NONE) tune(arena, &mapper->assumptions, candidate, group->tunable ? TUNE_SINGLY : TUNE_LITTLE);
+  PUSH(arena, group->candidates, candidate);
+}
+
+// A stage that lacks `axis` finds its own. It leaves the shared loops alone, unless the candidate is "split".
+static void add_lane_candidates(const Mapper *mapper, Group *group, const Index *axis) {
+  const Index **lane_axes = NEW_ARRAY(mapper->arena, const Index *, group->stages.count);
+  for (int split = 0; split < 2; split++)
+    for (Fusion fusion = FUSE_ALL; fusion != FUSE_NONE; fusion--) {
+      FOR_EACH (const Profile *, profile, group->stages)
+        lane_axes[profile_at] =
+            can_take_lanes(profile, axis)
+                ? axis
+                : own_lane_axis(mapper, profile, split ? (Indices){0} : group->shared[fusion][profile_at]);
+      const char *name =
+          format(mapper->arena, "lanes-%s%s%s", axis->name, split ? "-split" : "", fusion == FUSE_ALL ? "" : "-rows");
+      add_candidate(mapper, group, name, lane_axes, fusion);
+      // Harts gain tasks if the loops that run in order go inside, even inside the lanes.
+      if (mapper->assumptions.machine->harts && fusion == FUSE_ALL && !split)
+        add_candidate(mapper, group, format(mapper->arena, "%s-outer", name), lane_axes, FUSE_FOR_THREADS);
+    }
+}
+
+static void refine_candidates(const Mapper *mapper, Candidates candidates) {
+  double best = INFINITY;
+  FOR_EACH (const Candidate *, candidate, candidates) best = fmin(best, score(&mapper->assumptions, candidate));
+  FOR_EACH (const Candidate *, candidate, candidates)
+    if (score(&mapper->assumptions, candidate) <= NEAR_THE_BEST * best)
+      tune(mapper->arena, &mapper->assumptions, candidate, TUNE_IN_PAIRS);
+}
+
+// Two axes may have one name, and a strategy then means the cheaper of their candidates.
+static void drop_namesakes(const Mapper *mapper, Candidates *candidates) {
+  int kept = 0;
+  FOR_EACH (Candidate *, candidate, *candidates) {
+    int at = 0;
+    while (at < kept && !same_name(candidates->items[at]->name, candidate->name)) at++;
+    if (at == kept || score(&mapper->assumptions, candidate) < score(&mapper->assumptions, candidates->items[at]))
+      candidates->items[at] = candidate;
+    kept += at == kept;
+  }
+  candidates->count = kept;
+}
+
+static void list_candidates(const Mapper *mapper, Group *group) {
+  // Each stage's own favourite comes first, in case there are too many to try.
+  Indices axes = {0};
+  for (int all = 0; all < 2 && mapper->lanes > 1; all++)
+    FOR_EACH (const Profile *, profile, group->stages) {
+      const Index *favourite = own_lane_axis(mapper, profile, (Indices){0});
+      FOR_EACH (const Index *, axis, profile->stage->axes)
+        if ((all || axis == favourite) && axes.count < (group->tunable ? MAX_LANE_CHOICES : 2) &&
+            can_take_lanes(profile, axis) && !has_index(axes, axis))
+          PUSH(mapper->arena, axes, axis);
+    }
+  FOR_EACH (const Index *, axis, axes) add_lane_candidates(mapper, group, axis);
+  add_candidate(mapper, group, "scalar", NULL, FUSE_ALL);
+  add_candidate(mapper, group, "scalar-rows", NULL, FUSE_IN_ORDER);
+  if (group->tunable) refine_candidates(mapper, group->candidates);
+  drop_namesakes(mapper, &group->candidates);
+  add_candidate(mapper, group, "trivial", NULL, FUSE_NONE);
+}
+
+// Fuses without regard to lanes. Gives each stage the axes that its whole root shares, and marks as `tied` to the next
+// stage each one after which the list cannot be cut between roots.
+static Indices *survey_fusion(Arena *arena, Profiles stages, Fusion fusion, bool *tied) {
+  const Nests roots = build_nests(arena, stages, NULL, 1, fusion), leaves = number_leaves(arena, roots);
+  Indices *shared = NEW_ARRAY(arena, Indices, stages.count);
+  int latest = 0;
+  FOR_EACH (const Nest *, root, roots) {
+    Indices axes = {0};
+    for (const Nest *nest = root; root->first < root->last; nest = nest->children.items[0]) {
+      PUSH(arena, axes, nest->index);
+      if (nest->children.count > 1) break;
+    }
+    for (int at = root->first; at <= root->last; at++) {
+      const int place = leaves.items[at]->profile->place;
+      shared[place] = axes;
+      latest = (int)greater(latest, place);
+      tied[at] |= at < root->last || latest > at;
+    }
+  }
+  return shared;
+}
+
+static void find_groups(Mapper *mapper, Profiles stages) {
+  Arena *arena = mapper->arena;
+  bool *tied = NEW_ARRAY(arena, bool, stages.count);
+  Indices *in_order = survey_fusion(arena, stages, FUSE_IN_ORDER, tied),
+          *all = survey_fusion(arena, stages, FUSE_ALL, tied);
+
+  for (int first = 0, end = 0; first < stages.count; first = end) {
+    int accesses = 0;
+    do accesses += stages.items[end]->accesses.count;
+    while (tied[end++]);
+    Group group = {.stages = {stages.items + first, end - first, 0}, .tunable = accesses <= MAX_TUNED_ACCESSES};
+    group.shared[FUSE_IN_ORDER] = in_order + first;
+    group.shared[FUSE_ALL] = all + first;
+    list_candidates(mapper, &group);
+    PUSH(arena, mapper->groups, group);
+  }
+}
+
+static const Candidate *choose(const Mapper *mapper, const Group *group, const char *strategy, Choice *choice) {
+  *choice = (Choice){.stages = group->stages, .declined = strategy != NULL};
+  FOR_EACH (const Candidate *, candidate, group->candidates) {
+    PUSH(mapper->arena, choice->options,
+         (Option){candidate->name, score(&mapper->assumptions, candidate),
+                  greatest_limit(&mapper->assumptions, candidate), false});
+    choice->declined = choice->declined && !same_name(candidate->name, strategy);
+  }
+  int best = -1;
+  FOR_EACH (Option, option, choice->options) {
+    if (strategy && !choice->declined && !same_name(option.name, strategy)) continue;
+    if (best < 0 || option.cycles < choice->options.items[best].cycles) best = option_at;
+  }
+  choice->options.items[best].chosen = true;
+  return group->candidates.items[best];
+}
+
+// Schedules -----------------------------------------------------------------------------------------------------------
+
+// The outermost loop gives tasks. So does the next, if the first may well be short, and further ones while tasks are
+// long.
+static Nests find_task_loops(const Mapper *mapper, const Homes *homes, Nest *root) {
+  Nests loops = {0};
+  for (Nest *loop = root; loop->kind == NEST_LOOP && !loop->sequential && !loop->unrolled;
+       loop = loop->children.items[0]) {
+    const bool second = loops.count == 1 && !is_constant(loop->index->extent);
+    if (loops.count && !second && !mapper->assumptions.machine->harts &&
+        estimate(&mapper->assumptions, homes, loop).cycles < LARGE_TASK_CYCLES)
+      break;
+    PUSH(mapper->arena, loops, loop);
+    if (ends_task_loops(mapper->assumptions.machine, loop)) break;
+  }
+  return loops;
+}
+
+// So that a hart can keep what it stores in its cache.
+static void give_tasks_whole_lines(const Schedule *schedule, Nest *loop) {
+  int64_t length = step_of(loop);
+  for (int at = loop->first; at <= loop->last; at++)
+    while (length * ckgen_dtype(schedule->leaves.items[at]->profile->stage->target->dtype)->bytes % HART_LINE_BYTES)
+      length *= 2;
+  if (loop->lanes > 1 && !loop->task_length && length > step_of(loop))
+    loop->task_length = expr_integer(schedule->kernel->pool, length);
+}
+
+// One candidate of each group, in turn. `choices` may be NULL.
+static Candidate join_groups(const Mapper *mapper, const char *strategy, Choices *choices) {
+  Arena *arena = mapper->arena;
+  Candidate whole = {0};
+  FOR_EACH (Group, group, mapper->groups) {
+    Choice choice;
+    const Candidate *best = choose(mapper, &group, strategy, &choice);
+    if (choices) PUSH(arena, *choices, choice);
+    FOR_EACH (Nest *, root, best->roots) PUSH(arena, whole.roots, root);
+  }
+  whole.homes = find_homes(arena, number_leaves(arena, whole.roots), mapper->use_counts);
+  return whole;
+}
+
+Schedule *assemble_schedule(const Mapper *mapper, const char *strategy) {
+  Arena *arena = mapper->arena;
+  Schedule *schedule = NEW(arena, Schedule);
+  *schedule = (Schedule){.kernel = mapper->assumptions.kernel, .machine = mapper->assumptions.machine};
+  const Candidate whole = join_groups(mapper, strategy, &schedule->choices);
+  schedule->leaves = number_leaves(arena, whole.roots);
+  schedule->homes = whole.homes;
+  place_homes(schedule->machine, &schedule->homes);
+  plan_traffic(arena, &mapper->assumptions, &schedule->homes);
+  FOR_EACH (Nest *, root, whole.roots) {
+    const Nests task_loops = find_task_loops(mapper, &schedule->homes, root);
+    FOR_EACH (Nest *, loop, task_loops)
+      if (schedule->machine->harts) give_tasks_whole_lines(schedule, loop);
+    if (task_loops.count || !schedule->phases.count || LAST(schedule->phases).task_loops.count)
+      PUSH(arena, schedule->phases, (Phase){.task_loops = task_loops});
+    Phase *phase = &LAST(schedule->phases);
+    PUSH(arena, phase->roots, root);
+  }
+  return schedule;
+}
+
+Mapping map_form(Arena *arena, const Kernel *kernel, Assumptions assumptions) {
+  const Profiles stages = profile_stages(arena, kernel);
+  Mapper *mapper = NEW(arena, Mapper);
+  assumptions.kernel = kernel;
+  *mapper = (Mapper){.arena = arena,
+                     .assumptions = assumptions,
+                     .lanes = machine_lanes(assumptions.machine, kernel->real),
+                     .use_counts = count_uses(arena, kernel, stages)};
+  find_groups(mapper, stages);
+  return (Mapping){mapper, assumptions, join_groups(mapper, NULL, NULL)};
+}

@@ -1,0 +1,186 @@
+// Plans for memory that the caches do not hold: which accesses to fetch ahead, and which stores may go past the caches.
+// Neither changes a result.
+#include "gen/map/cost.h"
+
+enum {
+  MEMORY_LATENCY = 600,
+  NEAREST_PREFETCH = 2,
+  FARTHEST_PREFETCH = 4,
+  SHORTEST_PREFETCHED_LOOP = 16,
+  MOST_LINES_IN_A_STEP = 16,
+  FEW_STREAMS = 2,
+  MANY_STREAMS = 6,
+  FAR_BYTES = 4096,
+  NEAR_BYTES = 256, // the more streams there are, the fewer lines of each can be on their way
+};
+
+static bool all_bare(const Access *access) {
+  for (int at = 0; at < access->tensor->rank; at++)
+    if (!bare_index(access->subscripts[at])) return false;
+  return access->tensor->rank > 0;
+}
+
+static const Nest *loop_of(Use use, int dimension) {
+  return enclosing_loop(use.leaf, bare_index(use.access->subscripts[dimension]));
+}
+
+// The loop in which an access jumps from one short stretch of memory to another, which hardware does not foresee.
+static Nest *jumping_loop(Use use) {
+  const int last = use.access->tensor->rank - 1;
+  const Nest *along = loop_of(use, last), *across = NULL;
+  for (int at = 0; at < last; at++) {
+    const Nest *loop = loop_of(use, at);
+    if (!loop || loop->lanes > 1) return NULL;
+    if (!across || loop->depth > across->depth) across = loop;
+  }
+  if (!along || !across || along == across || !is_static(along->index->extent) || !is_static(across->index->extent) ||
+      across->unrolled || !across->sequential)
+    return NULL;
+  const bool whole_rows = along->depth > across->depth || along->unrolled;
+  return whole_rows && across == loop_of(use, last - 1) ? NULL : (Nest *)across;
+}
+
+// Whether no other iteration of the outermost loop touches the same elements.
+static bool is_fresh(Use use) {
+  const Nest *root = use.leaf;
+  while (root->parent) root = root->parent;
+  return use.access->axes & axis_bit(use.leaf->profile->stage, root->index);
+}
+
+static void add_prefetch(Arena *arena, Nest *loop, Prefetch kind, Use use) {
+  FOR_EACH (Use, earlier, loop->prefetched[kind])
+    if (earlier.access->tensor == use.access->tensor) return;
+  PUSH(arena, loop->prefetched[kind], use);
+}
+
+static void plan_later_step(Arena *arena, const Assumptions *assumptions, const Homes *homes, Use use) {
+  Nest *loop = jumping_loop(use);
+  if (!loop || !is_fresh(use) || iteration_count(assumptions, loop) < SHORTEST_PREFETCHED_LOOP) return;
+  if (!loop->prefetch_steps) {
+    const double step = estimate(assumptions, homes, loop).cycles / iteration_count(assumptions, loop);
+    loop->prefetch_steps = (int)greater(NEAREST_PREFETCH, lesser((int64_t)(MEMORY_LATENCY / step), FARTHEST_PREFETCH));
+  }
+  add_prefetch(arena, loop, PREFETCH_LATER_STEP, use);
+}
+
+static bool covers(Use use, int dimension) {
+  return spans(use.access->subscripts[dimension], use.access->tensor, dimension);
+}
+
+// A tile of rows that are each read once makes several short streams, which end before hardware has learnt them.
+static void plan_next_rows(Arena *arena, const Assumptions *assumptions, Use use) {
+  const Tensor *tensor = use.access->tensor;
+  const Stage *stage = use.leaf->profile->stage;
+  if (tensor->role != ROLE_IN || tensor->strided || !stage->reduction || stage->scan) return;
+  for (int at = 0; at + 1 < tensor->rank; at++) {
+    if (!covers(use, at) || !covers(use, at + 1)) return;
+    const Nest *rows = loop_of(use, at);
+    Nest *along = (Nest *)loop_of(use, at + 1);
+    if (!rows || !along || rows->lanes > 1 || along->depth <= rows->depth) return;
+    if (rows->copies == 1) continue;
+    if (rows->unrolled || along->unrolled || along->parent != rows) return;
+    if (is_constant(along->index->extent) && iteration_count(assumptions, along) < SHORTEST_PREFETCHED_LOOP) return;
+    // An operand that is broadcast is read too slowly to need it.
+    bool on_lanes = along->lanes > 1;
+    for (const Nest *inner = use.leaf->parent; inner != along; inner = inner->parent) {
+      if (!inner->unrolled) return;
+      on_lanes |= inner->lanes > 1 && use.access->axes & axis_bit(stage, inner->index);
+    }
+    if (!on_lanes) return;
+    const Expr *item = tensor_bytes(assumptions->kernel->pool, tensor, at + 2);
+    if (!is_constant(item) || integer_of(item) > (int64_t)MOST_LINES_IN_A_STEP * assumptions->machine->line_bytes /
+                                                     (rows->copies * step_of(along)))
+      return;
+    add_prefetch(arena, along, PREFETCH_NEXT_ROWS, use);
+    return;
+  }
+}
+
+// Whether the store fills whole registers, one after another through all of its tensor.
+static bool is_sequential(const Kernel *kernel, Use use) {
+  const Tensor *tensor = use.access->tensor;
+  if (tensor->role != ROLE_OUT || tensor->dtype != (kernel->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64)) return false;
+  for (int at = 0; at < tensor->rank; at++) {
+    const Nest *loop = loop_of(use, at);
+    if (loop->depth != at || loop->scan || (loop->lanes > 1) != (at == tensor->rank - 1)) return false;
+  }
+  return true;
+}
+
+// Whether an input is read once, a register at a time, at the elements that its stage stores.
+static bool runs_beside_store(Use use) {
+  const Stage *stage = use.leaf->profile->stage;
+  const Tensor *tensor = use.access->tensor;
+  return tensor->role == ROLE_IN && !stage->reduction && !stage->scan && tensor->rank == stage->target->rank &&
+         all_bare(use.access) && same_subscripts(use.access->subscripts, stage->subscripts, tensor->rank) &&
+         loop_of(use, tensor->rank - 1)->lanes > 1;
+}
+
+// An input with the shape of a stream, which only sums read, and those within the stream's item: an element of a mesh,
+// say.
+static void plan_next_items(Arena *arena, const Assumptions *assumptions, const Homes *homes, Nest *loop) {
+  const Use stream = loop->prefetched[PREFETCH_STREAM].items[0];
+  Pool *pool = assumptions->kernel->pool;
+  const Expr *item = tensor_bytes(pool, stream.access->tensor, 1);
+  if (!is_constant(item) || integer_of(item) > assumptions->machine->stack_bytes) return;
+  FOR_EACH (const Home *, home, homes->list) {
+    bool fits = home->tensor->role == ROLE_IN && are_alike(pool, home->tensor, stream.access->tensor);
+    FOR_EACH (Use, use, home->uses)
+      fits = fits && use.leaf->profile->stage->reduction && use.access->subscripts[0] == stream.access->subscripts[0] &&
+             encloses(loop, use.leaf);
+    if (!fits) continue;
+    Access *access = NEW(arena, Access);
+    *access = (Access){.tensor = home->tensor, .subscripts = stream.access->subscripts};
+    PUSH(arena, loop->prefetched[PREFETCH_STREAM], (Use){stream.leaf, access});
+    PUSH(arena, loop->bytes_ahead, expr_integer(pool, integer_of(item) + NEAR_BYTES));
+  }
+}
+
+// If an earlier pass has brought a lone stream's row in, the next row is fetched while this one's results are stored.
+static const Expr *stream_distance(Pool *pool, const Homes *homes, Use use, int streams) {
+  const Tensor *tensor = use.access->tensor;
+  const Nest *loop = use.leaf->parent, *first = ((const Home *)map_get(&homes->by_tensor, tensor))->uses.items[0].leaf;
+  const Expr *distance = expr_integer(pool, streams <= FEW_STREAMS ? FAR_BYTES : NEAR_BYTES);
+  if (streams > 1 || encloses(loop, first) || !loop->parent || !encloses(loop->parent, first) || tensor->strided)
+    return distance;
+  const Expr *ahead = expr_binary(pool, OP_ADD, tensor_bytes(pool, tensor, tensor->rank - 1), distance);
+  expr_suggest_name(ahead, "next_row", false);
+  return ahead;
+}
+
+// Hardware fetches a few streams well enough, unless streamed stores compete with them.
+static void plan_streams(Arena *arena, const Assumptions *assumptions, const Homes *homes) {
+  Nests loops = {0};
+  FOR_EACH (const Home *, home, homes->list)
+    FOR_EACH (Use, use, home->uses) {
+      if (!runs_beside_store(use)) continue;
+      if (!use.leaf->parent->prefetched[PREFETCH_STREAM].count) PUSH(arena, loops, use.leaf->parent);
+      add_prefetch(arena, use.leaf->parent, PREFETCH_STREAM, use);
+    }
+  FOR_EACH (Nest *, loop, loops) {
+    Uses *inputs = &loop->prefetched[PREFETCH_STREAM];
+    bool pays = inputs->count >= MANY_STREAMS;
+    FOR_EACH (Use, use, *inputs)
+      pays |= ((const Home *)map_get(&homes->by_tensor, use.leaf->profile->stage->target))->streams;
+    if (!pays) inputs->count = 0;
+    FOR_EACH (Use, use, *inputs)
+      PUSH(arena, loop->bytes_ahead, stream_distance(assumptions->kernel->pool, homes, use, inputs->count));
+    if (inputs->count >= MANY_STREAMS) plan_next_items(arena, assumptions, homes, loop);
+  }
+}
+
+void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes) {
+  if (!assumptions->machine->line_bytes) return;
+  FOR_EACH (Home *, home, homes->list)
+    FOR_EACH (Use, use, home->uses) {
+      if (home->kind != HOME_PARAMETER) continue;
+      plan_next_rows(arena, assumptions, use);
+      if (!all_bare(use.access)) continue;
+      plan_later_step(arena, assumptions, homes, use);
+      home->streams = home->uses.count == 1 && is_sequential(assumptions->kernel, use);
+    }
+  FOR_EACH (const Home *, home, homes->list)
+    if (home->kind == HOME_OUTPUT)
+      ((Home *)map_get(&homes->by_tensor, home->host))->streams = false; // it is in the cache already
+  plan_streams(arena, assumptions, homes);
+}

@@ -1,0 +1,194 @@
+// Hill climbing on the copies of loops.
+#include "gen/map/cpu_tune.h"
+
+#include <math.h>
+
+enum {
+  UNROLL = 0, // in place of a number of copies
+  MAX_UNROLLED = 16,
+  MAX_LANE_COPIES = 4,
+  WIDE_TILE = 16, // for a sum down the columns of a matrix, so that each visit to a page takes a good part of it
+  MAX_INSTRUCTIONS = 1500,
+  MAX_PAIRED_MOVES = 6,
+  ROUNDS = 3,
+};
+
+static const int OPTIONS[] = {1, 2, 4, 6, WIDE_TILE, UNROLL};
+
+// A further phase costs a barrier and an allocation, which only a small call notices. Harts need a launch for it.
+static const double SHARE_OF_A_PHASE = 0.05, SHARE_OF_A_LAUNCH = 0.4;
+// The first axis is often a batch of one, so threads need the second too.
+static const double SHARE_OF_A_TASK_LOOP = 0.1, SHARE_OF_A_TASK_LOOP_FOR_HARTS = 0.6;
+static const double SHARE_OF_MORE_TASKS = 0.17; // as a power
+static const double WORTH_MORE_TEXT = 0.97;
+
+static int missing_task_loops(const Machine *machine, const Nest *root) {
+  if (root->kind != NEST_LOOP || root->sequential) return 2;
+  const Nest *next = root->children.items[0];
+  return !is_innermost(root) && (root->children.count > 1 || next->kind != NEST_LOOP || next->sequential ||
+                                 (machine->harts && root->lanes == 1 && ends_task_loops(machine, root)));
+}
+
+// Harts are so many that a call may lack the tasks for all, and copies of the loops that give tasks leave fewer.
+static double scarcity(const Machine *machine, const Nest *loop) {
+  const double share = machine->harts ? SHARE_OF_A_TASK_LOOP_FOR_HARTS : SHARE_OF_A_TASK_LOOP;
+  const int missing = missing_task_loops(machine, loop);
+  double copies = 1;
+  for (; machine->harts && loop->kind == NEST_LOOP && !loop->sequential; loop = loop->children.items[0]) {
+    if (!is_innermost(loop)) copies *= loop->copies;
+    if (ends_task_loops(machine, loop)) break;
+  }
+  return (1 + share * missing * (machine->harts ? missing : 1)) * pow(copies, SHARE_OF_MORE_TASKS);
+}
+
+static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
+  Cost total = {0};
+  place_homes(assumptions->machine, &candidate->homes);
+  FOR_EACH (const Nest *, root, candidate->roots) {
+    const Cost cost = estimate(assumptions, &candidate->homes, root);
+    total.cycles += cost.cycles * scarcity(assumptions->machine, root);
+    total.instructions += cost.instructions;
+    for (int at = 0; at < LIMIT_COUNT; at++) total.by_limit[at] += cost.by_limit[at];
+  }
+  const int roots = candidate->roots.count;
+  total.cycles *= 1 + total.instructions / assumptions->text_budget + SHARE_OF_A_PHASE * roots +
+                  (assumptions->machine->harts ? SHARE_OF_A_LAUNCH * (roots - 1) : 0);
+  return total;
+}
+
+double score(const Assumptions *assumptions, const Candidate *candidate) {
+  return total_cost(assumptions, candidate).cycles;
+}
+
+Limit greatest_limit(const Assumptions *assumptions, const Candidate *candidate) {
+  const Cost cost = total_cost(assumptions, candidate);
+  Limit greatest = 0;
+  for (Limit limit = 0; limit < LIMIT_COUNT; limit++)
+    if (cost.by_limit[limit] > cost.by_limit[greatest]) greatest = limit;
+  return greatest;
+}
+
+static int copies_of(const Nest *loop) { return loop->unrolled ? UNROLL : loop->copies; }
+
+static bool sums_columns(const Nest *loop) {
+  const Nest *inner = loop->children.items[0];
+  return loop->lanes > 1 && !loop->parent && inner->kind == NEST_LOOP && inner->sequential && is_innermost(inner) &&
+         inner->children.count == 1 && !has_functions(inner->children.items[0]);
+}
+
+static bool holds_scan(const Nest *nest) {
+  FOR_EACH (const Nest *, child, nest->children)
+    if (child->scan || holds_scan(child)) return true;
+  return false;
+}
+
+// The first of several axes around a scan counts sequences, and there is often only one.
+static bool counts_sequences(const Nest *loop) {
+  return !loop->parent && loop->lanes == 1 && loop->children.items[0]->kind == NEST_LOOP && holds_scan(loop);
+}
+
+// False, with nothing changed, if the loop cannot have that many.
+static bool set_copies(Nest *loop, int copies) {
+  const Expr *extent = loop->index->extent;
+  const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
+  if (copies == UNROLL) {
+    // An outermost loop with loops inside is where the tasks come from.
+    const bool has_tasks = !loop->parent && !loop->sequential && !is_innermost(loop);
+    if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED)) return false;
+  } else {
+    if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers || counts_sequences(loop)))) return false;
+    if (copies == WIDE_TILE ? !sums_columns(loop) : loop->lanes > 1 && copies > MAX_LANE_COPIES) return false;
+  }
+  loop->unrolled = copies == UNROLL;
+  loop->copies = loop->unrolled ? (int)registers : copies;
+  return true;
+}
+
+static void collect_loops(Arena *arena, Nests nests, Nests *loops) {
+  FOR_EACH (Nest *, nest, nests) {
+    if (nest->kind == NEST_LOOP) PUSH(arena, *loops, nest);
+    collect_loops(arena, nest->children, loops);
+  }
+}
+
+typedef struct {
+  const Assumptions *assumptions;
+  const Candidate *candidate;
+  Nests loops;
+  int *best_copies; // by loop
+  Cost best;
+} Climb;
+
+// Whether that changed any of the loops.
+static bool move(const Climb *climb, Nests loops, int copies) {
+  bool changed = false;
+  if (copies == WIDE_TILE && climb->assumptions->machine->harts) return false;
+  FOR_EACH (Nest *, loop, loops) changed |= copies_of(loop) != copies && set_copies(loop, copies);
+  return changed;
+}
+
+// Keeps the loops as they are if that is better, and otherwise goes back.
+static bool judge(Climb *climb) {
+  const Cost cost = total_cost(climb->assumptions, climb->candidate);
+  const bool grows = cost.instructions > climb->best.instructions;
+  const bool better = cost.cycles < climb->best.cycles * (grows ? WORTH_MORE_TEXT : 1) &&
+                      (!grows || cost.instructions <= MAX_INSTRUCTIONS);
+  if (better) climb->best = cost;
+  FOR_EACH (Nest *, loop, climb->loops) {
+    if (better) climb->best_copies[loop_at] = copies_of(loop);
+    set_copies(loop, climb->best_copies[loop_at]);
+  }
+  return better;
+}
+
+static bool try_singly(Climb *climb, Nests loops) {
+  bool improved = false;
+  for (int at = 0; at < COUNT_OF(OPTIONS); at++) improved |= move(climb, loops, OPTIONS[at]) && judge(climb);
+  return improved;
+}
+
+static bool try_pair(Climb *climb, Nests first, Nests second) {
+  bool improved = false;
+  for (int at = 0; at < COUNT_OF(OPTIONS) * COUNT_OF(OPTIONS); at++) {
+    if (!move(climb, first, OPTIONS[at / COUNT_OF(OPTIONS)])) continue;
+    move(climb, second, OPTIONS[at % COUNT_OF(OPTIONS)]);
+    improved |= judge(climb);
+  }
+  return improved;
+}
+
+void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candidate, Search search) {
+  Climb climb = {.assumptions = assumptions, .candidate = candidate};
+  collect_loops(arena, candidate->roots, &climb.loops);
+  FOR_EACH (Nest *, loop, climb.loops)
+    if (is_constant(loop->index->extent) && integer_of(loop->index->extent) <= loop->lanes) set_copies(loop, UNROLL);
+  if (search == TUNE_LITTLE) return;
+
+  // A value reaches registers only when all the loops over its index unroll, so those move together too.
+  VECTOR(Nests) kinds = {0};
+  climb.best_copies = NEW_ARRAY(arena, int, climb.loops.count);
+  FOR_EACH (Nest *, loop, climb.loops) {
+    Nests alike = {0};
+    FOR_EACH (Nest *, other, climb.loops)
+      if (other->index == loop->index && other->lanes == loop->lanes) PUSH(arena, alike, other);
+    if (alike.count && alike.items[0] == loop) PUSH(arena, kinds, alike);
+    climb.best_copies[loop_at] = copies_of(loop);
+  }
+  climb.best = total_cost(assumptions, candidate);
+
+  // The innermost indices shape the tiles.
+  const int first_paired = search == TUNE_IN_PAIRS ? (int)greater(kinds.count - MAX_PAIRED_MOVES, 0) : kinds.count;
+  bool improved = true;
+  for (int round = 0; round < ROUNDS && improved; round++) {
+    improved = false;
+    for (int at = first_paired; at < kinds.count && !round; at++)
+      for (int other = at + 1; other < kinds.count; other++)
+        improved |= try_pair(&climb, kinds.items[at], kinds.items[other]);
+    for (int at = kinds.count - 1; at >= 0; at--) {
+      const Nests alike = kinds.items[at];
+      improved |= try_singly(&climb, alike);
+      for (int one = 0; one < alike.count && alike.count > 1; one++)
+        improved |= try_singly(&climb, (Nests){&alike.items[one], 1, 0});
+    }
+  }
+}

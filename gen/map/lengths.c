@@ -1,0 +1,105 @@
+// Guesses the lengths that only a call knows, for each shape of call that a schedule should suit.
+#include "gen/map/gpu.h"
+
+#include <math.h>
+
+enum { TEXT_BUDGET = 2000, SHORT_ROW = 96, SHORT_AXIS = 48, FEW_ROWS = 16 };
+
+// A device is given large work. With short rows, the last of several unknown axes gives its length to the first.
+static double guess_length(const Outlook *outlook, CallShape shape, const Index *index) {
+  const Stage *stage = map_get(&outlook->assumptions.ranks, index);
+  const Index *first = NULL, *last = NULL;
+  double known = 1, unknown = 0;
+  if (!stage) return 256;
+  FOR_EACH (const Index *, axis, stage->axes) {
+    const int64_t limit = limit_of(outlook, axis);
+    if (is_constant(axis->extent) || axis->extent == outlook->row) {
+      known *= is_constant(axis->extent) ? (double)greater(limit, 1) : (double)outlook->length;
+      continue;
+    }
+    first = first ? first : axis;
+    last = axis;
+    unknown++;
+  }
+  // The first axis around a scan counts sequences, which are few.
+  const bool is_few = shape == CALL_FEW_ROWS;
+  if (stage->scan && unknown > 1)
+    return index == first ? (is_few ? 1 : 4) : fmax(pow(0x1p17 / known, 1 / (unknown - 1)), 8);
+  const double length = fmax(pow((stage->scan ? 0x1p19 : unknown > 2 ? 0x1p32 : 0x1p25) / known, 1 / unknown), 64);
+  if (is_few && index == first && stage->axes.count > 1 && !is_reduced(stage, find_index(stage->axes, index)))
+    return unknown > 3 ? 2 : fmax(length / (unknown > 1 ? 256 : 8), FEW_ROWS);
+  if (shape == CALL_SHORT_ROWS && unknown > 2)
+    return index == first ? length * pow(length / SHORT_AXIS, unknown - 1) : SHORT_AXIS;
+  const double share = shape == CALL_SHORT_ROWS && unknown == 2 ? length / SHORT_ROW : 1;
+  return index == last ? length / share : length * share;
+}
+
+static double length_of(const Outlook *outlook, CallShape shape, const Index *index) {
+  const Origin origin = index->origin;
+  if (index->extent == outlook->row) return (double)outlook->length / (shape == CALL_SHORT_ROWS ? 4 : 1);
+  if (is_constant(index->extent) || index->divided) return (double)greater(index->extent->range.high, 1);
+  if (!origin.parts[0]) return fmin(guess_length(outlook, shape, index), (double)greater(index->extent->range.high, 1));
+  return ceil(length_of(outlook, shape, origin.parts[0]) *
+              (origin.parts[1] ? length_of(outlook, shape, origin.parts[1]) : 1) / origin.divisor);
+}
+
+void guess_lengths(const Outlook *outlook, Nest *nest) {
+  if (nest->kind == NEST_STAGE) return;
+  const bool is_open_scan = nest->scan && !is_constant(nest->index->extent);
+  for (CallShape shape = 0; shape < CALL_SHAPES; shape++)
+    nest->lengths[shape] = is_open_scan ? likely_steps(nest->scan, outlook->assumptions.scan_steps)
+                                        : length_of(outlook, shape, nest->index);
+  FOR_EACH (Nest *, child, nest->children) guess_lengths(outlook, child);
+}
+
+Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps) {
+  Assumptions assumptions = {
+      .machine = machine, .kernel = kernel, .scan_steps = scan_steps, .text_budget = TEXT_BUDGET};
+  // Less is spent on what seldom runs: portable code, and the fallback of a kernel whose author has named its sizes.
+  if (kernel->is_fallback) assumptions.text_budget /= 4;
+  if (!machine->register_bytes) assumptions.text_budget /= 8;
+  FOR_EACH (const Stage *, stage, kernel->stages)
+    FOR_EACH (const Index *, axis, stage->axes) {
+      const Stage *widest = map_get(&assumptions.ranks, axis);
+      if (!widest || widest->axes.count < stage->axes.count) map_put(arena, &assumptions.ranks, axis, stage);
+    }
+  return assumptions;
+}
+
+// The mean of the values that the spec's author named for an extent, which are the best guess at the others; or 0.
+static double named_length(const Assumptions *assumptions, const Expr *extent) {
+  const CkgenSize *size = op_of(extent) == OP_SIZE ? &assumptions->kernel->sizes.items[integer_of(extent)] : NULL;
+  double named = 0;
+  for (int at = 0; size && at < size->specialized_count; at++)
+    named += (double)size->specialized[at] / size->specialized_count;
+  return named;
+}
+
+// An unknown extent is taken to be the shorter, the more axes it shares a stage with.
+static double likely_length(const Assumptions *assumptions, const Index *index) {
+  const Origin origin = index->origin;
+  if (is_constant(index->extent)) return (double)greater(integer_of(index->extent), 1);
+  if (index->divided) return (double)index->extent->range.high;
+  if (origin.parts[0])
+    return likely_length(assumptions, origin.parts[0]) *
+           (origin.parts[1] ? likely_length(assumptions, origin.parts[1]) : 1) / origin.divisor;
+  if (named_length(assumptions, index->extent) >= 1) return named_length(assumptions, index->extent);
+  const Stage *widest = map_get(&assumptions->ranks, index);
+  const int axes = widest ? widest->axes.count + (widest->scan != NULL) : 1; // none has an axis that was split
+  return axes <= 2 ? 1024 : axes == 3 ? 256 : 64;
+}
+
+double likely_steps(const Scan *scan, int64_t steps) {
+  return scan->outer || scan->has_segments ? sqrt((double)steps) : (double)steps;
+}
+
+double iteration_count(const Assumptions *assumptions, const Nest *loop) {
+  const Expr *extent = loop->index->extent;
+  if (loop->scan && loop->scan->outer) extent = loop->scan->segment_length;
+  if (is_constant(extent)) return (double)divide_up(greater(integer_of(extent), 1), loop->lanes) / loop->copies;
+  if (loop->scan) return likely_steps(loop->scan, assumptions->scan_steps);
+  const double length = likely_length(assumptions, loop->index), steps = length / (double)step_of(loop);
+  if (named_length(assumptions, extent) < 1) return steps;
+  // What is left over runs a copy at a time, which is slower.
+  return loop->lanes > 1 ? ceil(steps) : (length + (loop->copies - 1) / 2.0) / loop->copies;
+}

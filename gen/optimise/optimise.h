@@ -1,0 +1,27 @@
+// Passes on Loop IR.
+#ifndef CKGEN_OPTIMISE_OPTIMISE_H
+#define CKGEN_OPTIMISE_OPTIMISE_H
+
+#include "gen/ir/loop.h"
+
+// finish.c. Drops what has no effect on memory or on the result.
+void finish_function(Builder *builder);
+
+// interleave.c. Makes whole registers of strided accesses that fill one another's gaps. Only `finish_function` may
+// follow.
+void group_accesses(Builder *builder);
+
+// order.c
+void load_early(Arena *arena, Block *block);
+
+// threads.c
+void delay_stores(Arena *arena, Block *block);
+void lift_arrays(Arena *arena, Block *top);
+void keep_products(Block *block, bool all);
+
+// indices.c
+enum { SMALL_CALL = 1 << 30 };
+void mark_indices(Arena *arena, const Function *function);
+bool fits_index(const Instruction *value); // true also of none, and of what is no integer
+
+#endif

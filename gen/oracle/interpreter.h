@@ -1,0 +1,41 @@
+// The interpreter's state, with which eval.c runs a kernel and measure.c counts its work.
+#ifndef CKGEN_ORACLE_INTERPRETER_H
+#define CKGEN_ORACLE_INTERPRETER_H
+
+#include "gen/oracle/functions.h"
+#include "gen/oracle/oracle.h"
+
+typedef struct {
+  void *elements;
+  CkgenShape shape;
+} Buffer;
+
+typedef struct {
+  Arena *arena;
+  const Kernel *kernel;
+  const int64_t *sizes;
+  Buffer *buffers;
+  Number *values;     // by node
+  int64_t *positions; // by index
+  Exprs *work;        // by index: the nodes to evaluate when it moves, being the innermost that they depend on
+  Sleef sleef;
+  CkgenWatch *watch;                    // or NULL
+  CkgenComparison **comparisons;        // by node, if there is a watch
+  double cancelled, cancelled_integers; // the size of the terms that did so in the last reduction; the most in any
+} Interpreter;
+
+static inline Number value_of(const Interpreter *interpreter, const Expr *expr) {
+  return interpreter->values[expr->id];
+}
+
+// Makes the checks of a call, and finds the shapes of the parameters.
+Interpreter start_call(Arena *arena, const Kernel *kernel, const int64_t *sizes);
+
+void evaluate(Interpreter *interpreter, Exprs nodes); // in order, so each must follow its operands
+int64_t evaluate_static(Interpreter *interpreter, const Expr *expr);
+
+// watch.c. `observe` gets each node's value, and gives the one to go on with.
+void start_watching(Interpreter *interpreter, CkgenWatch *watch);
+Number observe(Interpreter *interpreter, const Expr *node, Number value);
+
+#endif

@@ -1,0 +1,150 @@
+// Cuts an axis that a reduction runs over into blocks, so that many tasks can share a reduction with few results. Every
+// stage that holds the axis is cut alike, so that stages which shared its loop still can.
+#include "gen/rewrite/rewrite.h"
+
+typedef struct {
+  Kernel *kernel;
+  const Index *axis;
+  Index *block, *part;
+  Map twins; // so that the blocks are joined in loops of their own
+  int *cuts; // by tensor: the dimension that becomes two, or -1
+} Splitter;
+
+static bool can_split(const Kernel *kernel, const Stage *stage, const Index *axis) {
+  const int place = find_index(stage->axes, axis), kept = stage->axes.count - stage->reduced;
+  const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
+  if (has_varying_extents(stage, nodes)) return false;
+  if (place < 0) return true;
+  if (stage->scan || stage->axes.count == MAX_AXES) return false;
+  if (place < kept) return is_parallel(kernel->pool, stage, axis);
+  if (place > kept || kept == CKGEN_MAX_RANK || stage->reduction == REDUCE_ARGMAX ||
+      (kernel->strict && is_real(type_of(stage->body))))
+    return false;
+  // The partial results must take less memory than some operand does.
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor && node->free.count == stage->axes.count) return true;
+  return false;
+}
+
+static void note_subscripts(const Splitter *splitter, const Tensor *tensor, const Expr *const *subscripts) {
+  int *cut = &splitter->cuts[tensor->id];
+  if (*cut >= 0 && bare_index(subscripts[*cut]) != splitter->axis) *cut = -1;
+}
+
+// A temporary that is only ever subscripted by the axis gets a dimension for each half, and so can still be a tile.
+static void cut_temporaries(Splitter *splitter, const Kernel *old) {
+  Arena *arena = old->pool->arena;
+  splitter->cuts = NEW_ARRAY(arena, int, old->tensors.count);
+  for (int id = 0; id < old->tensors.count; id++) splitter->cuts[id] = -1;
+  FOR_EACH (const Stage *, stage, old->stages)
+    for (int at = 0; at < stage->target->rank && stage->target->rank < CKGEN_MAX_RANK; at++)
+      if (stage->target->role == ROLE_LET && bare_index(stage->subscripts[at]) == splitter->axis)
+        splitter->cuts[stage->target->id] = at;
+  FOR_EACH (const Stage *, stage, old->stages) {
+    const Exprs nodes = stage_nodes(arena, stage);
+    FOR_EACH (const Expr *, node, nodes)
+      if (node->head.tensor) note_subscripts(splitter, node->head.tensor, read_subscripts(node));
+  }
+  FOR_EACH (const Tensor *, tensor, old->tensors) {
+    const int cut = splitter->cuts[tensor_at];
+    if (cut < 0) continue;
+    Tensor *wider = NEW(arena, Tensor);
+    *wider = *tensor;
+    for (int at = wider->rank++; at > cut; at--) wider->dimensions[at] = tensor->dimensions[at - 1];
+    wider->dimensions[cut] = splitter->block->extent;
+    wider->dimensions[cut + 1] = splitter->part->bound;
+    splitter->kernel->tensors.items[tensor_at] = wider;
+  }
+}
+
+// Widens the subscripts in place, and gives the tensor that they are then for.
+static const Tensor *cut_access(const Splitter *splitter, const Tensor *tensor, const Expr **subscripts) {
+  const int cut = splitter->cuts[tensor->id];
+  if (cut < 0) return tensor;
+  for (int at = tensor->rank; at > cut; at--) subscripts[at] = subscripts[at - 1];
+  subscripts[cut] = expr_index(splitter->kernel->pool, splitter->block);
+  subscripts[cut + 1] = expr_index(splitter->kernel->pool, splitter->part);
+  return splitter->kernel->tensors.items[tensor->id];
+}
+
+static const Expr *split_node(void *data, const Expr *old, const Expr *const *operands) {
+  const Splitter *splitter = data;
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  if (!old->head.tensor) return bare_index(old) == splitter->axis ? splitter->part->whole : NULL;
+  for (int at = 1; at < old->count; at++) subscripts[at - 1] = operands[at];
+  const Tensor *tensor = cut_access(splitter, old->head.tensor, subscripts);
+  return expr_read(splitter->kernel->pool, tensor, operands[0], subscripts);
+}
+
+// `total` has been rewritten, but still has its old axes.
+static void reduce_in_blocks(Splitter *splitter, Stage *total) {
+  Kernel *kernel = splitter->kernel;
+  Arena *arena = kernel->pool->arena;
+  const Indices axes = total->axes;
+  const int kept = axes.count - total->reduced;
+  Indices shape = {0};
+  PUSH(arena, shape, splitter->block);
+  for (int at = 0; at < kept; at++) PUSH(arena, shape, axes.items[at]);
+  const Tensor *parts =
+      add_temporary(kernel, format(arena, "%s_parts", total->target->name), ROLE_LET, type_of(total->body), shape);
+  Stage *partial = new_stage(kernel->pool, parts, shape, NULL, total->body);
+  for (int at = kept; at < axes.count; at++) PUSH(arena, partial->axes, at == kept ? splitter->part : axes.items[at]);
+  partial->reduction = total->reduction;
+  partial->reduced = total->reduced;
+  partial->texts = total->texts;
+  PUSH(arena, kernel->stages, partial);
+
+  total->body = expr_read(kernel->pool, parts, partial->guard, partial->subscripts);
+  total->reduced = 1;
+  total->axes = (Indices){0};
+  for (int at = 0; at <= kept; at++) PUSH(arena, total->axes, at < kept ? axes.items[at] : splitter->block);
+  take_twins(kernel->pool, &splitter->twins, total, 0);
+  total->texts = (Strings){0};
+  PUSH(arena, total->texts, format(arena, "Join the blocks of %s.", total->target->name));
+}
+
+static void make_halves(Splitter *splitter, int shift) {
+  Pool *pool = splitter->kernel->pool;
+  const Index *axis = splitter->axis;
+  const Expr *one = expr_integer(pool, 1), *length = expr_integer(pool, INT64_C(1) << shift),
+             *count = expr_binary(pool, OP_MAX, axis->extent, expr_integer(pool, 0));
+  const Expr *last_block =
+      expr_binary(pool, OP_SHIFT_RIGHT, expr_binary(pool, OP_SUBTRACT, count, one), expr_integer(pool, shift));
+  Index *block = splitter->block =
+      new_index(pool, format(pool->arena, "%s_block", axis->name), expr_binary(pool, OP_ADD, last_block, one));
+  const Expr *start = expr_binary(pool, OP_MULTIPLY, expr_index(pool, block), length);
+  Index *part = splitter->part =
+      new_index(pool, axis->name, expr_binary(pool, OP_MIN, length, expr_binary(pool, OP_SUBTRACT, count, start)));
+  block->origin = (Origin){.parts = {axis}, .divisor = 1 << shift};
+  part->bound = length;
+  part->divided = axis;
+  block->whole = part->whole = expr_binary(pool, OP_ADD, start, expr_index(pool, part));
+}
+
+const Kernel *with_split_axis(const Kernel *old, const Index *axis, int shift) {
+  Arena *arena = old->pool->arena;
+  if (!is_static(axis->extent) || axis->extent->range.high <= 2 << shift) return NULL;
+  FOR_EACH (const Stage *, stage, old->stages)
+    if (!can_split(old, stage, axis)) return NULL;
+  Splitter splitter = {.kernel = begin_form(old), .axis = axis};
+  make_halves(&splitter, shift);
+  cut_temporaries(&splitter, old);
+  Rewriter rewriter = {.pool = old->pool, .rule = split_node, .data = &splitter};
+  FOR_EACH (const Stage *, original, old->stages) {
+    Stage *stage = NEW(arena, Stage);
+    *stage = *original;
+    rewrite_stage(&rewriter, stage);
+    stage->target = cut_access(&splitter, stage->target, stage->subscripts);
+    if (has_index(stage->axes, axis) && is_reduced(stage, find_index(stage->axes, axis))) {
+      reduce_in_blocks(&splitter, stage);
+    } else {
+      stage->axes = (Indices){0};
+      FOR_EACH (const Index *, each, original->axes) {
+        if (each == axis) PUSH(arena, stage->axes, splitter.block);
+        PUSH(arena, stage->axes, each == axis ? splitter.part : each);
+      }
+    }
+    PUSH(arena, splitter.kernel->stages, stage);
+  }
+  return splitter.kernel;
+}

@@ -1,0 +1,173 @@
+// Sums up each stage for scheduling: what it touches, what it computes, and which of its axes are constrained.
+#include "gen/ir/poly.h"
+#include "gen/schedule/schedule.h"
+
+enum { SLEEF_SLOTS = 40, LONG_CHAIN = 10 };
+
+AxisSet axis_bit(const Stage *stage, const Index *index) {
+  const int axis = find_index(stage->axes, index);
+  if (axis >= 0) return 1U << axis;
+  return stage->scan && (stage->scan->index == index || outermost(stage->scan)->index == index) ? SCAN_AXIS : 0;
+}
+
+// An index of a reduction that stayed in its expression stands for all the axes, since nothing is moved out of that.
+static AxisSet axes_of(const Stage *stage, const Expr *expr) {
+  AxisSet axes = 0;
+  FOR_EACH (const Index *, index, expr->free) axes |= axis_bit(stage, index) ? axis_bit(stage, index) : SCAN_AXIS - 1;
+  return axes;
+}
+
+// The elements by which the address moves along an axis, if that is a small constant; otherwise 0.
+static int64_t step_along(Pool *pool, const Tensor *tensor, const Expr *const *subscripts, const Index *axis) {
+  int64_t step = 0, stride = 1;
+  for (int at = tensor->rank - 1; at >= 0; at--) {
+    if (has_index(subscripts[at]->free, axis)) {
+      const int64_t slope = poly_slope(pool, subscripts[at], axis);
+      if (step || !stride || slope < 1 || slope > MOST_INTERLEAVED) return 0;
+      step = slope * stride;
+    }
+    const Expr *count = tensor->dimensions[at];
+    const bool few = is_parameter(tensor) && !tensor->strided && is_constant(count) &&
+                     range_within(count->range, 1, MOST_INTERLEAVED);
+    stride = few ? stride * integer_of(count) : 0;
+  }
+  return step <= MOST_INTERLEAVED ? step : 0;
+}
+
+static bool has_rows_to_group(const Tensor *tensor) {
+  if (tensor->rank < 2 || !is_parameter(tensor) || tensor->strided || !is_real(tensor->type)) return false;
+  const Expr *length = tensor->dimensions[tensor->rank - 1];
+  return is_constant(length) && is_group_size(integer_of(length));
+}
+
+static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts) {
+  Access access = {.tensor = tensor, .subscripts = subscripts};
+  for (int at = 0; at < tensor->rank; at++) access.axes |= axes_of(stage, subscripts[at]);
+  FOR_EACH (const Index *, axis, stage->axes) {
+    const int64_t step = step_along(pool, tensor, subscripts, axis);
+    if (step == 1) access.contiguous |= 1U << axis_at;
+    if (step > 1 && tensor->dtype == CKGEN_F32 && tensor->type == TYPE_F32) access.interleaved |= 1U << axis_at;
+  }
+  if (has_rows_to_group(tensor)) access.grouped = axis_bit(stage, bare_index(subscripts[tensor->rank - 2]));
+  if (stage->scan && tensor->role != ROLE_IN) access.axes |= SCAN_AXIS;
+  return access;
+}
+
+static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const Expr *node, AxisSet axes) {
+  const Op op = op_of(node);
+  // Subscripts cost next to nothing, and a sum takes in one product.
+  if (op == OP_READ || (!is_real(type_of(node)) && !node->reads) || fused_product(node)) return;
+  int at = 0;
+  while (at < profile->work.count && profile->work.items[at].axes != axes) at++;
+  if (at == profile->work.count) PUSH(arena, profile->work, (Work){.axes = axes});
+  Work *work = &profile->work.items[at];
+  if (!is_function(op)) {
+    work->slots += op_info(op)->cost;
+  } else if (node->head.library == LIBRARY_C || (node->head.library == LIBRARY_ANY && kernel->real == TYPE_F64)) {
+    work->library_calls++;
+  } else {
+    work->functions++;
+    work->function_slots += is_sleef(node->head.library) ? SLEEF_SLOTS : op_info(op)->cost;
+  }
+}
+
+static void constrain_axes(const Kernel *kernel, Profile *profile) {
+  const Stage *stage = profile->stage;
+  FOR_EACH (const Index *, axis, stage->axes) {
+    const AxisSet bit = 1U << axis_at;
+    const bool reduced = is_reduced(stage, axis_at);
+    profile->pinned |= axes_of(stage, axis->extent);
+    if (reduced ? !kernel->strict || !is_real(type_of(stage->body)) : is_parallel(kernel->pool, stage, axis)) continue;
+    profile->ordered |= bit;
+    // The copies of a loop run in order, but only the innermost loop's are also adjacent in that order.
+    if (!reduced || axis_at < stage->axes.count - 1) profile->pinned |= bit;
+  }
+}
+
+// The read of a sum that the stage's terms are proportional to, or NULL. An integer sum counts only if it is so small
+// that its parts are exact as reals.
+static const Expr *find_factor(Arena *arena, const Kernel *kernel, const Stage *stage, Exprs nodes,
+                               const bool *is_sum) {
+  enum { EXACT_IN_F32 = 1 << 24 };
+  if (kernel->strict || stage->reduction != REDUCE_SUM || !is_real(type_of(stage->body))) return NULL;
+  Map used = {0}, shared = {0};
+  FOR_EACH (const Expr *, node, nodes)
+    for (int at = 0; at < node->count; at++)
+      map_put(arena, map_get(&used, node->operands[at]) ? &shared : &used, node->operands[at], node);
+  Exprs factors = {0};
+  PUSH(arena, factors, stage->body);
+  while (factors.count) {
+    const Expr *factor = POP(factors);
+    const Op op = op_of(factor);
+    if (map_get(&shared, factor)) continue;
+    if (op == OP_READ && is_sum[factor->head.tensor->id] &&
+        (is_real(type_of(factor)) || range_within(factor->range, -EXACT_IN_F32, EXACT_IN_F32)))
+      return factor;
+    if (op == OP_MULTIPLY && is_real(type_of(factor))) PUSH(arena, factors, factor->operands[1]);
+    if ((op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_NEGATE || op == OP_CONVERT) && is_real(type_of(factor)))
+      PUSH(arena, factors, factor->operands[0]);
+  }
+  return NULL;
+}
+
+static bool has_long_chain(Arena *arena, Exprs nodes) {
+  Map lengths = {0}; // by node
+  int *length = NEW_ARRAY(arena, int, nodes.count), longest = 0;
+  FOR_EACH (const Expr *, node, nodes) {
+    if (op_of(node) == OP_REDUCE) return false;
+    for (int at = 0; at < node->count && node->reads && !node->calls; at++)
+      length[node_at] =
+          (int)greater(length[node_at], *(int *)map_get(&lengths, node->operands[at]) + (op_of(node) != OP_READ));
+    map_put(arena, &lengths, node, &length[node_at]);
+    longest = (int)greater(longest, length[node_at]);
+  }
+  return longest >= LONG_CHAIN;
+}
+
+static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners,
+                              const bool *is_sum) {
+  Profile *profile = NEW(arena, Profile);
+  profile->stage = stage;
+  constrain_axes(kernel, profile);
+  Map stepwise = {0};
+  const Exprs nodes = stage_nodes(arena, stage);
+  const Expr *factor = find_factor(arena, kernel, stage, nodes, is_sum);
+  profile->long_chain = has_long_chain(arena, nodes);
+  FOR_EACH (const Expr *, node, nodes) {
+    const Tensor *tensor = node->head.tensor;
+    bool steps = stage->scan && tensor && tensor->role != ROLE_IN;
+    for (int at = 0; at < node->count; at++) steps = steps || map_get(&stepwise, node->operands[at]);
+    if (steps) map_put(arena, &stepwise, node, node);
+    add_work(arena, kernel, profile, node, axes_of(stage, node) | (steps ? SCAN_AXIS : 0));
+    if (op_of(node) == OP_REDUCE)
+      FOR_EACH (const Index *, index, node->operands[1]->free) profile->pinned |= axis_bit(stage, index);
+    if (!tensor || is_by_value(tensor)) continue;
+    Access access = describe_access(kernel->pool, stage, tensor, read_subscripts(node));
+    access.factor = node == factor;
+    PUSH(arena, profile->accesses, access);
+    access.aliased = true;
+    FOR_EACH (int, output, partners[tensor->id]) {
+      access.tensor = kernel->tensors.items[output];
+      PUSH(arena, profile->accesses, access);
+    }
+  }
+  Access store = describe_access(kernel->pool, stage, stage->target, stage->subscripts);
+  store.writes = true;
+  PUSH(arena, profile->accesses, store);
+  return profile;
+}
+
+Profiles profile_stages(Arena *arena, const Kernel *kernel) {
+  Integers *partners = NEW_ARRAY(arena, Integers, kernel->tensors.count);
+  FOR_EACH (InPlacePair, pair, kernel->in_place) PUSH(arena, partners[pair.input], pair.output);
+  bool *is_sum = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  FOR_EACH (const Stage *, stage, kernel->stages)
+    is_sum[stage->target->id] = stage->reduction == REDUCE_SUM && stage->target->role == ROLE_LET;
+  Profiles profiles = {0};
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    Profile *profile = profile_stage(arena, kernel, stage, partners, is_sum);
+    profile->place = stage_at;
+    PUSH(arena, profiles, profile);
+  }
+  return profiles;
+}

@@ -1,0 +1,228 @@
+// A schedule: trees of loops with stages as their leaves, and a home for each temporary.
+//
+// profile.c sums up each stage, nest.c says which stages may share a loop, and homes.c where their values then live.
+#ifndef CKGEN_SCHEDULE_SCHEDULE_H
+#define CKGEN_SCHEDULE_SCHEDULE_H
+
+#include "gen/ir/machine.h"
+#include "gen/ir/tensor.h"
+
+enum {
+  BATCH = 4,                // copies that go through a routine of the prelude together
+  STREAMED_BYTES = 8 << 20, // an output this large would only push other data out of the caches
+  LONGEST_RUN = 256,        // terms in an f32 accumulator, before it is added to an f64 total
+};
+
+// Bit k stands for a stage's axis k.
+typedef uint32_t AxisSet;
+enum { SCAN_AXIS = 1 << MAX_AXES };
+
+typedef struct {
+  const Tensor *tensor;
+  const Expr *const *subscripts;
+  bool writes;
+  bool aliased;        // it stands for a read of an input that may be this output's buffer
+  bool factor;         // it reads another stage's sum, and this stage sums a multiple of that
+  AxisSet axes;        // that the address or the value depends on
+  AxisSet contiguous;  // along which the address moves by one element
+  AxisSet interleaved; // along which it moves by a few
+  AxisSet grouped;     // along which it moves by rows that can be shuffled, if all their elements are accessed
+} Access;
+
+// The operations of a stage that depend on one set of axes.
+typedef struct {
+  AxisSet axes;
+  int slots;
+  int functions, function_slots; // the prelude's on lanes, and the C library's on scalars
+  int library_calls;             // the C library's everywhere
+} Work;
+
+// What scheduling needs to know of a stage.
+typedef struct {
+  const Stage *stage;
+  int place; // among the kernel's stages
+  VECTOR(Access) accesses;
+  VECTOR(Work) work;
+  AxisSet ordered; // its values must be taken in index order: they may store to one element, or are strict terms
+  AxisSet pinned;  // it can have only one value at a time, as when an extent depends on it
+  bool long_chain; // so many of its operations wait for one another that copies should take turns
+} Profile;
+
+typedef VECTOR(const Profile *) Profiles;
+
+Profiles profile_stages(Arena *arena, const Kernel *kernel);
+
+// The bit for `index`, or 0 if the stage does not hold it.
+AxisSet axis_bit(const Stage *stage, const Index *index);
+
+// Trees ---------------------------------------------------------------------------------------------------------------
+
+typedef enum { NEST_STAGE, NEST_LOOP, NEST_SCAN } NestKind;
+
+typedef struct Nest Nest;
+typedef VECTOR(Nest *) Nests;
+
+typedef struct {
+  const Nest *leaf;
+  const Access *access;
+} Use;
+
+typedef VECTOR(Use) Uses;
+
+// What an iteration of a loop fetches for an access.
+typedef enum {
+  PREFETCH_LATER_STEP, // the lines of a later iteration
+  PREFETCH_NEXT_ROWS,  // as many rows as it runs along at once
+  PREFETCH_STREAM,     // what follows in an input that is read in order
+  PREFETCH_COUNT
+} Prefetch;
+
+// The calls that a schedule for blocks of threads should suit.
+typedef enum { CALL_LARGE, CALL_SHORT_ROWS, CALL_FEW_ROWS, CALL_SHAPES } CallShape;
+
+typedef enum { BARRIER_NONE, BARRIER_WARP, BARRIER_BLOCK } Barrier;
+
+// One iteration of a loop takes `copies` registers' worth of its index, side by side in each statement of its body.
+struct Nest {
+  NestKind kind;
+  const Profile *profile; // of a stage
+  const Index *index;     // of a loop or a scan
+  const Scan *scan;
+  int lanes, copies;
+  bool unrolled;           // one iteration covers its constant extent
+  bool sequential;         // iterations depend on one another, so they cannot be tasks
+  bool pinned;             // it must keep one copy
+  const Expr *task_length; // how many iterations must stay in one task; NULL for one
+  Uses prefetched[PREFETCH_COUNT];
+  Exprs bytes_ahead;  // for each stream
+  int prefetch_steps; // how many iterations ahead a later step is
+  Nest *parent;
+  Nests children;
+  int depth;
+  int first, last; // the places of its leaves, in the order in which they run
+
+  // For blocks of threads. A thread's place is `number / thread_stride % threads`, and it takes `adjacent` values in a
+  // row.
+  int threads, thread_stride, adjacent;
+  int tile_steps;              // if not 0, its stage reads from tiles that serve so many steps
+  int block_threads;           // of a root
+  bool cooperates;             // the whole block does its one stage together, in place of these loops
+  double lengths[CALL_SHAPES]; // as the cost model guesses them
+  Barrier barrier_before, barrier_after_step, barrier_to_store;
+};
+
+typedef enum {
+  FUSE_NONE,
+  FUSE_IN_ORDER, // only so far as each stage keeps the order of its axes
+  FUSE_ALL,
+  FUSE_FOR_THREADS, // as all, with the loops that must run in order kept inside
+} Fusion;
+
+// Puts loops around the stages. `lane_axes` has each stage's axis for the lanes, or NULL; it may itself be NULL.
+Nests build_nests(Arena *arena, Profiles stages, const Index *const *lane_axes, int lanes, Fusion fusion);
+
+// Sets `first` and `last` throughout, and returns the leaves.
+Nests number_leaves(Arena *arena, Nests roots);
+
+// The loop over `index` that holds `nest`, or NULL.
+const Nest *enclosing_loop(const Nest *nest, const Index *index);
+
+const Nest *root_of(const Nest *nest);
+
+static inline bool encloses(const Nest *outer, const Nest *leaf) {
+  return outer->first <= leaf->first && leaf->first <= outer->last;
+}
+static inline int64_t step_of(const Nest *loop) { return (int64_t)loop->lanes * loop->threads * loop->copies; }
+bool is_innermost(const Nest *loop);
+bool ends_task_loops(const Machine *machine, const Nest *loop); // if it is one of them
+bool holds_rolled_loop(const Nest *loop);
+bool has_functions(const Nest *leaf); // that lanes would take from the prelude
+
+// Whether a loop over lanes masks its last copy in every step. That costs little where inner loops do most of the work.
+bool masks_wide_steps(const Machine *machine, const Nest *loop);
+
+// How many accumulators a reducing leaf keeps for each of its results.
+int accumulator_count(const Machine *machine, const Nest *leaf);
+
+// Homes ---------------------------------------------------------------------------------------------------------------
+
+typedef enum { HOME_PARAMETER, HOME_REGISTERS, HOME_STACK, HOME_SHARE, HOME_WORKSPACE, HOME_OUTPUT } HomeKind;
+
+typedef struct {
+  const Tensor *tensor;
+  Uses uses;
+  HomeKind kind;
+  const Nest *scope;                 // one iteration of this holds all its uses; NULL if it passes between roots
+  const Nest *tiles[CKGEN_MAX_RANK]; // for each dimension, the loop around `scope` that keeps only its current part
+  int innermost;                     // the dimension that is adjacent in memory, unless a tile has lanes
+  int padding;        // `innermost` is rounded up to this, and written in whole registers; 1 if it is not
+  int64_t elements;   // or -1 if that depends on the sizes
+  const Tensor *host; // the output in which it can wait, or NULL
+  bool streams;       // a large one is stored past the caches
+} Home;
+
+typedef struct {
+  VECTOR(Home *) list;
+  Map by_tensor;
+} Homes;
+
+// Finds the scope of each tensor that the leaves use. `use_counts`, by tensor, tells which are also used elsewhere.
+Homes find_homes(Arena *arena, Nests leaves, const int *use_counts);
+int *count_uses(Arena *arena, const Kernel *kernel, Profiles stages);
+
+// The leaf that sums multiples of this leaf's sum, if it can take that as unsummed lanes; or NULL.
+const Nest *lane_sum_heir(const Homes *homes, const Nest *leaf);
+
+// Whether this leaf is such an heir.
+bool inherits_lane_sum(const Homes *homes, const Nest *leaf);
+
+// Gives each home its kind, which depends on the copies of the loops.
+void place_homes(const Machine *machine, const Homes *homes);
+
+// Schedules -----------------------------------------------------------------------------------------------------------
+
+typedef struct {
+  Nests roots;
+  Nests task_loops; // the chain from the only root whose iterations are the tasks; none for a single task
+} Phase;
+
+typedef enum { LIMIT_ARITHMETIC, LIMIT_ACCESSES, LIMIT_SCATTERED, LIMIT_TRAFFIC, LIMIT_LATENCY, LIMIT_COUNT } Limit;
+
+typedef struct {
+  const char *name;
+  double cycles;
+  Limit limit; // the greatest
+  bool chosen;
+} Option;
+
+// The candidates for stages that could share their outermost loop.
+typedef struct {
+  Profiles stages;
+  VECTOR(Option) options;
+  bool declined; // the forced strategy was not among them
+} Choice;
+
+typedef VECTOR(Choice) Choices;
+
+typedef struct {
+  const Kernel *kernel;
+  const Machine *machine;
+  VECTOR(Phase) phases;
+  Nests leaves;
+  Homes homes;
+  Choices choices;
+  const Expr *only_if; // on the sizes; NULL if it serves every call
+  const char *purpose; // one word for the calls that it serves; NULL for the general one
+} Schedule;
+
+typedef VECTOR(Schedule *) Schedules;
+
+void verify_schedule(Arena *arena, const Schedule *schedule);
+void dump_nests(Text *out, Nests roots);
+void dump_schedule(Text *out, const Schedule *schedule);
+
+// One line on where the axes went, such as "n: tasks.  d: 16 lanes x 4."
+const char *summarise_schedule(Arena *arena, const Schedule *schedule);
+void explain_schedule(Text *out, const Schedule *schedule);
+
+#endif
