@@ -70,7 +70,9 @@ typedef enum {
   CKGEN_TARGET_COUNT
 } CkgenTarget;
 
-#define CKGEN_CPU_TARGET_COUNT CKGEN_TARGET_CUDA // they come first
+// A bit for each. The numbers above stay as they are, so a new target of either kind comes last.
+enum { CKGEN_CPU_TARGETS = 1 << CKGEN_TARGET_C | 1 << CKGEN_TARGET_AVX2 | 1 << CKGEN_TARGET_AVX512 };
+#define CKGEN_IS_CPU(target) ((CKGEN_CPU_TARGETS >> (target)&1) != 0)
 
 // Specs ---------------------------------------------------------------------------------------------------------------
 
@@ -124,9 +126,9 @@ typedef struct {
   bool gradient;           // it is derived by `grad`
   int first_seed;          // and then, where the adjoints of the forward kernel's outputs begin
   bool strict;
-  bool calls_library; // functions such as exp, whose last bits are a device's own even in a strict kernel
-  const char *obstacles[CKGEN_TARGET_COUNT]; // why each target cannot hold it, or NULL if it can
-  bool uses_sleef;                           // the generated object must be linked with -lsleef
+  bool calls_library;           // functions such as exp, whose last bits are a device's own even in a strict kernel
+  const char *const *obstacles; // by target: why it cannot hold the kernel, or NULL if it can
+  bool uses_sleef;              // the generated object must be linked with -lsleef
 } CkgenKernel;
 
 // Parses and checks every kernel. The spec keeps its own copy of all that `source` points to.

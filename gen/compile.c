@@ -1,7 +1,6 @@
 // The list of passes and of targets, and the entries that run them: generate, explain and dump.
 #include "gen/device.h"
 #include "gen/emit_llvm/llvm.h"
-#include "gen/emit_x86/x86.h"
 #include "gen/fortran.h"
 #include "gen/ir/notation.h"
 #include "gen/map/map.h"
@@ -26,7 +25,7 @@ typedef struct {
   const char *pass_name;
   Arena *arena, *kernel_arena, *variant_arena;
   Lines header;
-  Output cpu_output;
+  CpuOutput cpu_output;
   DeviceOutput device_outputs[CKGEN_TARGET_COUNT];
   CpuKernel cpu;
   DeviceKernel device;
@@ -41,13 +40,9 @@ typedef struct {
   CkgenFiles files; // allocated last, when nothing else can fail
 } Job;
 
-static const Machine *machine_of(CkgenTarget target) {
-  return (device_of(target) ? device_of(target)->dialect : cpu_dialect(target))->machine;
+static bool wants_device(const Job *job, CkgenTarget target) {
+  return job->options.targets >> target & 1 && device_of(target);
 }
-
-const char *ckgen_target_name(CkgenTarget target) { return machine_of(target)->name; }
-
-int ckgen_register_bytes(CkgenTarget target) { return machine_of(target)->register_bytes; }
 
 static bool dumps(const Job *job, Pass pass) { return job->goal == GOAL_DUMP && job->last_pass == pass; }
 
@@ -151,7 +146,8 @@ static void lower_for_cpu(Job *job, const Routines *routines, CkgenTarget target
   verify_function(arena, program.function);
   if (dumps(job, PASS_LOWER)) dump_function(&job->text, program.function);
   if (job->goal == GOAL_CODE)
-    write_cpu_variant(&job->cpu, arena, target, variant.sizes, calls_served(variant, schedule), &program);
+    write_cpu_variant(&job->cpu, arena, target_of(target)->cpu, variant.sizes, calls_served(variant, schedule),
+                      &program);
   if (job->goal == GOAL_LLVM) write_llvm_variant(job->llvm, arena, calls_served(variant, schedule), &program);
 }
 
@@ -168,8 +164,7 @@ static void lower_for_device(Job *job, const Routines *routines, CkgenTarget tar
 static void compile_variant(Job *job, const Routines *routines, CkgenTarget target, Variant variant) {
   Arena *arena = job->variant_arena;
   const Machine *machine = machine_of(target);
-  const Schedules schedules =
-      (machine->most_threads ? map_grid : map_kernel)(arena, variant.kernel, machine, job->options.strategy);
+  const Schedules schedules = target_of(target)->map(arena, variant.kernel, machine, job->options.strategy);
   FOR_EACH (const Schedule *, schedule, schedules) {
     verify_schedule(arena, schedule);
     if (job->goal == GOAL_EXPLANATION || job->goal == GOAL_DUMP)
@@ -225,9 +220,10 @@ static void compile_for_cpu(Job *job, const Kernel *kernel, const Routines *rout
   }
   if (job->goal == GOAL_LLVM)
     job->llvm = begin_llvm_module(kernel, machine_of((CkgenTarget)__builtin_ctz(job->options.targets)));
-  for (int target = CKGEN_CPU_TARGET_COUNT - 1; target >= 0; target--)
+  for (int target = CKGEN_TARGET_COUNT - 1; target >= 0; target--)
     FOR_EACH (Variant, variant, variants)
-      if (job->options.targets & 1U << target) compile_variant(job, routines, (CkgenTarget)target, variant);
+      if (job->options.targets & CKGEN_CPU_TARGETS & 1U << target)
+        compile_variant(job, routines, (CkgenTarget)target, variant);
   if (job->goal == GOAL_CODE) end_cpu_kernel(&job->cpu);
   if (job->goal == GOAL_LLVM) text_add(&job->text, end_llvm_module(job->llvm));
 }
@@ -270,10 +266,10 @@ static void compile_kernel(Job *job, int number) {
   const Routines routines = expand_routines(job, kernel);
   const Variants variants = list_variants(kernel);
   if (job->goal == GOAL_EXPLANATION) introduce(&job->text, kernel);
-  bool is_described = job->options.targets & CPU_TARGETS;
+  bool is_described = job->options.targets & CKGEN_CPU_TARGETS;
   if (is_described) compile_for_cpu(job, kernel, &routines, variants);
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++) {
-    if (!(job->options.targets >> target & 1) || !device_holds(job, target, kernel)) continue;
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++) {
+    if (!wants_device(job, target) || !device_holds(job, target, kernel)) continue;
     compile_for_device(job, target, kernel, &routines, variants, !is_described);
     is_described = true;
   }
@@ -318,9 +314,9 @@ static void start_files(Job *job) {
   const char *prefix = prefix_of(job->arena, &job->options);
   const Strings entries = claim_entries(job->arena, job->spec, &job->options, &(Map){0});
   job->header.text.arena = job->arena;
-  job->cpu_output = start_cpu_output(job->arena, prefix, entries, &job->header);
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
-    if (job->options.targets >> target & 1)
+  job->cpu_output = start_cpu_output(NATIVE_FAMILY, job->arena, prefix, entries, &job->header);
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++)
+    if (wants_device(job, target))
       job->device_outputs[target] = start_device_output(device_of(target), job->arena, prefix, entries, &job->header);
 }
 
@@ -331,13 +327,13 @@ static void finish_files(Job *job) {
   Lines declarations = {.text.arena = arena};
   PUSH(arena, parts, ".h");
   PUSH(arena, parts, NULL);
-  if (job->options.targets & CPU_TARGETS) {
+  if (job->options.targets & CKGEN_CPU_TARGETS) {
     PUSH(arena, introductions, CPU_INTRODUCTION);
     PUSH(arena, parts, ".c");
     PUSH(arena, parts, cpu_source(&job->cpu_output, name));
   }
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++) {
-    if (!(job->options.targets >> target & 1)) continue;
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++) {
+    if (!wants_device(job, target)) continue;
     const int first = parts.count;
     const bool is_empty = !job->device_outputs[target].kernel_count;
     if (!is_empty) PUSH(arena, introductions, device_of(target)->introduction);
@@ -353,7 +349,7 @@ static void finish_files(Job *job) {
     PUSH(arena, parts, fortran_module(arena, job->spec, &job->options));
   }
   text_add(&declarations.text, text_string(&job->header.text));
-  parts.items[1] = header_text(&declarations, name, job->cpu_output.prefix, stem, introductions);
+  parts.items[1] = header_text(&declarations, name, job->cpu_output.file.prefix, stem, introductions);
   for (int at = 0; at < parts.count; at += 2) parts.items[at] = format(arena, "%s%s", stem, parts.items[at]);
   hand_over(job, parts.items, parts.count / 2);
 }
@@ -370,7 +366,7 @@ static void run_job(Arena *arena, void *data) {
     fail(arena, CKGEN_FAULT_OPTION, "%s holds only a signature", job->spec->source.path);
   if (job->goal == GOAL_LLVM || job->goal == GOAL_DEVICE) {
     require_kernel(arena, job->spec, job->options.kernel);
-    if ((job->goal == GOAL_LLVM) == !(job->options.targets & CPU_TARGETS))
+    if ((job->goal == GOAL_LLVM) == !(job->options.targets & CKGEN_CPU_TARGETS))
       fail(arena, CKGEN_FAULT_OPTION, "that target has no such code");
   }
   if (job->goal == GOAL_DUMP) job->last_pass = find_pass(arena, job->pass_name);

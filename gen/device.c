@@ -2,17 +2,9 @@
 #include "gen/device.h"
 #include "gen/oracle/oracle.h"
 
-#include "gen/emit_msl/msl.h"
-#include "gen/emit_ptx/ptx.h"
-#include "gen/emit_rvv_et/et.h"
+#include "gen/oracle/oracle.h"
 
 #include <stdlib.h>
-
-const Device *device_of(CkgenTarget target) {
-  static const Device *const devices[CKGEN_TARGET_COUNT] = {
-      [CKGEN_TARGET_CUDA] = &CUDA_DEVICE, [CKGEN_TARGET_METAL] = &METAL_DEVICE, [CKGEN_TARGET_ET] = &ET_DEVICE};
-  return devices[target];
-}
 
 typedef struct {
   const CkgenDeviceCode *code;

@@ -1,10 +1,8 @@
-// The devices, and a kernel that has been compiled for one, as the runtime holds it.
+// A kernel that has been compiled for a device, as the runtime holds it.
 #ifndef CKGEN_DEVICE_H
 #define CKGEN_DEVICE_H
 
-#include "gen/write_c/devices.h"
-
-const Device *device_of(CkgenTarget target); // NULL for a CPU
+#include "gen/targets.h"
 
 struct CkgenDeviceCode {
   Arena *arena; // which holds this too

@@ -158,7 +158,7 @@ const char *fortran_module(Arena *arena, const CkgenSpec *spec, const CkgenOptio
   FOR_EACH (int, number, kernels) {
     const Kernel *kernel = spec->kernels.items[number];
     const char *symbol = format(arena, "%s%s", prefix, kernel->name);
-    if (targets & CPU_TARGETS) add_cpu_entries(&module, kernel, symbol);
+    if (targets & CKGEN_CPU_TARGETS) add_cpu_entries(&module, kernel, symbol);
     if (!(targets >> CKGEN_TARGET_CUDA & 1) || ckgen_kernel(spec, number)->obstacles[CKGEN_TARGET_CUDA]) continue;
     Arguments arguments = list_arguments(arena, kernel, true);
     PUSH(arena, arguments, (Argument){.name = "stream", .type = "type(c_ptr), value"});

@@ -33,8 +33,10 @@ static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
                              .uses_sleef = kernel->uses_sleef};
   for (int at = 0; kernel->forward && at < kernel->forward->parameters.count; at++)
     description.first_seed += kernel->forward->parameters.items[at].direction == CKGEN_IN;
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
-    description.obstacles[target] = device_of(target)->find_obstacle(kernel);
+  const char **obstacles = NEW_ARRAY(spec->arena, const char *, CKGEN_TARGET_COUNT);
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++)
+    if (device_of(target)) obstacles[target] = device_of(target)->find_obstacle(kernel);
+  description.obstacles = obstacles;
   PUSH(spec->arena, spec->kernels, kernel);
   PUSH(spec->arena, spec->descriptions, description);
 }

@@ -2,7 +2,6 @@
 #include "gen/symbols.h"
 
 #include "gen/device.h"
-#include "gen/emit_x86/x86.h"
 
 #include <string.h>
 
@@ -35,10 +34,11 @@ const char *prefix_of(Arena *arena, const CkgenOptions *options) {
 
 static Strings list_suffixes(Arena *arena, uint32_t targets) {
   Strings suffixes = {0};
-  for (int at = 0; at < ENTRY_COUNT && (!targets || targets & CPU_TARGETS); at++)
+  for (int at = 0; at < ENTRY_COUNT && (!targets || targets & CKGEN_CPU_TARGETS); at++)
     PUSH(arena, suffixes, ENTRY_SUFFIXES[at]);
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
-    for (int at = 0; at < 2 && (!targets || targets >> target & 1) && device_of(target)->suffixes[at]; at++)
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++)
+    for (int at = 0;
+         at < 2 && device_of(target) && (!targets || targets >> target & 1) && device_of(target)->suffixes[at]; at++)
       PUSH(arena, suffixes, device_of(target)->suffixes[at]);
   return suffixes;
 }
@@ -87,8 +87,8 @@ static void check_together(Arena *arena, void *data) {
     const CkgenSpec *spec = together->specs[at];
     const char *stem = stem_of(arena, spec), *earlier = map_get_name(&stems, stem);
     if (earlier) fail(arena, CKGEN_FAULT_OTHER, "%s and %s would both write %s.c", earlier, spec->source.path, stem);
-    for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT; target++)
-      for (int object = 0; object < 2 && device_of(target)->objects[object]; object++)
+    for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++)
+      for (int object = 0; object < 2 && device_of(target) && device_of(target)->objects[object]; object++)
         if (!together->options[at].targets || together->options[at].targets >> target & 1)
           claim_object(arena, &stems, spec, device_of(target)->objects[object]);
     if (together->options[at].fortran) claim_object(arena, &stems, spec, "_fortran");

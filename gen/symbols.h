@@ -4,8 +4,6 @@
 
 #include "gen/spec.h"
 
-enum { CPU_TARGETS = (1 << CKGEN_CPU_TARGET_COUNT) - 1 };
-
 const char *file_name(const CkgenSpec *spec); // without its folder
 const char *stem_of(Arena *arena, const CkgenSpec *spec);
 const char *prefix_of(Arena *arena, const CkgenOptions *options);

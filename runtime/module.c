@@ -233,7 +233,7 @@ static bool take_from_library(const CkrtModule *module, const char *name, CkrtKe
   kernel->description = ckgen_kernel(kernel->spec, 0);
   // A device's symbols have its name after the kernel's.
   const char *suffix = name + strnlen(name, strlen(kernel->description->name));
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT && *suffix; target++)
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT && *suffix; target++)
     if (!strcmp(suffix + 1, ckgen_target_name(target))) kernel->backend = backend_for(target);
   if (kernel->backend) {
     memcpy(&kernel->code.launcher, &kernel->code.dispatch, sizeof kernel->code.launcher);

@@ -116,15 +116,6 @@ static void write_dispatch(LlvmModule *module) {
       "i64 @dispatch(i8** %arguments, i64* %numbers, i8* %workspace, i64 %bytes, i32 %phase, i32 %share, i32 %shares)");
 }
 
-// The features are named one by one, and the code is tuned for one core, so that it does not depend on the host's
-// model.
-static const char *attributes_for(const Machine *machine) {
-  if (machine->register_bytes == 64)
-    return "\"target-features\"=\"+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512dq,+avx512vl\" "
-           "\"tune-cpu\"=\"icelake-server\" \"min-legal-vector-width\"=\"512\" \"prefer-vector-width\"=\"512\"";
-  return machine->register_bytes ? "\"target-features\"=\"+avx2,+fma,+f16c\" \"tune-cpu\"=\"skylake\"" : "";
-}
-
 // If LLVM knew the C library, it would turn pow(8, x) into exp2(3 * x), which is far less accurate.
 const char *end_llvm_module(LlvmModule *module) {
   Arena *arena = module->kernel->pool->arena;
@@ -133,5 +124,5 @@ const char *end_llvm_module(LlvmModule *module) {
   return format(arena,
                 "@signature = constant [%zu x i8] c\"%s\\00\"\n%s\n%s\nattributes #0 = {nounwind \"no-builtins\" %s}\n",
                 strlen(signature) + 1, signature, module->functions.bytes, text_string(&module->declarations.text),
-                attributes_for(module->machine));
+                module->machine->llvm_attributes);
 }

@@ -3,8 +3,6 @@
 
 enum { MOST_LANES = 16, CURRENT_ROUNDING = 4 };
 
-static bool is_avx512(const Printer *printer) { return printer->machine->register_bytes == 64; }
-
 static Value intrinsic(Printer *printer, const char *name, const Value *operands, int count) {
   return call(printer, operands[0], format(printer->arena, "llvm.%s.%s", name, mangled(printer, operands[0])), operands,
               count);
@@ -96,7 +94,7 @@ static Value call_library(Printer *printer, const Instruction *instruction, cons
   if (instruction->library != LIBRARY_SLEEF)
     return call_each_lane(printer, format(printer->arena, "%s%s", info->name, is_a(a, "float") ? "f" : ""), operands,
                           info->operands);
-  const char *family = a.lanes == 1 ? "purecfma" : is_avx512(printer) ? "avx512f" : "avx2";
+  const char *family = a.lanes == 1 ? "purecfma" : printer->machine->sleef_family;
   return call(printer, a, format(printer->arena, "Sleef_finz_%s%c%d_u10%s", info->name, *a.element, a.lanes, family),
               operands, info->operands);
 }
@@ -116,7 +114,7 @@ static Value times_power(Printer *printer, Value a, Value biased) {
 
 // In two steps, because the power of two itself may not be a float.
 static Value print_scale(Printer *printer, Value a, Value exponent) {
-  if (is_avx512(printer)) return scale_by_instruction(printer, a, exponent);
+  if (printer->machine->scales) return scale_by_instruction(printer, a, exponent);
   const Value both =
       with_integer(printer, "add", frozen(printer, cast(printer, "fptosi", exponent, "i32")), INT64_C(2) * 127);
   const Value first = with_integer(printer, "ashr", both, 1), half_way = times_power(printer, a, first);
@@ -125,7 +123,7 @@ static Value print_scale(Printer *printer, Value a, Value exponent) {
 
 static Value print_ldexp(Printer *printer, Value a, Value exponent) {
   enum { FARTHEST = 400 }; // takes any float to 0 or to infinity
-  if (a.lanes > 1 && is_avx512(printer))
+  if (a.lanes > 1 && printer->machine->scales)
     return scale_by_instruction(printer, a, cast(printer, "sitofp", exponent, a.element));
   if (a.lanes == 1 || is_a(a, "double"))
     return call_each_lane(printer, is_a(a, "float") ? "ldexpf" : "ldexp",
@@ -141,8 +139,8 @@ static Value print_ldexp_real(Printer *printer, Value a, Value exponent) {
   Value near = extreme(printer, OP_LARGER, real_like(printer, a, -WIDEST_EXPONENT), exponent);
   near = extreme(printer, OP_LESSER, real_like(printer, a, WIDEST_EXPONENT), near);
   near = choose(printer, compare(printer, "ord", exponent, exponent), near, real_like(printer, a, 0));
-  return is_avx512(printer) ? scale_by_instruction(printer, a, near)
-                            : print_ldexp(printer, a, cast(printer, "fptosi", near, "i32"));
+  return printer->machine->scales ? scale_by_instruction(printer, a, near)
+                                  : print_ldexp(printer, a, cast(printer, "fptosi", near, "i32"));
 }
 
 static Value round_to(Printer *printer, Value a, CkgenDtype dtype) {
@@ -155,7 +153,7 @@ static Value lanes_below(Printer *printer, Value type, Value start, Value bound)
   const Value left = binary(printer, "sub", extreme(printer, OP_MAX, bound, start), start),
               all = integer_like(printer, left, type.lanes);
   const Value count = choose(printer, compare(printer, "ult", left, all), left, all);
-  if (!is_avx512(printer)) {
+  if (!printer->machine->cheap_masks) {
     const Value counts = splat(printer, cast(printer, "trunc", count, type.lanes == 8 ? "i32" : "i64"), type.lanes);
     return compare(printer, "slt", lane_numbers(printer, counts), counts);
   }
@@ -188,9 +186,9 @@ static Value across_lanes(Printer *printer, Op op, Value type, Value a) {
 
 static Value permute(Printer *printer, Value table, Value keys) {
   const bool real = is_real_value(table);
-  const char *name = is_avx512(printer) ? (real ? "llvm.x86.avx512.permvar.sf.512" : "llvm.x86.avx512.permvar.si.512")
-                     : real             ? "llvm.x86.avx2.permps"
-                                        : "llvm.x86.avx2.permd";
+  const char *name = table.lanes == 16 ? (real ? "llvm.x86.avx512.permvar.sf.512" : "llvm.x86.avx512.permvar.si.512")
+                     : real            ? "llvm.x86.avx2.permps"
+                                       : "llvm.x86.avx2.permd";
   return call(printer, table, name, (Value[]){table, keys}, 2);
 }
 

@@ -89,8 +89,8 @@ static const Machine METAL = {.name = "metal",
                               .fragment_depth = 8,
                               .packs_groups = true,
                               .narrows_indices = true,
-                              .issue_width = 1,
-                              .latency = 2};
+                              .first_cache = 32 << 10,
+                              LARGE_GPU};
 
 const Dialect METAL_DIALECT = {.machine = &METAL,
                                .attribute = "",

@@ -47,8 +47,8 @@ static const Machine CUDA = {.name = "cuda",
                              .fragment_type = TYPE_F64,
                              .fragment_depth = 4,
                              .copies_in_bulk = true,
-                             .issue_width = 1,
-                             .latency = 2};
+                             .first_cache = 48 << 10,
+                             LARGE_GPU};
 
 const Dialect CUDA_DIALECT = {.machine = &CUDA,
                               .attribute = "",

@@ -7,6 +7,8 @@
 
 #include "gen/write_c/devices.h"
 
+enum { HART_LINE_BYTES = 64 }; // which a hart's cache writes back whole
+
 extern const Device ET_DEVICE;
 
 // For its own files ---------------------------------------------------------------------------------------------------

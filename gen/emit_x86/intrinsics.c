@@ -1,6 +1,6 @@
 // The intrinsics for each operation on lanes. What has no row here, and no routine in support.inc, is done by print.c
 // on each half of a pair or lane by lane, so a row is only ever a matter of speed.
-#include "gen/emit_x86/lanes.h"
+#include "gen/emit_x86/x86.h"
 
 #include <math.h>
 #include <string.h>

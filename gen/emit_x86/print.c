@@ -1,7 +1,7 @@
 // Spells an operation on lanes. In order of preference, that is an intrinsic, a routine of support.inc, the same
 // operation on each half of a pair of registers, or the uniform operation on each lane. So every operation has a
 // spelling for every type.
-#include "gen/emit_x86/lanes.h"
+#include "gen/emit_x86/x86.h"
 
 #include <string.h>
 
@@ -246,7 +246,7 @@ static void define_routine(const Speller *speller, const Instruction *instructio
 static const char *declare_sleef(const Speller *speller, const Instruction *instruction) {
   Arena *arena = speller->arena;
   const char *type = x86_lane_type(speller, instruction->type), *attribute = speller->dialect->attribute;
-  const char *family = is_avx512(speller) ? "avx512f" : "avx2";
+  const char *family = speller->dialect->machine->sleef_family;
   const bool is_binary = instruction->operands[1];
   const char *entry = format(arena, "Sleef_finz_%s%c%d_u10%s", op_info(instruction->op)->name,
                              speller->real == TYPE_F32 ? 'f' : 'd', lane_count(speller), family);

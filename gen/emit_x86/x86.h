@@ -1,45 +1,26 @@
-// The CPU back end: portable C, AVX2 and AVX-512 in one file, behind one dispatch.
-#ifndef CKGEN_EMIT_X86_H
-#define CKGEN_EMIT_X86_H
+// The x86 targets, and the spelling of their operations on lanes as intrinsics.
+#ifndef CKGEN_EMIT_X86_X86_H
+#define CKGEN_EMIT_X86_X86_H
 
-#include "gen/lower/lower.h"
-#include "gen/write_c/entries.h"
+#include "gen/write_c/cpu.h"
 
-const Dialect *cpu_dialect(CkgenTarget target);
+extern const CpuFamily X86_FAMILY;
+extern const Cpu AVX2_CPU, AVX512_CPU;
 
-typedef enum { ENTRY_PLAIN, ENTRY_WORKSPACE, ENTRY_PHASES, ENTRY_SHARE, ENTRY_COUNT } Entry;
+// A lane is as wide as the working type. Beside f32, a 64-bit type is a pair of registers, `low` and `high`.
+static inline bool is_paired(const Speller *speller, Type type) {
+  return speller->real == TYPE_F32 && (type == TYPE_I64 || type == TYPE_F64);
+}
 
-// What each entry adds to the prefix and the kernel's name.
-extern const char *const ENTRY_SUFFIXES[ENTRY_COUNT];
+static inline int lane_count(const Speller *speller) { return machine_lanes(speller->dialect->machine, speller->real); }
+static inline bool is_avx512(const Speller *speller) { return speller->dialect == AVX512_CPU.dialect; }
 
-extern const char CPU_INTRODUCTION[];
+const char *x86_lane_type(const Speller *speller, Type type);
+const char *x86_lane_suffix(const Speller *speller);
+Phrase x86_spell_lanes(const Speller *speller, const Instruction *instruction, const Phrase *operands);
 
-Output start_cpu_output(Arena *arena, const char *prefix, Strings entries, Lines *header);
-
-// A function that runs a kernel, and the calls that it serves.
-typedef struct {
-  CkgenTarget target;
-  const char *name;
-  const Expr *serves, *workspace_bytes;
-  int phases;
-} CpuVariant;
-
-typedef VECTOR(CpuVariant) CpuVariants;
-
-// Writes a kernel as: begin_cpu_kernel, write_cpu_variant for each variant with the best first, and end_cpu_kernel.
-typedef struct {
-  KernelWriter writer;
-  const char *plan, *body_type, *phase, *share, *shares;
-  CpuVariants variants;
-} CpuKernel;
-
-void begin_cpu_kernel(CpuKernel *cpu, Output *output, const Kernel *kernel);
-
-// `sizes` has the value that the variant fixes for each size, or -1.
-void write_cpu_variant(CpuKernel *cpu, Arena *scratch, CkgenTarget target, const int64_t *sizes, const Expr *serves,
-                       const Program *program);
-void end_cpu_kernel(CpuKernel *cpu);
-
-const char *cpu_source(const Output *output, const char *spec_name);
+// The pattern for an instruction whose types are all native, or NULL. One that starts with "return " or ends in ";" is
+// the body of a routine, and may repeat its operands.
+const char *find_intrinsics(const Speller *speller, const Instruction *instruction);
 
 #endif

@@ -1,31 +1,50 @@
-// What scheduling and lowering know of a target.
+// What scheduling and lowering know of a target. A pass asks for these properties, and never which chip it is.
 #ifndef CKGEN_IR_MACHINE_H
 #define CKGEN_IR_MACHINE_H
 
 #include "gen/ir/ops.h"
 
-enum { GROUP_BYTES = 16 };     // the widest access of one thread
-enum { HART_LINE_BYTES = 64 }; // which a hart's cache writes back whole
+enum { GROUP_BYTES = 16 }; // the widest access of one thread
+
+// One of a GPU's processors, for gpu_cost.c.
+typedef struct {
+  int schedulers, resident_threads, resident_blocks, registers, shared_bytes;
+  int memory_bytes; // a cycle
+  int memory_latency, cache_latency, shuffle_latency, barrier_latency;
+} Processor;
 
 typedef struct {
-  const char *name;   // as `-t` takes it
-  const char *title;  // for people
+  const char *name;  // as `-t` takes it
+  const char *title; // for people
+
+  // Registers and instructions.
   int register_bytes; // 0 if it has one lane
   int registers;
-  bool fuses;           // a multiply and an add are one instruction
-  bool flushes;         // subnormal numbers to zero
-  bool cheap_masks;     // a masked access costs no more than a plain one
-  bool interleaves;     // it can move lanes that are a few elements apart without taking them one by one
-  bool has_fixed_lanes; // no instruction moves a value to any other lane
-  int line_bytes;       // of its caches; 0 if it can neither prefetch nor store past them
-  int stack_bytes;      // for the temporaries of a task; larger ones go to the workspace
+  bool fuses;            // a multiply and an add are one instruction
+  bool flushes;          // subnormal numbers to zero
+  bool cheap_masks;      // it has registers for them, and a masked access costs no more than a plain one
+  bool interleaves;      // it can move lanes that are a few elements apart without taking them one by one
+  bool scales;           // by a power of two, in one instruction
+  bool has_fixed_lanes;  // no instruction moves a value to any other lane
+  bool has_only_lanes;   // for its reals, so that it has no scalar form of a function or a load
+  bool divides_roughly;  // unless it is asked for more
+  bool gathers_by_bytes; // a gather's 32-bit offsets count bytes, not elements
+  const char *routines;  // the prefix of the prelude's functions that take the place of its library's
+  const char *sleef_family, *llvm_attributes;
 
-  int harts; // that share a launch, with caches that are not coherent; or 0
+  // Memory, in bytes.
+  int line_bytes;                // of its caches; 0 if it can neither prefetch nor store past them
+  int first_cache, second_cache; // that a task can count on; the second may be 0
+  int stack_bytes;               // for the temporaries of a task; larger ones go to the workspace
+  int incoherent_bytes;          // that a worker writes back whole, over what others stored there; or 0
+  bool fetches_ahead;            // by itself, along a row
+
+  int workers; // that every call should keep busy; 0 if the caller brings a few threads
 
   // Of a GPU. Its stack is the memory that a block's threads share.
   int most_threads; // of a block; 0 if a task has one
   int most_blocks, processors;
-  const char *routines; // the prefix of the prelude's functions that take the place of its library's
+  Processor processor;
   const char *products; // the strategy that uses its matrix instruction
   Type fragment_type;
   int fragment_depth; // the terms of one such instruction, which has 8 x 8 results
@@ -35,10 +54,33 @@ typedef struct {
 
   // The costs of cpu_cost.c, in cycles.
   int issue_width, load_width; // operations and loads a cycle
+  bool single_issue;           // a load or a store takes an operation's slot
   int latency;                 // of an add or a multiply
   int library_call;
   int cache_bytes; // a cycle, from beyond the first level
+
+  // As fractions of a call's time: for each phase after the first, and for each loop too few that gives tasks.
+  double phase_cost, task_loop_cost;
 } Machine;
+
+// What recent cores of desktops and servers have in common, or at the least.
+#define USUAL_CPU                                                                                                      \
+  .first_cache = 32 << 10, .second_cache = 512 << 10, .stack_bytes = 32 << 10, .fetches_ahead = true,                  \
+  .issue_width = 2, .load_width = 2, .latency = 4, .library_call = 20, .task_loop_cost = 0.1
+
+// The published figures of an H100. Apple publishes too few for its own.
+#define LARGE_GPU                                                                                                      \
+  .second_cache = 16 << 20, .cache_bytes = 32, .issue_width = 1, .latency = 2,                                         \
+  .processor = {.schedulers = 4,                                                                                       \
+                .resident_threads = 2048,                                                                              \
+                .resident_blocks = 32,                                                                                 \
+                .registers = 65536,                                                                                    \
+                .shared_bytes = 220 << 10,                                                                             \
+                .memory_bytes = 13,                                                                                    \
+                .memory_latency = 600,                                                                                 \
+                .cache_latency = 40,                                                                                   \
+                .shuffle_latency = 25,                                                                                 \
+                .barrier_latency = 50}
 
 static inline int machine_lanes(const Machine *machine, Type real) {
   return machine->register_bytes ? machine->register_bytes / (real == TYPE_F64 ? 8 : 4) : 1;

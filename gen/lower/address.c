@@ -104,7 +104,7 @@ Offset uniform_offset(Lowering *lowering, Instruction *value, int64_t slope) {
 
 // A hart's gather takes 32 bits of bytes.
 static Offset scattered_offset(const Lowering *lowering, Lowered whole, Range range) {
-  const bool is_far = is_for_harts(lowering) && !range_within(range, INT32_MIN / 8, INT32_MAX / 8);
+  const bool is_far = lowering->machine->gathers_by_bytes && !range_within(range, INT32_MIN / 8, INT32_MAX / 8);
   return (Offset){.scattered = is_far ? whole.value : narrowest(whole, range)};
 }
 

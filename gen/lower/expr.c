@@ -58,7 +58,8 @@ static Instruction *lower_sum(Lowering *lowering, const Expr *expr, Instruction 
 // The prelude's bounds allow for an error of one place. Arithmetic on sizes and indices may give a subscript, on which
 // the call's checks rely.
 static bool must_round_correctly(const Lowering *lowering, const Expr *expr) {
-  return is_for_harts(lowering) && (lowering->kernel->divides_exactly || lowering->exact || !expr->reads);
+  return lowering->machine && lowering->machine->divides_roughly &&
+         (lowering->kernel->divides_exactly || lowering->exact || !expr->reads);
 }
 
 static Instruction *real_constant(Lowering *lowering, Type type, double value) {
@@ -264,7 +265,7 @@ static Lowered lower_node(Lowering *lowering, const Expr *expr) {
   Lowered operands[MAX_INPUTS] = {{0}};
   for (int at = 0; at < expr->count; at++) operands[at] = *recall(lowering, expr->operands[at]);
   if (type_of(expr) == TYPE_I64) {
-    Instruction *pair = is_for_harts(lowering) ? NULL : load_pair(lowering, expr);
+    Instruction *pair = has_only_lanes(lowering) ? NULL : load_pair(lowering, expr);
     return pair ? (Lowered){.value = pair} : lower_integer_op(lowering, expr, operands);
   }
   if (type_of(expr->operands[0]) == TYPE_I64 && type_of(expr) == TYPE_BOOL)

@@ -37,9 +37,9 @@ static const Function *routine(Lowering *caller, Op op, bool on_lanes) {
   return caller->called[op][on_lanes];
 }
 
-// On harts every real is in lanes, and the back end may know a function by its name.
+// Where every real is in lanes, the back end may know a function by its name.
 static const Function *device_routine(Lowering *caller, Op op) {
-  const bool on_lanes = is_for_harts(caller);
+  const bool on_lanes = has_only_lanes(caller);
   const Expr *own = caller->routines->on_device[op];
   if (!caller->on_device[op])
     caller->on_device[op] =
@@ -72,7 +72,8 @@ Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction mo
   Builder *builder = &lowering->builder;
   const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
   const bool approximated = expr->head.library == LIBRARY_ANY && has_narrow_lanes(lowering);
-  if (is_for_harts(lowering) || (lowering->root && model.type == TYPE_F32 && lowering->routines->on_device[model.op])) {
+  if (has_only_lanes(lowering) ||
+      (lowering->root && model.type == TYPE_F32 && lowering->routines->on_device[model.op])) {
     model.callee = device_routine(lowering, model.op);
     model.op = OP_CALL;
   } else if (approximated && !varying) {
@@ -157,7 +158,7 @@ static void batch_copies(Lowering *lowering, const Nest *leaf, const Expr *funct
 
 void batch_functions(Lowering *lowering, const Nest *leaf) {
   Exprs functions = {0};
-  const Exprs nodes = has_functions(leaf) && has_narrow_lanes(lowering) && !is_for_harts(lowering)
+  const Exprs nodes = has_functions(leaf) && has_narrow_lanes(lowering) && !has_only_lanes(lowering)
                           ? postorder(lowering->arena, &leaf->profile->stage->body, 1)
                           : (Exprs){0};
   FOR_EACH (const Expr *, node, nodes) {

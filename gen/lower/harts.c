@@ -94,13 +94,13 @@ static void add_span(Lowering *measurer, Launch *launch, const Tensor *tensor, P
     bool never_holds = false;
     grain = NULL;
     FOR_EACH (const Expr *, bytes, grains) {
-      never_holds |= is_constant(bytes) && integer_of(bytes) % HART_LINE_BYTES;
+      never_holds |= is_constant(bytes) && integer_of(bytes) % measurer->machine->incoherent_bytes;
       Instruction *own = lower_expr(measurer, bytes).value;
       grain = grain ? build_binary(builder, OP_BIT_OR, grain, own) : own;
     }
     for (int at = 0; tensor->strided && at < tensor->rank - 1; at++)
       grain = build_binary(builder, OP_BIT_OR, grain, stride_bytes(measurer, tensor, at));
-    grain = build_binary(builder, OP_BIT_AND, grain, build_integer(builder, HART_LINE_BYTES - 1));
+    grain = build_binary(builder, OP_BIT_AND, grain, build_integer(builder, measurer->machine->incoherent_bytes - 1));
     launch->usually_shared |= (int64_t)never_holds << launch->spans.count;
   }
   append(builder, (Instruction){.op = OP_RETURN,

@@ -75,7 +75,7 @@ GridProgram lower_launches(Arena *arena, const Schedule *schedule, const Routine
     const Expr *tasks = count_tasks(pool, phase);
     PUSH(arena, counts, tasks);
     const Machine *machine = schedule->machine;
-    const int most = machine->harts              ? machine->harts
+    const int most = machine->workers            ? machine->workers
                      : bytes.share_bytes == zero ? machine->most_blocks
                                                  : MOST_BLOCKS_WITH_WORKSPACE;
     launch.blocks = expr_binary(pool, OP_MIN, tasks, expr_integer(pool, most));

@@ -78,7 +78,9 @@ typedef struct {
   Map given;                  // by expression: the parameter that has its value
 } Lowering;
 
-static inline bool is_for_harts(const Lowering *lowering) { return lowering->machine && lowering->machine->harts; }
+static inline bool has_only_lanes(const Lowering *lowering) {
+  return lowering->machine && lowering->machine->has_only_lanes;
+}
 
 // The part of a loop's extent that is to run. `end` is the extent or a multiple of the step.
 typedef struct {

@@ -101,7 +101,7 @@ static Schedule *map_large_tensors(const Chooser *chooser, Mapping general) {
   const char *purpose = NULL;
   Mapping best = general;
   // A hart's cache holds no panel, and packing one would leave only the panels as tasks.
-  const int count = general.assumptions.machine->harts ? 1 : COUNT_OF(forms);
+  const int count = general.assumptions.machine->second_cache ? COUNT_OF(forms) : 1;
   for (int at = 0; at < count && !kernel_of(general)->is_fallback; at++) {
     const Expr *pays = NULL;
     const Kernel *form = forms[at].rewrite(kernel_of(best), &pays);
@@ -140,7 +140,7 @@ Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine,
   const Mapping general = map_general(&chooser, kernel, machine);
   Schedule *special = machine->register_bytes ? map_short_scans(&chooser, kernel, general) : NULL;
   if (machine->register_bytes && !special) special = map_large_tensors(&chooser, general);
-  if (machine->harts && !special) special = map_long_reductions(&chooser, general);
+  if (machine->workers && !special) special = map_long_reductions(&chooser, general);
   Schedules schedules = {0};
   if (special) PUSH(arena, schedules, special);
   if (!special || special->only_if) PUSH(arena, schedules, finish(&chooser, general, NULL, NULL));

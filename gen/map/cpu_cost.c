@@ -94,7 +94,7 @@ static bool outgrows_cache(const Estimator *estimator, Use use, const Nest *shar
       bytes *=
           (double)step_of(loop) * (loop->depth <= shared->depth ? 1 : iteration_count(estimator->assumptions, loop));
   }
-  return bytes > estimator->machine->stack_bytes;
+  return bytes > estimator->machine->first_cache;
 }
 
 static const Nest *common_loop(const Nest *a, const Nest *b) {
@@ -210,8 +210,7 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   const double bytes = at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes * factor;
   tally->traffic += bytes;
   if (home->kind == HOME_PARAMETER || home->kind == HOME_WORKSPACE) {
-    // A hart fetches nothing ahead in any case.
-    const double penalty = estimator->machine->harts ? 0 : walk_penalty(home, access, leaf, at);
+    const double penalty = estimator->machine->fetches_ahead ? walk_penalty(home, access, leaf, at) : 0;
     const double stalls = bytes / estimator->machine->cache_bytes * penalty;
     if (access->axes & axis_bit(leaf->profile->stage, estimator->root->index))
       tally->streams += fmin(factor, 1) * count_places(estimator->assumptions, access, leaf);
@@ -275,9 +274,8 @@ static Cost cost_of(const Machine *machine, Tally tally) {
   const double spilled = tally.carried > room ? tally.updates * (1 - room / tally.carried) : 0;
   const double reloaded = fmin(fmax(tally.carried + tally.held - room, 0), tally.held);
   const double loads = (tally.loads + reloaded + spilled) / machine->load_width, stores = tally.stores + spilled;
-  // A hart issues one instruction of any kind at a time.
   const double slots =
-      (tally.slots + LOOP_SLOTS + (machine->harts ? loads + stores : 2 * spilled)) / machine->issue_width;
+      (tally.slots + LOOP_SLOTS + (machine->single_issue ? loads + stores : 2 * spilled)) / machine->issue_width;
   const double crowding = 1 + fmin(fmax(tally.streams / FOLLOWED_STREAMS - 1, 0), 1) / 4;
   const double traffic = tally.traffic / machine->cache_bytes * crowding,
                busiest = fmax(fmax(slots, traffic), fmax(loads, stores));

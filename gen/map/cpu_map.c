@@ -114,8 +114,8 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
       const char *name =
           format(mapper->arena, "lanes-%s%s%s", axis->name, split ? "-split" : "", fusion == FUSE_ALL ? "" : "-rows");
       add_candidate(mapper, group, name, lane_axes, fusion);
-      // Harts gain tasks if the loops that run in order go inside, even inside the lanes.
-      if (mapper->assumptions.machine->harts && fusion == FUSE_ALL && !split)
+      // Many workers gain tasks if the loops that run in order go inside, even inside the lanes.
+      if (mapper->assumptions.machine->workers && fusion == FUSE_ALL && !split)
         add_candidate(mapper, group, format(mapper->arena, "%s-outer", name), lane_axes, FUSE_FOR_THREADS);
     }
 }
@@ -226,7 +226,7 @@ static Nests find_task_loops(const Mapper *mapper, const Homes *homes, Nest *roo
   for (Nest *loop = root; loop->kind == NEST_LOOP && !loop->sequential && !loop->unrolled;
        loop = loop->children.items[0]) {
     const bool second = loops.count == 1 && !is_constant(loop->index->extent);
-    if (loops.count && !second && !mapper->assumptions.machine->harts &&
+    if (loops.count && !second && !mapper->assumptions.machine->workers &&
         estimate(&mapper->assumptions, homes, loop).cycles < LARGE_TASK_CYCLES)
       break;
     PUSH(mapper->arena, loops, loop);
@@ -235,11 +235,12 @@ static Nests find_task_loops(const Mapper *mapper, const Homes *homes, Nest *roo
   return loops;
 }
 
-// So that a hart can keep what it stores in its cache.
+// So that a worker can keep what it stores in its cache.
 static void give_tasks_whole_lines(const Schedule *schedule, Nest *loop) {
   int64_t length = step_of(loop);
   for (int at = loop->first; at <= loop->last; at++)
-    while (length * ckgen_dtype(schedule->leaves.items[at]->profile->stage->target->dtype)->bytes % HART_LINE_BYTES)
+    while (length * ckgen_dtype(schedule->leaves.items[at]->profile->stage->target->dtype)->bytes %
+           schedule->machine->incoherent_bytes)
       length *= 2;
   if (loop->lanes > 1 && !loop->task_length && length > step_of(loop))
     loop->task_length = expr_integer(schedule->kernel->pool, length);
@@ -271,7 +272,7 @@ Schedule *assemble_schedule(const Mapper *mapper, const char *strategy) {
   FOR_EACH (Nest *, root, whole.roots) {
     const Nests task_loops = find_task_loops(mapper, &schedule->homes, root);
     FOR_EACH (Nest *, loop, task_loops)
-      if (schedule->machine->harts) give_tasks_whole_lines(schedule, loop);
+      if (schedule->machine->incoherent_bytes) give_tasks_whole_lines(schedule, loop);
     if (task_loops.count || !schedule->phases.count || LAST(schedule->phases).task_loops.count)
       PUSH(arena, schedule->phases, (Phase){.task_loops = task_loops});
     Phase *phase = &LAST(schedule->phases);

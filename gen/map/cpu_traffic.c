@@ -122,7 +122,7 @@ static void plan_next_items(Arena *arena, const Assumptions *assumptions, const 
   const Use stream = loop->prefetched[PREFETCH_STREAM].items[0];
   Pool *pool = assumptions->kernel->pool;
   const Expr *item = tensor_bytes(pool, stream.access->tensor, 1);
-  if (!is_constant(item) || integer_of(item) > assumptions->machine->stack_bytes) return;
+  if (!is_constant(item) || integer_of(item) > assumptions->machine->first_cache) return;
   FOR_EACH (const Home *, home, homes->list) {
     bool fits = home->tensor->role == ROLE_IN && are_alike(pool, home->tensor, stream.access->tensor);
     FOR_EACH (Use, use, home->uses)

@@ -15,10 +15,8 @@ enum {
 
 static const int OPTIONS[] = {1, 2, 4, 6, WIDE_TILE, UNROLL};
 
-// A further phase costs a barrier and an allocation, which only a small call notices. Harts need a launch for it.
-static const double SHARE_OF_A_PHASE = 0.05, SHARE_OF_A_LAUNCH = 0.4;
-// The first axis is often a batch of one, so threads need the second too.
-static const double SHARE_OF_A_TASK_LOOP = 0.1, SHARE_OF_A_TASK_LOOP_FOR_HARTS = 0.6;
+// Any phase costs a barrier and an allocation, which only a small call notices.
+static const double SHARE_OF_A_PHASE = 0.05;
 static const double SHARE_OF_MORE_TASKS = 0.17; // as a power
 static const double WORTH_MORE_TEXT = 0.97;
 
@@ -26,19 +24,20 @@ static int missing_task_loops(const Machine *machine, const Nest *root) {
   if (root->kind != NEST_LOOP || root->sequential) return 2;
   const Nest *next = root->children.items[0];
   return !is_innermost(root) && (root->children.count > 1 || next->kind != NEST_LOOP || next->sequential ||
-                                 (machine->harts && root->lanes == 1 && ends_task_loops(machine, root)));
+                                 (machine->workers && root->lanes == 1 && ends_task_loops(machine, root)));
 }
 
-// Harts are so many that a call may lack the tasks for all, and copies of the loops that give tasks leave fewer.
+// The first axis is often a batch of one, so threads need the second too. Workers may be so many that a call lacks the
+// tasks for all, and copies of the loops that give tasks leave fewer.
 static double scarcity(const Machine *machine, const Nest *loop) {
-  const double share = machine->harts ? SHARE_OF_A_TASK_LOOP_FOR_HARTS : SHARE_OF_A_TASK_LOOP;
+  const double share = machine->task_loop_cost;
   const int missing = missing_task_loops(machine, loop);
   double copies = 1;
-  for (; machine->harts && loop->kind == NEST_LOOP && !loop->sequential; loop = loop->children.items[0]) {
+  for (; machine->workers && loop->kind == NEST_LOOP && !loop->sequential; loop = loop->children.items[0]) {
     if (!is_innermost(loop)) copies *= loop->copies;
     if (ends_task_loops(machine, loop)) break;
   }
-  return (1 + share * missing * (machine->harts ? missing : 1)) * pow(copies, SHARE_OF_MORE_TASKS);
+  return (1 + share * missing * (machine->workers ? missing : 1)) * pow(copies, SHARE_OF_MORE_TASKS);
 }
 
 static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
@@ -52,7 +51,7 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
   }
   const int roots = candidate->roots.count;
   total.cycles *= 1 + total.instructions / assumptions->text_budget + SHARE_OF_A_PHASE * roots +
-                  (assumptions->machine->harts ? SHARE_OF_A_LAUNCH * (roots - 1) : 0);
+                  assumptions->machine->phase_cost * (roots - 1);
   return total;
 }
 
@@ -122,7 +121,7 @@ typedef struct {
 // Whether that changed any of the loops.
 static bool move(const Climb *climb, Nests loops, int copies) {
   bool changed = false;
-  if (copies == WIDE_TILE && climb->assumptions->machine->harts) return false;
+  if (copies == WIDE_TILE && !climb->assumptions->machine->fetches_ahead) return false;
   FOR_EACH (Nest *, loop, loops) changed |= copies_of(loop) != copies && set_copies(loop, copies);
   return changed;
 }

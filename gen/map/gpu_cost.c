@@ -4,28 +4,13 @@
 
 #include <math.h>
 
-// Those of a large device of today.
 enum {
-
-  SCHEDULERS = 4,
-  RESIDENT_THREADS = 2048,
-  RESIDENT_BLOCKS = 32,
-  REGISTER_FILE = 65536,
-  SHARED_BYTES = 220 << 10,
   SECTOR_BYTES = 32,
   LINE_BYTES = 128,
   BANKS = 32,
-  OUTER_CACHE_BYTES = 32,
-  MEMORY_BYTES = 13, // a cycle, for each processor
-  OUTER_CACHE_SIZE = 16 << 20,
   LARGEST_TABLE = 256 << 10,
-
   BLOCK_CYCLES = 60,
-  MEMORY_LATENCY = 600,
-  CACHE_LATENCY = 40,
-  SHUFFLE_LATENCY = 25,
-  BARRIER_LATENCY = 50,
-  LAUNCH_CYCLES = 5000,
+  LAUNCH_CYCLES = 5000
 };
 
 enum {
@@ -40,6 +25,7 @@ enum {
 
 typedef struct {
   const Outlook *outlook;
+  const Processor *processor;
   const Homes *homes;
   int task_loops, threads;
   CallShape shape;
@@ -175,7 +161,7 @@ static void count_traffic(Estimator *estimator, const Home *home, const Access *
   estimator->block_bytes += reach.in_task;
   if (is_tensor && (home->uses.items[0].access == access || access->writes))
     estimator->memory_bytes += bytes;
-  else if (bytes > OUTER_CACHE_SIZE)
+  else if (bytes > estimator->outlook->assumptions.machine->second_cache)
     estimator->memory_bytes += bytes / (is_tensor ? 2 : 8);
 }
 
@@ -183,10 +169,10 @@ static void count_traffic(Estimator *estimator, const Home *home, const Access *
 static void count_wait(Estimator *estimator, const Home *home, const Nest *leaf, const Access *access, Repeats repeats,
                        Reach reach) {
   if (access->writes || leaf->profile->stage->manner == MANNER_AHEAD) return;
-  const bool is_near = home->kind == HOME_STACK || reach.in_all < estimator->outlook->assumptions.machine->stack_bytes;
-  if (is_near) estimator->waits += repeats.trips * CACHE_LATENCY / leaf->profile->accesses.count;
+  const bool is_near = home->kind == HOME_STACK || reach.in_all < estimator->outlook->assumptions.machine->first_cache;
+  if (is_near) estimator->waits += repeats.trips * estimator->processor->cache_latency / leaf->profile->accesses.count;
   if (is_near || (estimator->has_waited && estimator->waited_in == repeats.loop)) return;
-  estimator->waits += repeats.trips * MEMORY_LATENCY;
+  estimator->waits += repeats.trips * estimator->processor->memory_latency;
   estimator->has_waited = true;
   estimator->waited_in = repeats.loop;
 }
@@ -231,7 +217,8 @@ static double count_tile(Estimator *estimator, const Nest *leaf, const Tile *til
   estimator->slots += reads * repeats.trips + 8 * copies;
   estimator->passes +=
       reads * repeats.trips * count_passes((Footprint){bytes, 1, count_clashes(tile)}, true, bytes) + copies * bytes;
-  estimator->waits += tiles * BARRIER_LATENCY + repeats.trips * CACHE_LATENCY / 2;
+  estimator->waits +=
+      tiles * estimator->processor->barrier_latency + repeats.trips * estimator->processor->cache_latency / 2;
   estimator->instructions += reads + 2 * own;
   return repeats.copies * tile->element_bytes / 4;
 }
@@ -286,7 +273,8 @@ static double count_access(Estimator *estimator, const Nest *leaf, const Access 
   count_wait(estimator, home, leaf, access, repeats, reach);
   if (home->kind == HOME_STACK) {
     // One barrier serves all the stores before a load.
-    if (access->writes && !estimator->has_shared) estimator->waits += repeats.trips * BARRIER_LATENCY;
+    if (access->writes && !estimator->has_shared)
+      estimator->waits += repeats.trips * estimator->processor->barrier_latency;
     estimator->has_shared = access->writes;
   }
   return access->writes ? 0 : words;
@@ -310,8 +298,8 @@ static void count_reduction(Estimator *estimator, const Nest *leaf, double words
     const double steps = shuffles * words + (warps > 1 ? warps + 4 : 0);
     estimator->slots += 2 * steps * results.copies * results.trips;
     estimator->passes += steps * results.copies * results.trips;
-    estimator->waits +=
-        results.trips * (shuffles * SHUFFLE_LATENCY + (warps > 1) * results.copies * 3 * BARRIER_LATENCY);
+    estimator->waits += results.trips * (shuffles * estimator->processor->shuffle_latency +
+                                         (warps > 1) * results.copies * 3 * estimator->processor->barrier_latency);
     estimator->instructions += results.copies;
     estimator->has_waited = false;
   }
@@ -332,8 +320,9 @@ static void count_cooperation(Estimator *estimator, const Nest *leaf) {
   }
   estimator->slots += 16 * steps + 10;
   estimator->passes += 8 * steps;
-  estimator->waits += steps * CACHE_LATENCY +
-                      (stage->manner == MANNER_BULK && !estimator->has_waited ? MEMORY_LATENCY : BARRIER_LATENCY);
+  estimator->waits += steps * estimator->processor->cache_latency +
+                      (stage->manner == MANNER_BULK && !estimator->has_waited ? estimator->processor->memory_latency
+                                                                              : estimator->processor->barrier_latency);
   estimator->has_waited = stage->manner == MANNER_BULK;
 }
 
@@ -372,16 +361,18 @@ static Cost estimate_launch(Estimator *estimator, Nests leaves, const Nest *root
   const double registers = FIXED_REGISTERS + estimator->held + estimator->passing,
                room = least_of(estimator->outlook->assumptions.kernel->is_fallback ? machine->registers / 2.0
                                                                                    : machine->registers,
-                               REGISTER_FILE / threads);
+                               estimator->processor->registers / threads);
   const double resident = most_of(
-      floor(least_of(least_of(RESIDENT_BLOCKS, RESIDENT_THREADS / threads),
-                     least_of(REGISTER_FILE / registers / threads, SHARED_BYTES / (estimator->shared_bytes + 1)))),
+      floor(least_of(least_of(estimator->processor->resident_blocks, estimator->processor->resident_threads / threads),
+                     least_of(estimator->processor->registers / registers / threads,
+                              estimator->processor->shared_bytes / (estimator->shared_bytes + 1)))),
       1);
   Cost cost = {.instructions = estimator->instructions};
-  cost.by_limit[LIMIT_ARITHMETIC] = each * (threads / WARP * slots / SCHEDULERS + BLOCK_CYCLES);
+  cost.by_limit[LIMIT_ARITHMETIC] = each * (threads / WARP * slots / estimator->processor->schedulers + BLOCK_CYCLES);
   cost.by_limit[LIMIT_ACCESSES] = each * threads / WARP * estimator->passes;
-  cost.by_limit[LIMIT_TRAFFIC] = most_of(each * estimator->block_bytes / OUTER_CACHE_BYTES,
-                                         estimator->memory_bytes / MEMORY_BYTES / machine->processors);
+  cost.by_limit[LIMIT_TRAFFIC] =
+      most_of(each * estimator->block_bytes / machine->cache_bytes,
+              estimator->memory_bytes / estimator->processor->memory_bytes / machine->processors);
   cost.by_limit[LIMIT_LATENCY] = most_of(each / resident, 1) * (estimator->waits + 1.5 * slots);
   // Nothing overlaps perfectly, so the lesser limits still count a little.
   double squares = 0, sum = 0;
@@ -403,6 +394,7 @@ Cost estimate_grid(const Outlook *outlook, const Homes *homes, Nests leaves, con
   Cost total = {.cycles = 1};
   for (CallShape shape = 0; shape < CALL_SHAPES; shape++) {
     Estimator estimator = {.outlook = outlook,
+                           .processor = &outlook->assumptions.machine->processor,
                            .homes = homes,
                            .task_loops = count_task_loops(root),
                            .threads = root->block_threads,

@@ -270,10 +270,10 @@ bool is_innermost(const Nest *loop) {
   return true;
 }
 
-// Harts need the tasks of a register tile's second side too, if each tile has a loop to repay finding it.
+// Many workers need the tasks of a register tile's second side too, if each tile has a loop to repay finding it.
 bool ends_task_loops(const Machine *machine, const Nest *loop) {
   if (loop->children.count > 1 || loop->task_length) return true;
-  return step_of(loop) > 1 && !(machine->harts && holds_rolled_loop(loop->children.items[0]));
+  return step_of(loop) > 1 && !(machine->workers && holds_rolled_loop(loop->children.items[0]));
 }
 
 bool holds_rolled_loop(const Nest *loop) {

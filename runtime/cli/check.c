@@ -168,7 +168,8 @@ static void widen(int *width, const char *text) {
 static void choose_targets(Check *check) {
   const Options *options = check->options;
   const bool names_some = options->targets || options->jit_targets || options->reference;
-  for (CkgenTarget t = 0; t < CKGEN_CPU_TARGET_COUNT; t++) {
+  for (CkgenTarget t = 0; t < CKGEN_TARGET_COUNT; t++) {
+    if (!CKGEN_IS_CPU(t)) continue;
     if (names_some ? (options->targets >> t) & 1 : ckrt_cpu_runs(t))
       check->targets[check->target_count++] = (Backend){.target = t};
     else if (!names_some)
@@ -179,14 +180,16 @@ static void choose_targets(Check *check) {
     check->targets[check->target_count++] = (Backend){.target = ckrt_best_target(), .jit = true};
   else if (!names_some)
     printf("jit is skipped: %s\n", absence.message);
-  for (CkgenTarget t = 0; t < CKGEN_CPU_TARGET_COUNT; t++)
+  for (CkgenTarget t = 0; t < CKGEN_TARGET_COUNT; t++)
     if ((options->jit_targets >> t) & 1)
       check->targets[check->target_count++] = cli_available_backend((Backend){.target = t, .jit = true});
-  for (CkgenTarget t = CKGEN_CPU_TARGET_COUNT; t < CKGEN_TARGET_COUNT; t++)
+  for (CkgenTarget t = 0; t < CKGEN_TARGET_COUNT; t++) {
+    if (CKGEN_IS_CPU(t)) continue;
     if (names_some ? options->targets >> t & 1 : ckrt_has_device(t, options->emulate, &absence))
       check->targets[check->target_count++] = (Backend){.target = t, .emulates = options->emulate};
     else if (!names_some)
       printf("%s is skipped: %s\n", ckgen_target_name(t), absence.message);
+  }
   for (int t = 0; t < check->target_count; t++) widen(&check->target_width, cli_backend_name(check->targets[t]));
 }
 

@@ -11,7 +11,7 @@ typedef struct {
   bool jit, emulates;
 } Backend;
 
-static inline bool cli_is_device(Backend backend) { return backend.target >= CKGEN_CPU_TARGET_COUNT; }
+static inline bool cli_is_device(Backend backend) { return !CKGEN_IS_CPU(backend.target); }
 const char *cli_backend_name(Backend backend);
 
 // That of -t, or else the generated C of the best target.

@@ -193,7 +193,7 @@ static void write_et(Build build) {
 }
 
 static void write_targets(Build build, uint32_t targets) {
-  const bool has_cpu = targets & ((1U << CKGEN_CPU_TARGET_COUNT) - 1);
+  const bool has_cpu = targets & CKGEN_CPU_TARGETS;
   if (has_cpu) write_library(build, "", ".c", "cc");
   if (targets >> CKGEN_TARGET_CUDA & 1) {
     write_library(build, "_cuda", "_cuda.cu", "nvcc");
@@ -202,7 +202,7 @@ static void write_targets(Build build, uint32_t targets) {
   if (targets >> CKGEN_TARGET_METAL & 1) write_metal(build);
   if (targets >> CKGEN_TARGET_ET & 1) write_et(build);
   ADD(build.out, "\ndefault%s", has_cpu ? " libkernels.a" : "");
-  for (CkgenTarget target = CKGEN_CPU_TARGET_COUNT; target < CKGEN_TARGET_COUNT && !has_cpu; target++)
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT && !has_cpu; target++)
     if (targets >> target & 1) ADD(build.out, " %s", ckgen_target_name(target));
   ADD(build.out, "\n");
 }

@@ -96,21 +96,24 @@ static Assignment split_assignment(const char *word) {
 
 static void add_target(Options *options, const char *name) {
   enum { REFERENCE = CKGEN_TARGET_COUNT, JIT, FIRST_JIT_TARGET };
-  const char *names[FIRST_JIT_TARGET + CKGEN_CPU_TARGET_COUNT] = {[REFERENCE] = "ref", [JIT] = "jit"};
+  const char *names[FIRST_JIT_TARGET + CKGEN_TARGET_COUNT] = {[REFERENCE] = "ref", [JIT] = "jit"};
+  int count = FIRST_JIT_TARGET, jitted[COUNT_OF(names)] = {[JIT] = (int)ckrt_best_target()};
   for (int target = 0; target < CKGEN_TARGET_COUNT; target++) {
     names[target] = ckgen_target_name((CkgenTarget)target);
-    if (target < CKGEN_CPU_TARGET_COUNT) names[FIRST_JIT_TARGET + target] = cli_format("jit-%s", names[target]);
+    if (!CKGEN_IS_CPU(target)) continue;
+    jitted[count] = target;
+    names[count++] = cli_format("jit-%s", names[target]);
   }
-  const int target = position_of(name, names, COUNT_OF(names));
+  const int target = position_of(name, names, count);
   if (target == REFERENCE)
     options->reference = true;
   else if (target >= JIT)
-    options->jit_targets |= 1U << (target == JIT ? (int)ckrt_best_target() : target - FIRST_JIT_TARGET);
+    options->jit_targets |= 1U << jitted[target];
   else if (target >= 0)
     options->targets |= 1U << target;
   else
-    cli_fail_usage("unknown target '%s' (there are %s)%s", name, cli_join(names, COUNT_OF(names)),
-                   cli_suggestion(name, names, COUNT_OF(names)));
+    cli_fail_usage("unknown target '%s' (there are %s)%s", name, cli_join(names, count),
+                   cli_suggestion(name, names, count));
 }
 
 static void add_targets(Options *options, const char *list) {
@@ -250,7 +253,7 @@ static void check_combination(const Parser *parser) {
   if (options->reference && options->strategy) cli_fail_usage("--strategy does not apply to target 'ref'");
   if (options->jit_targets && (command == COMMAND_GENERATE || command == COMMAND_EXPLAIN))
     cli_fail_usage("target 'jit' compiles in memory, which only run, check and bench do");
-  if (options->emulate && !(options->targets >> CKGEN_CPU_TARGET_COUNT) &&
+  if (options->emulate && !(options->targets & ~(uint32_t)CKGEN_CPU_TARGETS) &&
       (command != COMMAND_CHECK || options->targets || options->jit_targets))
     cli_fail_usage("--emulate needs -t cuda, -t metal or -t et");
   if (options->tune && (options->strategy || options->emulate))

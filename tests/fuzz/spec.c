@@ -26,7 +26,7 @@ static void emit(const CkgenSpec *spec, uint32_t choice) {
   char *text = NULL;
   if (form == 1)
     judge(ckgen_explain(spec, &options, &text, &error), &error);
-  else if (form < 4 && target < CKGEN_CPU_TARGET_COUNT)
+  else if (form < 4 && CKGEN_IS_CPU(target))
     judge(ckgen_generate_llvm(spec, options.kernel, target, options.strategy, &text, &error), &error);
   else
     judge(ckgen_generate(spec, &options, &files, &error), &error);

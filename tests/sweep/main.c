@@ -20,11 +20,11 @@ enum { SIGNED_EDGES = 2 * sizeof edges / sizeof *edges };
 
 typedef struct {
   Block block;
-  float results[CKGEN_CPU_TARGET_COUNT][BLOCK];
+  float results[CKGEN_TARGET_COUNT][BLOCK];
   const Function *function;
-  CkrtModule *modules[CKGEN_CPU_TARGET_COUNT];
-  const CkrtKernel *loaded[CKGEN_CPU_TARGET_COUNT]; // NULL for a target that this CPU cannot run
-  Worst worst[CKGEN_CPU_TARGET_COUNT];
+  CkrtModule *modules[CKGEN_TARGET_COUNT];
+  const CkrtKernel *loaded[CKGEN_TARGET_COUNT]; // NULL for a target that this CPU cannot run
+  Worst worst[CKGEN_TARGET_COUNT];
 } Sweep;
 
 static _Noreturn void stop(const char *message) {
@@ -79,7 +79,7 @@ static CkgenSpec *load_targets(Sweep *sweep) {
   CkgenError error;
   if (!ckgen_open(&(CkgenSource){.path = "sweep.ck", .text = text, .length = strlen(text)}, &spec, &error))
     stop(error.message);
-  for (CkgenTarget target = 0; target < CKGEN_CPU_TARGET_COUNT; target++) {
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++) {
     const CkrtOptions options = {.engine = CKRT_ENGINE_CC, .target = ckgen_target_name(target), .cache = ""};
     if (ckrt_cpu_runs(target) && !(ckrt_compile_spec(spec, &options, &sweep->modules[target], &error) &&
                                    ckrt_kernel(sweep->modules[target], NULL, &sweep->loaded[target], &error)))
@@ -92,7 +92,7 @@ static void measure_block(Sweep *sweep) {
   Block *block = &sweep->block;
   find_references(sweep->function, block);
   find_units(sweep->function->rule, block);
-  for (int target = 0; target < CKGEN_CPU_TARGET_COUNT; target++) {
+  for (int target = 0; target < CKGEN_TARGET_COUNT; target++) {
     if (!sweep->loaded[target]) continue;
     CkgenError error;
     void *const arguments[] = {block->x, block->other, sweep->results[target]};
@@ -129,7 +129,7 @@ static bool sweep_function(const Function *function, int64_t stride, double boun
   CkgenSpec *spec = load_targets(sweep);
   const int64_t inputs = measure_inputs(sweep, stride);
   bool passes = true;
-  for (CkgenTarget target = 0; target < CKGEN_CPU_TARGET_COUNT; target++) {
+  for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++) {
     if (!sweep->loaded[target]) continue;
     const Worst worst = sweep->worst[target];
     const bool within = worst.error <= (function->rule == RULE_EXACT ? 0 : bound);

@@ -1,5 +1,5 @@
 // What surrounds the kernels in STEM.c.
-#include "gen/emit_x86/writer.h"
+#include "gen/write_c/cpu_writer.h"
 
 #include <string.h>
 
@@ -32,34 +32,25 @@ static const char QUIET_CONDITIONS[] = "// A spec's own conditions may be always
                                        "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
                                        "#endif\n";
 
-static const char X86_TEST[] = "#if defined(__x86_64__) && defined(__GNUC__)\n"
-                               "#define CKG_X86 1\n"
-                               "#include <cpuid.h>\n"
-                               "#include <immintrin.h>\n"
-                               "#else\n"
-                               "#define CKG_X86 0\n"
-                               "#endif\n";
-
-Output start_cpu_output(Arena *arena, const char *prefix, Strings entries, Lines *header) {
-  static const char x86_support[] = {
-#include "gen/emit_x86/support.inc.bytes"
-      0};
-  Output output = start_output(arena, prefix, entries, header);
-  add_support(&output.support, x86_support, SECTION_TARGET);
+CpuOutput start_cpu_output(const CpuFamily *family, Arena *arena, const char *prefix, Strings entries, Lines *header) {
+  CpuOutput output = {start_output(arena, prefix, entries, header), family};
+  add_support(&output.file.support, family->support, SECTION_TARGET);
   return output;
 }
 
-const char *cpu_source(const Output *output, const char *spec_name) {
-  const char *code = text_string(&output->source.text);
-  const bool uses_x86 = strstr(code, "\n#if CKG_X86\n");
-  Text out = start_file(output->arena, spec_name);
+const char *cpu_source(const CpuOutput *output, const char *spec_name) {
+  const Output *file = &output->file;
+  const char *code = text_string(&file->source.text), *guard = format(file->arena, "\n#if %s\n", output->family->macro);
+  const bool uses_family = strstr(code, guard);
+  Text out = start_file(file->arena, spec_name);
   text_print(&out, "%s\n%s\n#include <math.h>\n#include <stdint.h>\n#include <stdlib.h>\n\n", EXACT_ARITHMETIC,
              QUIET_CONDITIONS);
-  text_print(&out, "%s%s%s", uses_x86 ? X86_TEST : "", uses_x86 ? "\n" : "", ERROR_CODES);
-  write_support(&out, &output->support, code, NULL, SECTION_PORTABLE);
-  if (uses_x86) {
-    text_add(&out, "\n#if CKG_X86\n");
-    write_support(&out, &output->support, code, NULL, SECTION_TARGET);
+  if (uses_family) text_print(&out, "%s\n", output->family->opening);
+  text_add(&out, ERROR_CODES);
+  write_support(&out, &file->support, code, NULL, SECTION_PORTABLE);
+  if (uses_family) {
+    text_add(&out, guard);
+    write_support(&out, &file->support, code, NULL, SECTION_TARGET);
     text_add(&out, "\n#endif\n");
   }
   text_add(&out, code);

@@ -1,10 +1,12 @@
 // Writes the function of each variant.
-#include "gen/emit_x86/writer.h"
+#include "gen/write_c/cpu_writer.h"
 
-void begin_cpu_kernel(CpuKernel *cpu, Output *output, const Kernel *kernel) {
+const Cpu PORTABLE_CPU = {.dialect = &PORTABLE_C};
+
+void begin_cpu_kernel(CpuKernel *cpu, CpuOutput *output, const Kernel *kernel) {
   KernelWriter *writer = &cpu->writer;
-  *cpu = (CpuKernel){0};
-  begin_kernel(writer, output, kernel);
+  *cpu = (CpuKernel){.family = output->family};
+  begin_kernel(writer, &output->file, kernel);
   cpu->phase = claim_name(&writer->scope, "phase", false);
   cpu->share = claim_name(&writer->scope, "share", false);
   cpu->shares = claim_name(&writer->scope, "shares", false);
@@ -18,23 +20,23 @@ const char *variant_parameters(const CpuKernel *cpu) {
                 list(writer, writer->declarations), writer->workspace, cpu->phase, cpu->share, cpu->shares);
 }
 
-// Opens or closes the part that needs x86, as the last target gives way to the next.
-void change_target(Lines *lines, CkgenTarget from, CkgenTarget to, const char *gap) {
-  if (from == CKGEN_TARGET_C && to != CKGEN_TARGET_C) text_print(&lines->text, "%s#if CKG_X86\n", gap);
-  if (from != CKGEN_TARGET_C && to == CKGEN_TARGET_C) text_print(&lines->text, "%s#endif\n", gap);
+// Opens or closes the part that needs a family's compiler, as the last target gives way to the next.
+void change_family(Lines *lines, const CpuFamily *from, const CpuFamily *to, const char *gap) {
+  if (from && from != to) text_print(&lines->text, "%s#endif\n", gap);
+  if (to && from != to) text_print(&lines->text, "%s#if %s\n", gap, to->macro);
 }
 
-void write_cpu_variant(CpuKernel *cpu, Arena *scratch, CkgenTarget target, const int64_t *sizes, const Expr *serves,
+void write_cpu_variant(CpuKernel *cpu, Arena *scratch, const Cpu *target, const int64_t *sizes, const Expr *serves,
                        const Program *program) {
   KernelWriter *writer = &cpu->writer;
   Arena *arena = writer->arena;
   Lines *source = &writer->output->source;
   const Schedule *schedule = program->schedule;
-  const Speller speller = {scratch, &writer->output->support, cpu_dialect(target), writer->kernel->real};
+  const Speller speller = {scratch, &writer->output->support, target->dialect, writer->kernel->real};
   const CpuVariant variant = {
       target, claim_global(writer, variant_name(writer, speller.dialect->machine->name, sizes, schedule->purpose)),
       serves, program->workspace_bytes, schedule->phases.count};
-  change_target(source, last_target(cpu->variants), target, "\n");
+  change_family(source, last_family(cpu->variants), target->family, "\n");
   PUSH(arena, cpu->variants, variant);
 
   Lines lines = {.text.arena = scratch};

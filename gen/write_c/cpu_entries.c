@@ -1,5 +1,5 @@
 // Writes a kernel's entries, which vet a call and run its variant.
-#include "gen/emit_x86/writer.h"
+#include "gen/write_c/cpu_writer.h"
 
 const char *const ENTRY_SUFFIXES[ENTRY_COUNT] = {"", "_workspace", "_phases", "_share"};
 
@@ -98,7 +98,7 @@ static void write_runtime_entries(CpuKernel *cpu) {
 void end_cpu_kernel(CpuKernel *cpu) {
   KernelWriter *writer = &cpu->writer;
   Lines *source = &writer->output->source;
-  change_target(source, last_target(cpu->variants), CKGEN_TARGET_C, "\n");
+  change_family(source, last_family(cpu->variants), NULL, "\n");
   text_add(&source->text, "\n");
   write_line(source, "typedef void %s(%s);", cpu->body_type, variant_parameters(cpu));
   write_plan(cpu);

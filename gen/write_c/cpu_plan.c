@@ -1,5 +1,5 @@
 // Writes the plan, which checks the sizes of a call and chooses its variant.
-#include "gen/emit_x86/writer.h"
+#include "gen/write_c/cpu_writer.h"
 
 Strings plan_arguments(const CpuKernel *cpu, const char *shares) {
   const Strings sizes = sizes_in(&cpu->writer, cpu->writer.names);
@@ -21,31 +21,30 @@ static void write_choice(CpuKernel *cpu, CpuVariant variant) {
 // The last variant of each target serves every call.
 static void write_dispatch(CpuKernel *cpu) {
   KernelWriter *writer = &cpu->writer;
-  static const int levels[] = {[CKGEN_TARGET_AVX2] = 2, [CKGEN_TARGET_AVX512] = 3};
   Lines *source = &writer->output->source;
-  CkgenTarget open = CKGEN_TARGET_C;
+  const CpuFamily *open = NULL;
   for (int at = 0; at < cpu->variants.count;) {
-    const CkgenTarget target = cpu->variants.items[at].target;
+    const Cpu *target = cpu->variants.items[at].target;
     const int mark = writer->scope.claims.count;
-    change_target(source, open, target, "");
-    if (open == CKGEN_TARGET_C || target == CKGEN_TARGET_C)
-      write_line(source, "if (ckg_is_contracted%s()) return (ckg_plan){.phases = CK_BAD_FLAGS};",
-                 target == CKGEN_TARGET_C ? "" : "_x86");
-    open = target;
-    if (target == CKGEN_TARGET_C && writer->kernel->uses_sleef)
-      text_add(
-          &source->text,
-          "#if CKG_X86\n  if (!ckg_cpu_has_fma()) return (ckg_plan){.phases = CK_DEVICE}; // SLEEF needs it\n#endif\n");
-    if (target != CKGEN_TARGET_C) write_line(source, "if (ckg_cpu_level() >= %d) {", levels[target]);
-    source->depth += target != CKGEN_TARGET_C;
+    change_family(source, open, target->family, "");
+    if (!open || open != target->family)
+      write_line(source, "if (%s) return (ckg_plan){.phases = CK_BAD_FLAGS};",
+                 target->family ? target->family->is_contracted : "ckg_is_contracted()");
+    open = target->family;
+    if (!open && writer->kernel->uses_sleef)
+      text_print(&source->text,
+                 "#if %s\n  if (!%s) return (ckg_plan){.phases = CK_DEVICE}; // SLEEF needs it\n#endif\n",
+                 cpu->family->macro, cpu->family->has_fma);
+    if (open) write_line(source, "if (%s) {", target->runs);
+    source->depth += open != NULL;
     for (; at < cpu->variants.count && cpu->variants.items[at].target == target; at++)
       write_choice(cpu, cpu->variants.items[at]);
-    source->depth -= target != CKGEN_TARGET_C;
-    if (target != CKGEN_TARGET_C) write_line(source, "}");
+    source->depth -= open != NULL;
+    if (open) write_line(source, "}");
     release_names(&writer->scope, mark);
   }
-  change_target(source, open, CKGEN_TARGET_C, "");
-  if (open != CKGEN_TARGET_C) write_line(source, "return (ckg_plan){.phases = CK_DEVICE};");
+  change_family(source, open, NULL, "");
+  if (open) write_line(source, "return (ckg_plan){.phases = CK_DEVICE};");
 }
 
 void write_plan(CpuKernel *cpu) {

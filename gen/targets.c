@@ -1,0 +1,28 @@
+// A row for each target. All else that is particular to one stands in its emit_ folder.
+#include "gen/targets.h"
+
+#include "gen/emit_msl/msl.h"
+#include "gen/emit_ptx/ptx.h"
+#include "gen/emit_rvv_et/et.h"
+#include "gen/emit_x86/x86.h"
+
+static const Target TARGETS[CKGEN_TARGET_COUNT] = {
+    [CKGEN_TARGET_C] = {.map = map_kernel, .cpu = &PORTABLE_CPU},
+    [CKGEN_TARGET_AVX2] = {.map = map_kernel, .cpu = &AVX2_CPU},
+    [CKGEN_TARGET_AVX512] = {.map = map_kernel, .cpu = &AVX512_CPU},
+    [CKGEN_TARGET_CUDA] = {.map = map_grid, .device = &CUDA_DEVICE},
+    [CKGEN_TARGET_METAL] = {.map = map_grid, .device = &METAL_DEVICE},
+    [CKGEN_TARGET_ET] = {.map = map_kernel, .device = &ET_DEVICE},
+};
+
+const CpuFamily *const NATIVE_FAMILY = &X86_FAMILY;
+
+const Target *target_of(CkgenTarget target) { return &TARGETS[target]; }
+
+const Machine *machine_of(CkgenTarget target) {
+  return (TARGETS[target].cpu ? TARGETS[target].cpu->dialect : TARGETS[target].device->dialect)->machine;
+}
+
+const char *ckgen_target_name(CkgenTarget target) { return machine_of(target)->name; }
+
+int ckgen_register_bytes(CkgenTarget target) { return machine_of(target)->register_bytes; }

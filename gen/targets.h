@@ -1,0 +1,22 @@
+// The table of targets.
+#ifndef CKGEN_TARGETS_H
+#define CKGEN_TARGETS_H
+
+#include "gen/map/map.h"
+#include "gen/write_c/cpu.h"
+#include "gen/write_c/devices.h"
+
+typedef struct {
+  Schedules (*map)(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy);
+  const Cpu *cpu; // either this or the next is NULL
+  const Device *device;
+} Target;
+
+const Target *target_of(CkgenTarget target);
+const Machine *machine_of(CkgenTarget target);
+static inline const Device *device_of(CkgenTarget target) { return target_of(target)->device; }
+
+// Whose support a file for CPUs may need, whichever targets it has.
+extern const CpuFamily *const NATIVE_FAMILY;
+
+#endif
