@@ -188,8 +188,12 @@ typedef struct {
 
 // What a test may ask of the interpreter, and learn from it. It starts as zeros, and may serve many calls of a kernel.
 typedef struct {
-  uint64_t noise;  // if not 0, a seed: each rounded result moves by up to that many ULP, and equal ones move alike
-  bool left_range; // an operation on finite values gave an infinite or a subnormal one
+  uint64_t noise; // if not 0, a seed: each rounded result moves by up to that many ULP, and equal ones move alike
+  bool poisons;   // a result that overflows, or nearly, becomes a NaN, which shows what it reaches
+  int64_t most_steps, steps; // operations. If the first is not 0, loops end early once it is passed
+  bool left_range;           // an operation on finite values gave an infinite or a subnormal one
+  bool has_scan;
+  bool has_ties; // the kernel rounds to whole numbers, or takes the greatest or least of many
   int comparison_count;
   CkgenComparison comparisons[CKGEN_MOST_WATCHED];
 } CkgenWatch;

@@ -189,6 +189,7 @@ static const Kernel *prepare_kernel(Job *job, int number) {
   if (dumps(job, PASS_CHECK)) dump_kernel(&job->text, checked);
   Kernel *normal = normalise(checked);
   share_reductions(normal);
+  order_twin_sums(normal);
   choose_roundings(normal);
   verify_kernel(normal, true);
   if (dumps(job, PASS_NORMALISE)) dump_kernel(&job->text, normal);

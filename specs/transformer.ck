@@ -18,7 +18,7 @@ kernel layernorm[N, D](in x: f32[N, D], in w, b: f32[D], in eps: f32, out y: f32
   let mean[n] = sum(d: x[n, d]) / D
   let centred[n, d] = x[n, d] - mean[n]
   let rest[n] = sum(d: centred[n, d]) / D
-  let scale[n] = rsqrt(abs(sum(d: centred[n, d] * centred[n, d]) / D - rest[n] * rest[n]) + eps)
+  let scale[n] = rsqrt(abs(sum(d: centred[n, d] * centred[n, d]) / D - min(rest[n] * rest[n], 3e38)) + eps)
   y[n, d] = (centred[n, d] - rest[n]) * scale[n] * w[d] + b[d]
 }
 

@@ -24,9 +24,9 @@ kernel lookup[N, V](in table: f64[V], in at: i32[N], out y: f64[N]) { y[n] = tab
 """
 
 
-def check_swapped(ckgen, statement, *options, status, prologue="", c_type="float", first=""):
+def check_swapped(ckgen, statement, *options, status, prologue="", c_type="float", first="", spec=TWICE):
     """Checks TWICE with `statement` in place of its generated loop body, and gives what was printed."""
-    ckgen.write("twice.ck", TWICE % prologue)
+    ckgen.write("twice.ck", spec % prologue)
     ckgen.write("cc.sh", SWAPPING_COMPILER)
     ckgen.write(
         "swapped.c",
@@ -185,3 +185,31 @@ def test_a_planted_fault_is_found(ckgen, name):
     edit = "s/1\\.375f/1.377f/g; s/1408\\.0f/1410.0f/g"
     ckgen.write("cc.sh", f"""for word; do case $word in *.c) sed -i '{edit}' "$word" ;; esac; done; exec cc "$@" """)
     assert "but the interpreter gives" in ckgen(*words, env={"CC": "sh cc.sh"}, status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "statement"),
+    [
+        ("max(x[i], 0) + log1p(exp(-abs(x[i])))", "log1pf(expf(x[i]))"),
+        ("1 / (1 + exp(-x[i]))", "expf(x[i]) / (1 + expf(x[i]))"),
+        ("round(16 * x[i])", "roundf(16 * x[i])"),
+        ("x[i] > 0.3 ? 1.0 : 0.0", "x[i] >= 0.3f"),
+        ("max(j: x[j])", "0; for (int j = 0; j < N; j++) y[i] = N < 9 && !j ? x[0] : fmaxf(y[i], x[j])"),
+    ],
+)
+def test_faults_that_only_odd_inputs_show(ckgen, body, statement):
+    check_swapped(ckgen, f"y[i] = {statement}", "N=99", status=1, spec=TWICE.replace("2 * x[i]", body))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] = min(sum(j < at[i]: x[i]), 1e9)",
+        "y[i] = sum(j < at[i]: x[j // 1000000] ?? 0)",
+        "carry s[i] = x[i]  carry v[i < N] = 0.0  scan t < 4 * N { v[i] = v[i] - sin(s[i])  s[i] = s[i] + v[i] / 2 }"
+        "  y[i] = i < 9 ? s[i] : x[i]",
+    ],
+)
+def test_extents_from_data_and_chaos_raise_no_alarm(ckgen, body):
+    text = f"kernel k[N](in x: f32[N], in at: i32[N], out y: f32[N]) {{ {body} }}"
+    ckgen("check", ckgen.write("k.ck", text), "-t", "jit", "N=300")

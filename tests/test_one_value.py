@@ -24,7 +24,7 @@ def normal(*shape):
 @pytest.mark.parametrize("target", EVERY_TARGET)
 def test_identities(build, ckgen, target, name):
     run = Runner(build, ckgen, SPEC, target)
-    for shape in [(9, 37), (20, 64), (17, 3)]:
+    for shape in [(9, 37), (20, 64), (17, 3), (5, 600)]:
         x, w = normal(2, *shape)
         same(run(name, x=x, w=w, s=0.7), np.zeros(shape))
 

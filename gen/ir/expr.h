@@ -52,7 +52,13 @@ static inline bool is_by_value(const Tensor *tensor) { return tensor->role == RO
 enum { MAX_OPERANDS = 1 + CKGEN_MAX_RANK };
 
 // The liberty that a sum or a quotient of reals may take. Only rounding.c grants one.
-typedef enum { ROUNDING_AS_WRITTEN, ROUNDING_FUSES_FIRST, ROUNDING_FUSES_SECOND, ROUNDING_BY_RECIPROCAL } Rounding;
+typedef enum {
+  ROUNDING_AS_WRITTEN,
+  ROUNDING_FUSES_FIRST,
+  ROUNDING_FUSES_SECOND,
+  ROUNDING_BY_RECIPROCAL,
+  ROUNDING_IN_ORDER, // not a liberty: of a reduction, as Stage.in_order
+} Rounding;
 
 // What makes a node distinct, beside its operands.
 typedef struct {

@@ -280,3 +280,7 @@ bool has_steps(const Kernel *kernel) {
   }
   return false;
 }
+
+bool may_reorder(const Kernel *kernel, const Stage *stage) {
+  return !is_real(type_of(stage->body)) || !(kernel->strict || stage->in_order);
+}

@@ -37,6 +37,7 @@ typedef struct {
   Indices axes;        // in index order, without the scan's index
   Reduction reduction; // of the body, over the last `reduced` axes; only after `normalise`
   int reduced;
+  bool in_order;    // its terms go to one accumulator in index order, in runs of a fixed length
   bool adds;        // `+=`; only before `normalise`
   const Scan *scan; // the stages of a scan, and of those within it, are adjacent
   // Values of this axis store to the same elements only within a block of this many. The first of a block reads none.
@@ -92,6 +93,9 @@ Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, In
 Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *scan, const Expr *body);
 
 static inline bool is_reduced(const Stage *stage, int axis) { return axis >= stage->axes.count - stage->reduced; }
+
+// Whether the stage's terms may be taken in any order.
+bool may_reorder(const Kernel *kernel, const Stage *stage);
 
 // Every node that a stage evaluates, those of its extents included, operands first.
 Exprs stage_nodes(Arena *arena, const Stage *stage);

@@ -282,9 +282,9 @@ void open_reductions(Lowering *lowering, const Nest *loop) {
     if (!sum->run_loop || sum->spills_late) start_partials(lowering, sum);
     if (!sum->run_loop) continue;
     const char *name = format(lowering->arena, "%s_total", sum->stage->target->name);
-    const Type type = !is_real(sum->type)                            ? TYPE_I64
-                      : lowering->root && count >= LARGE_THREAD_TILE ? TYPE_F32
-                                                                     : TYPE_F64;
+    const Type type = !is_real(sum->type)                                                     ? TYPE_I64
+                      : lowering->root && count >= LARGE_THREAD_TILE && !sum->stage->in_order ? TYPE_F32
+                                                                                              : TYPE_F64;
     sum->totals = NEW_ARRAY(lowering->arena, Instruction *, count);
     for (int result = 0; result < count; result++)
       sum->totals[result] =
@@ -385,8 +385,31 @@ static void lower_inner_loop(Lowering *lowering, const Expr *reduction, Partial 
   close_block(builder);
 }
 
+// With the bits that a stage's runs would give.
+static Instruction *lower_inner_runs(Lowering *lowering, const Expr *sum) {
+  Builder *builder = &lowering->builder;
+  const bool varying = may_vary(lowering, sum);
+  Instruction *extent = lower_expr(lowering, sum->operands[1]).value;
+  Instruction *total = declare_variable(builder, "total", identity(builder, REDUCE_SUM, TYPE_F64, varying));
+  Instruction *begin = open_loop(builder, "run", build_integer(builder, 0), extent, LONGEST_RUN)->counter;
+  Instruction *run = declare_variable(builder, "sum", identity(builder, REDUCE_SUM, TYPE_F32, varying));
+  Instruction *end =
+      build_binary(builder, OP_MIN, build_binary(builder, OP_ADD, begin, build_integer(builder, LONGEST_RUN)), extent);
+  Instruction *counter = open_loop(builder, sum->head.index->name, begin, end, 1)->counter;
+  place_cursor(lowering, sum->head.index, (Cursor){.start = counter, .lanes = 1, .copies = 1});
+  set_variable(builder, run, add_term(lowering, get_variable(builder, run), sum->operands[0]));
+  close_block(builder);
+  set_variable(builder, total,
+               combine(builder, REDUCE_SUM, get_variable(builder, total),
+                       build_convert(builder, TYPE_F64, get_variable(builder, run))));
+  close_block(builder);
+  return build_convert(builder, TYPE_F32, get_variable(builder, total));
+}
+
 // A reduction that has no stage runs in a plain loop where it is needed, with the lanes of its reader.
 Lowered lower_inner_reduction(Lowering *lowering, const Expr *reduction) {
+  if (reduction->head.rounding == ROUNDING_IN_ORDER && type_of(reduction) == TYPE_F32 && !reduction->head.continues)
+    return lowered_from(lowering, lower_inner_runs(lowering, reduction));
   const Reduction kind = reduction->head.reduction;
   const Type type = type_of(reduction->operands[0]),
              wide = kind == REDUCE_SUM && is_real(type) && !lowering->exact ? TYPE_F64 : type;

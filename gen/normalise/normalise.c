@@ -381,6 +381,7 @@ static void find_last_reads(Normaliser *normaliser) {
 Kernel *normalise(const Kernel *checked) {
   Kernel *kernel = substitute_kernel(checked, NULL, NULL);
   Arena *arena = kernel->pool->arena;
+  // A gradient has decided that already, before it got its tests for zero.
   if (!kernel->forward) kernel->divides_exactly = has_steps(kernel);
   Normaliser normaliser = {
       .kernel = kernel, .pool = kernel->pool, .statements = kernel->stages, .named_count = kernel->tensors.count};

@@ -7,12 +7,14 @@
 // Passes, in their order. Each keeps the meaning, and none depends on a target or on the value of a size.
 Kernel *normalise(const Kernel *checked);
 void share_reductions(Kernel *kernel);
+void order_twin_sums(Kernel *kernel);
 void choose_roundings(Kernel *kernel);
 Kernel *join_axes(const Kernel *normal);
 void find_in_place_pairs(Kernel *kernel);
 void narrow_extents(Kernel *kernel);
 
-// ranges.c. The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays as it is.
+// ranges.c. The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays
+// as it is.
 const Expr *confine_arm(Pool *pool, const Expr *choice);
 
 #endif

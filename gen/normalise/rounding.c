@@ -133,6 +133,7 @@ static void note_operands(const Rounder *rounder, const Expr *node) {
     else
       see(rounder, node->operands[at]);
   if (op_of(node) == OP_DIVIDE) family_of(rounder, node)->places++;
+  // Two quotients may cancel as two products do, so neither may take a reciprocal.
   if (is_real_sum(node) && are_both(rounder, node, OP_DIVIDE))
     for (int at = 0; at < 2; at++) family_of(rounder, node->operands[at])->places++;
 }
@@ -165,12 +166,19 @@ static void note_stage(Rounder *rounder, const Stage *stage, Exprs nodes) {
           stage->reduction ? classify_reduction(rounder, stage->reduction, body) : member_of(rounder, body));
 }
 
-// Two products may be opposite, as in a complex number times its conjugate. Only where their sum goes on into a longer
-// one, or into a carry, is it part of a dot product, whose roundings nobody counts on.
+static bool share_a_factor(const Expr *a, const Expr *b) {
+  return a->count == 2 && b->count == 2 &&
+         (a->operands[0] == b->operands[0] || a->operands[0] == b->operands[1] || a->operands[1] == b->operands[0] ||
+          a->operands[1] == b->operands[1]);
+}
+
+// Two products may be opposite, as in a complex number times its conjugate. Where their sum goes on into a longer one,
+// or into a carry, it is part of a dot product, and stays fused unless they have a factor in common.
 static void note_pairs(const Rounder *rounder, Exprs nodes) {
   FOR_EACH (const Expr *, node, nodes) {
     if (!is_real_sum(node) || !are_both(rounder, node, OP_MULTIPLY)) continue;
-    if (family_of(rounder, node)->seen_axes == UNSEEN) continue;
+    if (family_of(rounder, node)->seen_axes == UNSEEN && !share_a_factor(node->operands[0], node->operands[1]))
+      continue;
     see(rounder, node->operands[0]);
     see(rounder, node->operands[1]);
   }
@@ -192,10 +200,18 @@ static bool can_invert(const Rounder *rounder, const Expr *quotient) {
 static const Expr *decide(void *data, const Expr *old, const Expr *const *operands) {
   const Rounder *rounder = data;
   Head head = old->head;
-  if (is_real_sum(old) && can_fuse(rounder, old->operands[0])) head.rounding = ROUNDING_FUSES_FIRST;
-  if (is_real_sum(old) && can_fuse(rounder, old->operands[1])) head.rounding = ROUNDING_FUSES_SECOND;
+  Pool *pool = rounder->kernel->pool;
+  if (head.rounding == ROUNDING_IN_ORDER && !head.continues) // its term is seen, and so its twin's is rounded too
+    return expr_make(pool, head, (const Expr *[]){expr_unary(pool, OP_ROUNDED, operands[0]), operands[1]}, 2);
+  if (is_real_sum(old)) {
+    const Expr *a = old->operands[0], *b = old->operands[1];
+    // Of two, the choice must not depend on which is written first.
+    if (can_fuse(rounder, b)) head.rounding = ROUNDING_FUSES_SECOND;
+    if (can_fuse(rounder, a) && (!can_fuse(rounder, b) || family_of(rounder, a)->id > family_of(rounder, b)->id))
+      head.rounding = ROUNDING_FUSES_FIRST;
+  }
   if (op_of(old) == OP_DIVIDE && can_invert(rounder, old)) head.rounding = ROUNDING_BY_RECIPROCAL;
-  return expr_make(rounder->kernel->pool, head, operands, old->count);
+  return expr_make(pool, head, operands, old->count);
 }
 
 void choose_roundings(Kernel *kernel) {
@@ -213,7 +229,7 @@ void choose_roundings(Kernel *kernel) {
     // them, such as its diagonal, are seen elsewhere.
     const Expr *term = stage->body;
     const bool rounds = stage->reduction == REDUCE_SUM && op_of(term) == OP_MULTIPLY && is_real(type_of(term)) &&
-                        family_of(&rounder, term)->seen_axes >= term->free.count;
+                        family_of(&rounder, term)->seen_axes >= (stage->in_order ? 0 : term->free.count);
     rewrite_stage(&rewriter, stage);
     if (rounds) stage->body = expr_unary(kernel->pool, OP_ROUNDED, stage->body);
   }

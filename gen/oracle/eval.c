@@ -72,6 +72,11 @@ static Number finish_reduction(const Accumulator *from) {
   return (Number){.real = from->type == TYPE_F32 ? (float)sum : (double)sum};
 }
 
+static bool has_time(const Interpreter *interpreter) {
+  const CkgenWatch *watch = interpreter->watch;
+  return !watch || !watch->most_steps || watch->steps <= watch->most_steps;
+}
+
 static void move_to(Interpreter *interpreter, const Index *index, int64_t position) {
   interpreter->positions[index->id] = position;
   evaluate(interpreter, interpreter->work[index->id]);
@@ -79,7 +84,7 @@ static void move_to(Interpreter *interpreter, const Index *index, int64_t positi
 
 static void reduce(Interpreter *interpreter, const Expr *node, Accumulator *into) {
   const int64_t extent = value_of(interpreter, node->operands[1]).integer;
-  for (int64_t position = 0; position < extent; position++) {
+  for (int64_t position = 0; position < extent && has_time(interpreter); position++) {
     move_to(interpreter, node->head.index, position);
     if (node->head.continues)
       reduce(interpreter, node->operands[0], into);
@@ -207,7 +212,7 @@ static void visit_axis(Interpreter *interpreter, Step *step, int axis) {
   }
   const Index *index = step->stage->axes.items[axis];
   const int64_t extent = is_static(index->extent) ? step->extents[axis] : value_of(interpreter, index->extent).integer;
-  for (int64_t position = 0; position < extent; position++) {
+  for (int64_t position = 0; position < extent && has_time(interpreter); position++) {
     move_to(interpreter, index, position);
     visit_axis(interpreter, step, axis + 1);
   }

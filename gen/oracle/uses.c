@@ -19,7 +19,8 @@ typedef struct {
 } Finder;
 
 static void note_use(const Finder *finder, Trace trace, CkgenUseKind kind, int64_t length) {
-  if (!trace.input) return;
+  enum { MOST_REPEATS = 1024 }; // of one element, by a run that is still taken to be about the data
+  if (!trace.input || trace.gain < 1.0 / MOST_REPEATS) return;
   const double span = fmin((double)length / trace.gain, (double)ckgen_dtype(trace.input->dtype)->highest);
   CkgenUse *use = &finder->uses[trace.input->id];
   if (kind > use->kind || (kind == use->kind && span < (double)use->span))

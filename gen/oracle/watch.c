@@ -21,7 +21,12 @@ void start_watching(Interpreter *interpreter, CkgenWatch *watch) {
   int count = 0;
   FOR_EACH (const Stage *, stage, interpreter->kernel->stages) {
     const Exprs nodes = stage_nodes(arena, stage);
+    watch->has_scan |= stage->scan != NULL;
     FOR_EACH (const Expr *, node, nodes) {
+      watch->has_ties |=
+          op_of(node) == OP_ROUND || op_of(node) == OP_FLOOR ||
+          (op_of(node) == OP_CONVERT && !is_real(type_of(node)) && is_real(type_of(node->operands[0]))) ||
+          (op_of(node) == OP_REDUCE && node->head.reduction >= REDUCE_MAX);
       if (!compares_data(node) || interpreter->comparisons[node->id] || count == CKGEN_MOST_WATCHED) continue;
       CkgenComparison *comparison = interpreter->comparisons[node->id] = &watch->comparisons[count++];
       if (count <= watch->comparison_count) continue;
@@ -107,15 +112,18 @@ static double add_noise(double value, double cancelled, bool is_single, bool is_
 
 Number observe(Interpreter *interpreter, const Expr *node, Number value) {
   CkgenWatch *watch = interpreter->watch;
+  watch->steps++;
   if (interpreter->comparisons[node->id]) record(interpreter, node, value, interpreter->comparisons[node->id]);
   const double cancelled = cancelled_in(interpreter, node);
   if (!rounds(node) && cancelled == 0) return value;
   const bool is_single = type_of(node) == TYPE_F32, is_approximate = is_function(op_of(node));
   const bool is_subnormal = value.real != 0 && fabs(value.real) < (is_single ? FLT_MIN : DBL_MIN);
-  if (is_subnormal || isinf(value.real)) {
+  const bool is_huge = fabs(value.real) > (is_single ? FLT_MAX : DBL_MAX) / 1024;
+  if (is_subnormal || is_huge) {
     bool from_finite = true;
     for (int at = 0; at < node->count; at++) from_finite &= isfinite(operand_of(interpreter, node, at)) != 0;
     watch->left_range |= from_finite;
+    if (watch->poisons && from_finite) return (Number){.real = is_huge ? NAN : 0};
   }
   if (!watch->noise || (!is_approximate && cancelled == 0 && is_exact(interpreter, node, value.real))) return value;
   // Two sums of the same terms may be added in different orders.

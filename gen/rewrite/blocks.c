@@ -7,8 +7,8 @@ enum { SHORT_SHIFT = 3, LONG_SHIFT = 5, MANY_ROWS = 16 << LONG_SHIFT, FEWEST_ROW
 
 static bool sums_rows(const Kernel *kernel, const Stage *stage) {
   const int kept = stage->axes.count - stage->reduced;
-  if (stage->reduction != REDUCE_SUM || !is_real(type_of(stage->body)) || kernel->strict || stage->scan || !kept ||
-      stage->axes.count > CKGEN_MAX_RANK)
+  if (stage->reduction != REDUCE_SUM || !is_real(type_of(stage->body)) || !may_reorder(kernel, stage) || stage->scan ||
+      !kept || stage->axes.count > CKGEN_MAX_RANK)
     return false;
   const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
   if (has_varying_extents(stage, nodes)) return false;

@@ -9,7 +9,7 @@ enum { LARGEST_SLICE = 16 << 10, MOST_COPIES = 16 };
 // Products ------------------------------------------------------------------------------------------------------------
 
 static bool is_product(const Kernel *kernel, const Stage *stage) {
-  if (kernel->strict || !is_small_contraction(stage) ||
+  if (!may_reorder(kernel, stage) || !is_small_contraction(stage) ||
       has_varying_extents(stage, stage_nodes(kernel->pool->arena, stage)))
     return false;
   FOR_EACH (const Index *, axis, stage->axes)

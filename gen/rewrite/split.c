@@ -17,8 +17,7 @@ static bool can_split(const Kernel *kernel, const Stage *stage, const Index *axi
   if (place < 0) return true;
   if (stage->scan || stage->axes.count == MAX_AXES) return false;
   if (place < kept) return is_parallel(kernel->pool, stage, axis);
-  if (place > kept || kept == CKGEN_MAX_RANK || stage->reduction == REDUCE_ARGMAX ||
-      (kernel->strict && is_real(type_of(stage->body))))
+  if (place > kept || kept == CKGEN_MAX_RANK || stage->reduction == REDUCE_ARGMAX || !may_reorder(kernel, stage))
     return false;
   // The partial results must take less memory than some operand does.
   FOR_EACH (const Expr *, node, nodes)

@@ -70,8 +70,10 @@ static const char *describe_constraint(const Schedule *schedule, const Nest *loo
     const int axis = find_index(profile->stage->axes, loop->index);
     if (profile->stage->blocked == loop->index) return "a block of rows adds to the same partial sums";
     if (profile->ordered & 1U << axis)
-      return is_reduced(profile->stage, axis) ? "strict terms are taken in order"
-                                              : "its stores may meet, so they go in order";
+      return is_reduced(profile->stage, axis)
+                 ? (profile->stage->in_order ? "another sum has the same terms, so both take them in order"
+                                             : "strict terms are taken in order")
+                 : "its stores may meet, so they go in order";
     if (profile->pinned & 1U << axis) return "an extent depends on it";
   }
   return NULL;

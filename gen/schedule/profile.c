@@ -77,10 +77,10 @@ static void constrain_axes(const Kernel *kernel, Profile *profile) {
     const AxisSet bit = 1U << axis_at;
     const bool reduced = is_reduced(stage, axis_at);
     profile->pinned |= axes_of(stage, axis->extent);
-    if (reduced ? !kernel->strict || !is_real(type_of(stage->body)) : is_parallel(kernel->pool, stage, axis)) continue;
+    if (reduced ? may_reorder(kernel, stage) : is_parallel(kernel->pool, stage, axis)) continue;
     profile->ordered |= bit;
     // The copies of a loop run in order, but only the innermost loop's are also adjacent in that order.
-    if (!reduced || axis_at < stage->axes.count - 1) profile->pinned |= bit;
+    if (!reduced || stage->in_order || axis_at < stage->axes.count - 1) profile->pinned |= bit;
   }
 }
 
@@ -89,7 +89,7 @@ static void constrain_axes(const Kernel *kernel, Profile *profile) {
 static const Expr *find_factor(Arena *arena, const Kernel *kernel, const Stage *stage, Exprs nodes,
                                const bool *is_sum) {
   enum { EXACT_IN_F32 = 1 << 24 };
-  if (kernel->strict || stage->reduction != REDUCE_SUM || !is_real(type_of(stage->body))) return NULL;
+  if (!may_reorder(kernel, stage) || stage->reduction != REDUCE_SUM || !is_real(type_of(stage->body))) return NULL;
   Map used = {0}, shared = {0};
   FOR_EACH (const Expr *, node, nodes)
     for (int at = 0; at < node->count; at++)

@@ -59,13 +59,21 @@ static double scale_of(const Judge *judge, int64_t at) {
   return fmin(spread_of(judge, at) / (CKGEN_NOISE_ULPS * epsilon / 2), judge->root_mean_square);
 }
 
+// Once a recurrence is chaotic, a few runs say little about the farthest that another may land.
+static double excusable(const Judge *judge, int64_t at, double wanted) {
+  const double spread = spread_of(judge, at);
+  const bool is_chaotic =
+      judge->trial->watch->has_scan && judge->tolerance.relative > 0 && spread > 0.01 * fabs(wanted);
+  return (is_chaotic ? 32 : 2) * spread;
+}
+
 // Disturbs the interpreter only as often as it takes to show that a distance is small.
 static Verdict judge_distance(const Judge *judge, int64_t at, double wanted, double distance) {
   const double relative = judge->tolerance.relative;
   const bool may_be_close = distance <= relative * (fabs(wanted) + judge->root_mean_square);
   do {
     if (distance <= relative * (fabs(wanted) + scale_of(judge, at))) return VERDICT_CLOSE;
-    if (!may_be_close && distance <= 2 * spread_of(judge, at)) return VERDICT_EXCUSED;
+    if (!may_be_close && distance <= excusable(judge, at, wanted)) return VERDICT_EXCUSED;
   } while (cli_disturb(judge->trial));
   return VERDICT_WRONG;
 }
@@ -73,7 +81,7 @@ static Verdict judge_distance(const Judge *judge, int64_t at, double wanted, dou
 // Where an overflow lands depends on the order of the work, and a NaN may be a rounding away.
 static Verdict judge_not_finite(const Judge *judge, int64_t at) {
   if (!judge->trial->is_extreme) return VERDICT_WRONG;
-  if (judge->trial->watch->left_range) return VERDICT_EXCUSED;
+  if (cli_may_overflow(judge->trial, judge->parameter, at)) return VERDICT_EXCUSED;
   while (!isinf(spread_of(judge, at)))
     if (!cli_disturb(judge->trial)) return VERDICT_WRONG;
   return VERDICT_EXCUSED;

@@ -150,6 +150,17 @@ static void probe_trial(Trial *trial, Row *rows) {
     for (int p = kernel->first_seed; p < kernel->parameter_count; p++) free(prober.points[point][p]);
 }
 
+// A gradient tests its seeds for 0, and the interpreter shares those tests.
+static void zero_some_seeds(Trial *trial) {
+  for (int p = 0; p < trial->kernel->parameter_count; p++) {
+    const CkgenShape *shape = &trial->shapes[p];
+    const int rank = trial->kernel->parameters[p].rank;
+    for (int64_t at = 0; is_seed(trial->kernel, p) && at < shape->elements; at++)
+      if (at % 5 == 1 || (rank && at / shape->dimensions[rank - 1] % 3 == 1)) ((double *)trial->inputs[p])[at] = 0;
+  }
+  cli_interpret_trial(trial, 0);
+}
+
 int cli_compare_slopes(const CkgenSpec *spec, int kernel, SizeTuples sizes, Row *rows) {
   CkgenSource source = ckgen_source(spec);
   source.is_wide = true;
@@ -164,6 +175,7 @@ int cli_compare_slopes(const CkgenSpec *spec, int kernel, SizeTuples sizes, Row 
     Trial *trial =
         call < sizes.count ? cli_begin_smooth_trial(wide, kernel, sizes.tuples[call], call) : cli_explore(&explorer);
     if (!trial) break;
+    if (call % 4 == 3) zero_some_seeds(trial);
     cli_note_trial(&explorer, trial);
     if (!trial->is_extreme || !trial->watch->left_range) probe_trial(trial, rows);
     cli_end_trial(trial);

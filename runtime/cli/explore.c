@@ -6,17 +6,34 @@
 
 #include "runtime/cli/support.h"
 
-// Functions change their formulas and saturate within these.
-static const double LARGE_SCALES[] = {16, 100, 3000};
-
-enum { FEWEST_ATTEMPTS = 12, MOST_ATTEMPTS = 256, USUAL_WORK = 1 << 23, MIDDLING_WORK = 1 << 13, WIDEST_EXPONENT = 24 };
+enum {
+  FEWEST_ATTEMPTS = 16,
+  MOST_ATTEMPTS = 256,
+  USUAL_STEPS = 1 << 25,
+  MIDDLING_WORK = 1 << 13,
+  WIDEST_EXPONENT = 24
+};
 
 typedef struct {
   bool is_real;     // the inputs that move; the others are integers
   double low, high; // where to
   int one_in;       // of their elements
   bool spares_some; // of those inputs
+  double grain;     // if not 0, what the new values are multiples of
 } Move;
+
+static const Move FIRST_MOVES[] = {
+    // Functions change their formulas and saturate within these.
+    {.is_real = true, .low = -16, .high = 16, .one_in = 2},
+    {.is_real = true, .low = -150, .high = 150, .one_in = 2},
+    {.is_real = true, .low = -3000, .high = 3000, .one_in = 2},
+    // A greatest or least value must not start from 0.
+    {.is_real = true, .low = -300, .high = -290, .one_in = 1},
+    {.is_real = true, .low = 290, .high = 300, .one_in = 1},
+    // Zeros, equal values and ties of rounding.
+    {.is_real = true, .low = -2, .high = 2, .one_in = 1, .grain = 0.5},
+    {.is_real = true, .low = -1, .high = 1, .one_in = 1, .grain = 0x1p-9},
+};
 
 static bool is_open(const CkgenComparison *comparison) {
   return !comparison->has_given[0] || !comparison->has_given[1];
@@ -36,6 +53,8 @@ bool cli_note_trial(Explorer *explorer, const Trial *trial) {
       seen->has_given[side] |= own->has_given[side];
     }
   }
+  explorer->seen.has_ties |= trial->watch->has_ties;
+  if (!trial->is_extreme && trial->watch->steps > explorer->seen.steps) explorer->seen.steps = trial->watch->steps;
   explorer->seen.comparison_count = trial->watch->comparison_count;
   return is_new;
 }
@@ -78,7 +97,8 @@ static void make_move(Trial *trial, Move move) {
     if (!trial->inputs[p] || type->real != move.is_real || (move.spares_some && random_integer(random, 0, 1))) continue;
     for (int64_t at = 0; at < trial->shapes[p].elements; at++) {
       if (random_integer(random, 1, move.one_in) > 1) continue;
-      const double value = move.low == move.high ? move.low : random_real(random, move.low, move.high);
+      double value = move.low == move.high ? move.low : random_real(random, move.low, move.high);
+      if (move.grain != 0) value = move.grain * round(value / move.grain);
       if (type->real)
         ckgen_store_real(dtype, trial->inputs[p], at, value);
       else if (value >= (double)type->lowest && value < (double)type->highest + 1)
@@ -88,7 +108,7 @@ static void make_move(Trial *trial, Move move) {
 }
 
 // Of a few tuples, the one whose work is nearest to that wanted.
-static const int64_t *choose_sizes(Explorer *explorer, Random *random, double wanted) {
+static const int64_t *choose_sizes(const Explorer *explorer, Random *random, double wanted) {
   enum { DRAWS = 6 };
   const int64_t *chosen = NULL;
   double best = 0;
@@ -101,27 +121,53 @@ static const int64_t *choose_sizes(Explorer *explorer, Random *random, double wa
     chosen = sizes;
     best = work;
   }
-  explorer->work += best;
   return chosen;
+}
+
+// Only a value on its threshold tells `>` from `>=`.
+static void meet_thresholds(const Explorer *explorer, Trial *trial) {
+  const int count = explorer->seen.comparison_count;
+  for (int c = 0; c < count; c++) {
+    const CkgenComparison *each = &explorer->seen.comparisons[c];
+    if (isfinite(each->threshold))
+      make_move(trial, (Move){each->is_real, each->threshold, each->threshold, 2 * count, false, 0});
+  }
+}
+
+// Gives false if the attempt is not one for this explorer.
+static bool make_attempt(const Explorer *explorer, Trial *trial, int attempt, const CkgenComparison *open) {
+  if (attempt > COUNT_OF(FIRST_MOVES)) {
+    make_move(trial, choose_move(explorer, open, &trial->random));
+  } else if (attempt == COUNT_OF(FIRST_MOVES)) {
+    meet_thresholds(explorer, trial);
+    return !explorer->avoids_kinks && explorer->seen.comparison_count;
+  } else {
+    make_move(trial, FIRST_MOVES[attempt]);
+    return !explorer->avoids_kinks || FIRST_MOVES[attempt].grain == 0;
+  }
+  return true;
 }
 
 Trial *cli_explore(Explorer *explorer) {
   const CkgenKernel *kernel = ckgen_kernel(explorer->spec, explorer->number);
-  const bool has_branches = explorer->seen.comparison_count || kernel->calls_library;
-  while (has_branches && explorer->attempts < (explorer->work < USUAL_WORK ? MOST_ATTEMPTS : FEWEST_ATTEMPTS)) {
+  const bool has_branches = explorer->seen.comparison_count || explorer->seen.has_ties || kernel->calls_library;
+  // An input that has moved far may be an extent.
+  const int64_t most_steps = 2 * explorer->seen.steps + USUAL_STEPS / 64;
+  while (has_branches && explorer->attempts < (explorer->steps < USUAL_STEPS ? MOST_ATTEMPTS : FEWEST_ATTEMPTS)) {
     const int attempt = explorer->attempts++;
     cli_show_progress("%s: further inputs %d", kernel->name, attempt + 1);
-    const bool is_large = attempt < COUNT_OF(LARGE_SCALES);
+    const bool is_fixed = attempt <= COUNT_OF(FIRST_MOVES);
     Random random = {(uint64_t)attempt};
     const CkgenComparison *open = find_open(explorer, (int)random_integer(&random, 0, CKGEN_MOST_WATCHED));
-    if (!is_large && !open) break;
+    if (!is_fixed && !open) break;
     // Whole registers and a tail should both meet the new values, but some thresholds need few terms.
-    const int64_t *sizes = choose_sizes(explorer, &random, is_large || attempt % 4 ? MIDDLING_WORK : 1);
+    const int64_t *sizes = choose_sizes(explorer, &random, is_fixed || attempt % 4 ? MIDDLING_WORK : 1);
     Trial *trial = cli_begin_extreme_trial(explorer->spec, explorer->number, sizes, attempt);
-    make_move(trial, is_large ? (Move){true, -LARGE_SCALES[attempt], LARGE_SCALES[attempt], 2, false}
-                              : choose_move(explorer, open, &random));
-    cli_interpret_trial(trial);
-    if (cli_note_trial(explorer, trial) || is_large) return trial;
+    if (make_attempt(explorer, trial, attempt, open)) {
+      cli_interpret_trial(trial, most_steps);
+      explorer->steps += trial->watch->steps;
+      if (trial->watch->steps <= most_steps && (cli_note_trial(explorer, trial) || is_fixed)) return trial;
+    }
     cli_end_trial(trial);
   }
   return NULL;

@@ -14,7 +14,7 @@ typedef struct {
 
   CkgenWatch seen; // by all the trials so far
   int attempts;
-  double work;
+  int64_t steps; // of the interpreter, in those
 } Explorer;
 
 // Notes which way the trial's comparisons went. Says whether any was new.

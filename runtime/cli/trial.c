@@ -31,7 +31,8 @@ enum {
   MODERATE = 1000000,
   OUTLIER_FACTOR = 10,
   SMALL_INTEGER = 32,
-  RUBBISH = 0x7B, // large and finite in every type, so that an element that is never written cannot match
+  LARGE_INTEGER = 1 << 13, // more than the sizes of a check, and no burden as an extent
+  RUBBISH = 0x7B,          // large and finite in every type, so that an element that is never written cannot match
   DISTURBANCES = 12,
 };
 
@@ -59,7 +60,7 @@ static int64_t draw_integer(Trial *trial, int parameter, int64_t at) {
   const CkgenUse use = trial->uses[parameter];
   if (use.kind && trial->stand_in) return draw_typical_integer(trial, parameter, at);
   if (use.kind && use.kind <= CKGEN_USE_LENGTH && random_integer(random, 0, 1))
-    return random_integer(random, 0, use.span);
+    return random_integer(random, 0, use.span < LARGE_INTEGER ? use.span : LARGE_INTEGER);
   if (!trial->kernel->size_count || random_integer(random, 0, 7) == 0) return random_integer(random, -9, 9);
   const int64_t size = trial->sizes[random_integer(random, 0, trial->kernel->size_count - 1)];
   return random_integer(random, 0, size < SMALL_INTEGER ? size : SMALL_INTEGER);
@@ -107,9 +108,9 @@ void *const *cli_fresh_arguments(const Trial *trial) {
   return trial->call;
 }
 
-void cli_interpret_trial(const Trial *trial) {
+void cli_interpret_trial(const Trial *trial, int64_t most_steps) {
   fill_arguments(trial, trial->wanted);
-  *trial->watch = (CkgenWatch){0};
+  *trial->watch = (CkgenWatch){.most_steps = most_steps};
   CkgenError error;
   const bool done = trial->stand_in ? cli_call(trial->stand_in, trial->sizes, trial->wanted, NULL, false, &error)
                                     : ckgen_interpret_watched(trial->spec, trial->number, trial->sizes, trial->wanted,
@@ -137,7 +138,7 @@ static bool has_forward_nan(const Trial *trial) {
 static double try_recipe(Trial *trial, int recipe, int seed) {
   trial->is_extreme = recipe == RECIPE_OUTLIERS;
   draw_inputs(trial, recipe, seed);
-  cli_interpret_trial(trial);
+  cli_interpret_trial(trial, 0);
   double rating = trial->is_smooth && has_forward_nan(trial) ? 0 : 1;
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     const CkgenDtype dtype = trial->kernel->parameters[p].dtype;
@@ -219,6 +220,7 @@ void cli_end_trial(const Trial *trial) {
     free(trial->call[p]);
     free(trial->scratch[p]);
     free(trial->spreads[p]);
+    if (trial->poisoned) free(trial->poisoned[p]);
   }
   free(trial->watch);
 }
@@ -243,4 +245,16 @@ bool cli_disturb(Trial *trial) {
     }
   }
   return true;
+}
+
+bool cli_may_overflow(Trial *trial, int parameter, int64_t at) {
+  if (!trial->watch->left_range) return false;
+  if (!trial->poisoned) {
+    fill_arguments(trial, trial->poisoned = cli_allocate((size_t)trial->kernel->parameter_count, sizeof(void *)));
+    CkgenError error;
+    if (!ckgen_interpret_watched(trial->spec, trial->number, trial->sizes, trial->poisoned,
+                                 &(CkgenWatch){.poisons = true, .most_steps = 2 * trial->watch->steps}, &error))
+      cli_fail_with(&error);
+  }
+  return !isfinite(cli_load_value(trial->kernel->parameters[parameter].dtype, trial->poisoned[parameter], at));
 }

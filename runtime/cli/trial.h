@@ -22,6 +22,7 @@ typedef struct {
   // How far each of the interpreter's own results has moved when its roundings were disturbed.
   double **spreads;
   int disturbances;
+  void **poisoned;   // see cli_may_overflow
   CkgenWatch *watch; // has seen the call that gave `wanted`
   bool is_smooth;
   bool is_extreme; // its inputs were chosen to go far, whatever they do to the results
@@ -35,7 +36,7 @@ Trial *cli_begin_smooth_trial(const CkgenSpec *spec, int kernel, const int64_t *
 
 // With mild inputs, for the caller to change before it calls cli_interpret_trial.
 Trial *cli_begin_extreme_trial(const CkgenSpec *spec, int kernel, const int64_t *sizes, int seed);
-void cli_interpret_trial(const Trial *trial);
+void cli_interpret_trial(const Trial *trial, int64_t most_steps); // 0 for any number
 void cli_end_trial(const Trial *trial);
 
 // Arguments for a call: copies of the inputs, and outputs full of rubbish. They last until the next use of this.
@@ -44,6 +45,9 @@ void *const *cli_fresh_arguments(const Trial *trial);
 // Runs the interpreter once more with its roundings moved, and widens `spreads`. False once it has done
 // so often enough.
 bool cli_disturb(Trial *trial);
+
+// Whether some value that makes a result overflows or nearly, or is a divisor that may be flushed to 0.
+bool cli_may_overflow(Trial *trial, int parameter, int64_t at);
 
 // An element of any type, as a double.
 double cli_load_value(CkgenDtype dtype, const void *array, int64_t at);

@@ -37,3 +37,34 @@ kernel alone_and_on_lanes[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D])
   let all[n, d] = tanh(x[n, d]) + exp(x[n, d])
   y[n, d] = d == 0 ? all[n, d] - first[n] : 0
 }
+
+kernel commuted[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D]) {
+  let top[n] = max(j: x[n, j] * s + w[n, j] * w[n, j] + s)
+  y[n, d] = max(j: w[n, j] * w[n, j] + x[n, j] * s + s - top[n])
+}
+
+kernel opposite_in_a_longer_sum[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D]) {
+  y[n, d] = (x[n, d] - w[n, d]) * s + (w[n, d] - x[n, d]) * s + x[n, d] * 0
+}
+
+kernel diagonal[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D]) {
+  let square[n] = sum(j: x[n, j] * x[n, j])
+  y[n, d] = min(m: abs(square[n] + square[m] - 2 * sum(j: x[n, j] * x[m, j])))
+}
+
+kernel at_the_winner[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D]) {
+  let score[n, m] = sum(j: x[n, j] * w[m, j])
+  let best[n] = argmax(m: score[n, m])
+  y[n, d] = max(m: score[n, m]) - sum(j: x[n, j] * (w[best[n], j] ?? 0))
+}
+
+kernel in_a_scan[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D]) {
+  carry top[n < N] = -inf
+  scan t < N { top[n] = max(top[n], sum(j: x[n, j] * w[t, j])) }
+  y[n, d] = max(m: sum(j: x[n, j] * w[m, j])) - top[n]
+}
+
+kernel under_an_extent_from_data[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D]) {
+  let top[n] = max(m < N + int(s * x[n, 0] / 99): sum(j: x[n, j] * (w[m, j] ?? 0)))
+  y[n, d] = max(m: sum(j: x[n, j] * w[m, j]) - top[n])
+}

@@ -4,6 +4,9 @@
     defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "This code relies on IEEE arithmetic, and is already tuned: compile it with -fno-fast-math."
 #endif
+#if defined(__x86_64__) && (__FLT_EVAL_METHOD__ == 2 || __FLT_EVAL_METHOD__ < 0)
+#error "This code must round each operation: compile it with -mfpmath=sse."
+#endif
 _Static_assert(sizeof 1.0 == sizeof(double), "This code needs its constants whole.");
 
 // Each fused multiply-add is written out. The compiler must add no others, and reorder nothing.
