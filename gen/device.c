@@ -1,6 +1,5 @@
 // Works out the launches of a call, as a generated launcher does.
 #include "gen/device.h"
-#include "gen/oracle/oracle.h"
 
 #include "gen/oracle/oracle.h"
 

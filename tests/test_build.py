@@ -8,7 +8,18 @@ import tarfile
 import pytest
 from generated import outputs_of
 
-SOURCES = ["configure", "Makefile.in", "gen", "runtime", "specs", "docs", "README.md", "packaging", "examples"]
+SOURCES = [
+    "configure",
+    "Makefile.in",
+    "gen",
+    "runtime",
+    "specs",
+    "docs",
+    "README.md",
+    "CHANGELOG.md",
+    "packaging",
+    "examples",
+]
 
 # A `make check` that runs these tests must not pass its own settings to the builds below.
 INHERITED = {"MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "CC", "CFLAGS", "CPPFLAGS", "LDFLAGS", "LIBS"}

@@ -15,11 +15,11 @@ enum {
 };
 
 typedef struct {
-  bool is_real;     // the inputs that move; the others are integers
-  double low, high; // where to
-  int one_in;       // of their elements
-  bool spares_some; // of those inputs
+  double low, high; // where the inputs move to
   double grain;     // if not 0, what the new values are multiples of
+  int one_in;       // of their elements
+  bool is_real;     // the inputs that move; the others are integers
+  bool spares_some; // of those inputs
 } Move;
 
 static const Move FIRST_MOVES[] = {
@@ -130,7 +130,8 @@ static void meet_thresholds(const Explorer *explorer, Trial *trial) {
   for (int c = 0; c < count; c++) {
     const CkgenComparison *each = &explorer->seen.comparisons[c];
     if (isfinite(each->threshold))
-      make_move(trial, (Move){each->is_real, each->threshold, each->threshold, 2 * count, false, 0});
+      make_move(trial,
+                (Move){.low = each->threshold, .high = each->threshold, .one_in = 2 * count, .is_real = each->is_real});
   }
 }
 

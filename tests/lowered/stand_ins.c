@@ -79,14 +79,14 @@ NARROWING_STORE(db, int8_t)
 NARROWING_STORE(dw, int16_t)
 
 // These functions of SLEEF's give the same bits at every width.
-#define SLEEF_WIDTH(Real, name, letter, lanes, declared, arguments, ...) \
-  __typeof__((Real){0}[0]) Sleef_finz_##name##letter##1_u10purecfma declared; \
-  Real lowered_Sleef_finz_##name##letter##lanes##_u10avx512f(__VA_ARGS__) { \
-    for (int i = 0; i < lanes; i++) a[i] = Sleef_finz_##name##letter##1_u10purecfma arguments; \
-    return a; \
+#define SLEEF_WIDTH(Real, name, letter, lanes, declared, arguments, ...)                                               \
+  __typeof__((Real){0}[0]) Sleef_finz_##name##letter##1_u10purecfma declared;                                          \
+  Real lowered_Sleef_finz_##name##letter##lanes##_u10avx512f(__VA_ARGS__) {                                            \
+    for (int i = 0; i < lanes; i++) a[i] = Sleef_finz_##name##letter##1_u10purecfma arguments;                         \
+    return a;                                                                                                          \
   }
-#define SLEEF(name) \
-  SLEEF_WIDTH(__m512, name, f, 16, (float), (a[i]), __m512 a) \
+#define SLEEF(name)                                                                                                    \
+  SLEEF_WIDTH(__m512, name, f, 16, (float), (a[i]), __m512 a)                                                          \
   SLEEF_WIDTH(__m512d, name, d, 8, (double), (a[i]), __m512d a)
 SLEEF(exp)
 SLEEF(exp2)
