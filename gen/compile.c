@@ -191,6 +191,7 @@ static const Kernel *prepare_kernel(Job *job, int number) {
   share_reductions(normal);
   order_twin_sums(normal);
   choose_roundings(normal);
+  group_factors(normal);
   verify_kernel(normal, true);
   if (dumps(job, PASS_NORMALISE)) dump_kernel(&job->text, normal);
   Kernel *joined = join_axes(normal);

@@ -25,6 +25,8 @@ check() {
 }
 
 for each in "$specs"/*.ck; do
+  # A rehearsal is of this script. The tests emulate every kernel, on fewer calls than would take many minutes here.
+  case $emulate:$each in :* | *:*/rmsnorm.ck | *:*/rwkv6.ck | *:*/spectral.ck) ;; *) continue ;; esac
   if holds_some "$each"; then check "$(basename "$each" .ck)"; fi
 done
 case $target in

@@ -43,6 +43,8 @@ typedef struct {
   int rank;
   const Expr *dimensions[CKGEN_MAX_RANK];
   bool strided;
+  int side;       // of a panel in strips: the dimension that runs across them
+  bool in_strips; // its readers go down its columns, so each register's width of them should lie together
 } Tensor;
 
 static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }

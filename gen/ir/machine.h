@@ -4,7 +4,7 @@
 
 #include "gen/ir/ops.h"
 
-enum { GROUP_BYTES = 16 }; // the widest access of one thread
+enum { WARP = 32, GROUP_BYTES = 16 }; // threads that run in step, and the widest access of one
 
 // One of a GPU's processors, for gpu_cost.c.
 typedef struct {
@@ -57,7 +57,7 @@ typedef struct {
   bool single_issue;           // a load or a store takes an operation's slot
   int latency;                 // of an add or a multiply
   int library_call;
-  int cache_bytes; // a cycle, from beyond the first level
+  int cache_bytes, far_bytes; // a cycle, from beyond the first level and from beyond the second
 
   // As fractions of a call's time: for each phase after the first, and for each loop too few that gives tasks.
   double phase_cost, task_loop_cost;
@@ -66,7 +66,7 @@ typedef struct {
 // What recent cores of desktops and servers have in common, or at the least.
 #define USUAL_CPU                                                                                                      \
   .first_cache = 32 << 10, .second_cache = 512 << 10, .stack_bytes = 32 << 10, .fetches_ahead = true,                  \
-  .issue_width = 2, .load_width = 2, .latency = 4, .library_call = 20, .task_loop_cost = 0.1
+  .issue_width = 2, .load_width = 2, .latency = 4, .library_call = 20, .far_bytes = 12, .task_loop_cost = 0.1
 
 // The published figures of an H100. Apple publishes too few for its own.
 #define LARGE_GPU                                                                                                      \

@@ -284,3 +284,12 @@ bool has_steps(const Kernel *kernel) {
 bool may_reorder(const Kernel *kernel, const Stage *stage) {
   return !is_real(type_of(stage->body)) || !(kernel->strict || stage->in_order);
 }
+
+const Scan *find_open_scan(const Kernel *kernel) {
+  const Scan *scan = NULL;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    if (stage->scan && stage->scan->outer) return NULL;
+    if (stage->scan && !scan && !is_constant(stage->scan->index->extent)) scan = stage->scan;
+  }
+  return scan;
+}

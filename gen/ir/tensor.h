@@ -40,6 +40,7 @@ typedef struct {
   bool in_order;    // its terms go to one accumulator in index order, in runs of a fixed length
   bool adds;        // `+=`; only before `normalise`
   const Scan *scan; // the stages of a scan, and of those within it, are adjacent
+  bool accumulates; // it adds to what its own earlier iterations stored, and the first reads nothing
   // Values of this axis store to the same elements only within a block of this many. The first of a block reads none.
   // NULL in most stages.
   const Index *blocked;
@@ -86,6 +87,11 @@ typedef struct Kernel {
   VECTOR(InPlacePair) seeded;
 } Kernel;
 
+// The number of shares of a call on a CPU, as one more size. Only the lengths of blocks and the workspace depend on it.
+static inline const Expr *expr_shares(const Kernel *kernel) {
+  return expr_size(kernel->pool, kernel->sizes.count, "shares");
+}
+
 // A `let` or `carry` that holds values of the given type, with the indices' bounds as its dimensions.
 Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, Indices shape);
 
@@ -93,6 +99,9 @@ Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, In
 Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *scan, const Expr *body);
 
 static inline bool is_reduced(const Stage *stage, int axis) { return axis >= stage->axes.count - stage->reduced; }
+
+// The first scan whose length comes with the call; NULL if there is none, or if any has segments.
+const Scan *find_open_scan(const Kernel *kernel);
 
 // Whether the stage's terms may be taken in any order.
 bool may_reorder(const Kernel *kernel, const Stage *stage);

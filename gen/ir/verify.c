@@ -61,7 +61,7 @@ void verify_kernel(const Kernel *kernel, bool normal) {
     if (previous && outermost(previous) != outermost(stage->scan))
       map_put(arena, &ended, outermost(previous), previous);
     EXPECT(arena, !map_get(&ended, stage->scan) && !map_get(&ended, outermost(stage->scan)));
-    defined[stage->target->id] |= stage->blocked != NULL;
+    defined[stage->target->id] |= stage->accumulates;
     verify_stage(arena, stage, defined, normal);
     defined[stage->target->id] = true;
   }

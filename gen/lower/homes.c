@@ -46,7 +46,7 @@ void declare_parameters(Lowering *lowering) {
   FOR_EACH (InPlacePair, pair, kernel->seeded)
     storage_of(lowering, parameters.items[pair.output])->seed =
         storage_of(lowering, parameters.items[pair.input])->pointer;
-  lowering->sizes = NEW_ARRAY(lowering->arena, Instruction *, kernel->sizes.count);
+  lowering->sizes = NEW_ARRAY(lowering->arena, Instruction *, kernel->sizes.count + 1);
   FOR_EACH (CkgenSize, size, kernel->sizes)
     lowering->sizes[size_at] = build_parameter(builder, size.name, TYPE_I64, CKGEN_I64);
   FOR_EACH (const Tensor *, tensor, parameters)

@@ -70,6 +70,20 @@ static Offset subscript_offset(Lowering *lowering, const Home *home, int dimensi
   return guarded_offset(lowering, subscript, permit.guard, permit.mask, dimension == home->innermost);
 }
 
+// Every access is to a whole register of one strip.
+static Offset strip_offset(Lowering *lowering, const Home *home, Offset row, Offset column) {
+  Pool *pool = lowering->kernel->pool;
+  const Expr *rows = expr_integer(pool, 1);
+  for (int at = 0; at < home->tensor->rank; at++)
+    if (at != home->innermost) rows = expr_binary(pool, OP_MULTIPLY, rows, kept_count(pool, home, at));
+  Instruction *step = column.step;
+  column.step = NULL;
+  Offset offset = add_offsets(lowering, scale_offset(lowering, column, lower_expr(lowering, rows).value),
+                              scale_offset(lowering, row, build_integer(&lowering->builder, home->padding)));
+  offset.step = step;
+  return offset;
+}
+
 // A temporary is row-major too, but with its `innermost` dimension moved last.
 static Offset element_offset(Lowering *lowering, const Storage *storage, const Expr *const *subscripts, Permit permit) {
   const Home *home = storage->home;
@@ -78,6 +92,7 @@ static Offset element_offset(Lowering *lowering, const Storage *storage, const E
   for (int place = 0; place < rank; place++) {
     const int dimension = place == rank - 1 ? home->innermost : place + (place >= home->innermost);
     Offset part = subscript_offset(lowering, home, dimension, subscripts[dimension], permit);
+    if (home->has_strips && place == rank - 1) return strip_offset(lowering, home, offset, part);
     if (storage->strides[dimension])
       part = scale_offset(lowering, part, storage->strides[dimension]);
     else if (place && !home->tensor->strided)

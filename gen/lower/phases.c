@@ -145,7 +145,7 @@ static const Expr *lay_out_phase(Lowering *lowering, Phase phase, Call call, Wor
   Pool *pool = lowering->kernel->pool;
   const int first = phase.roots.items[0]->first;
   const Nests leaves = {lowering->schedule->leaves.items + first, LAST(phase.roots)->last + 1 - first, 0};
-  const Expr *tasks = count_tasks(pool, phase), *shares = expr_size(pool, lowering->kernel->sizes.count, "shares");
+  const Expr *tasks = count_tasks(pool, phase), *shares = expr_shares(lowering->kernel);
   Instruction *slot = build_binary(&lowering->builder, OP_MIN, call.share, lower_expr(lowering, tasks).value);
   lay_out_workspace(lowering, leaves, call.workspace, slot, bytes);
   return expr_binary(pool, OP_COUNT_PRODUCT, bytes->share_bytes, expr_binary(pool, OP_MIN, tasks, shares));
@@ -186,7 +186,7 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
   call.workspace = build_parameter(builder, "workspace", TYPE_POINTER, CKGEN_U8);
   call.phase = build_parameter(builder, "phase", TYPE_I64, CKGEN_I64);
   call.share = build_parameter(builder, "share", TYPE_I64, CKGEN_I64);
-  call.shares = build_parameter(builder, "shares", TYPE_I64, CKGEN_I64);
+  call.shares = lowering.sizes[schedule->kernel->sizes.count] = build_parameter(builder, "shares", TYPE_I64, CKGEN_I64);
 
   Workspace bytes = {0};
   Exprs own_bytes = {0};

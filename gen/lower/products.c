@@ -1,4 +1,5 @@
 // Lowers the stages that a whole block does together: matrix products, and bulk copies into shared memory.
+#include "gen/ir/contraction.h"
 #include "gen/lower/lowering.h"
 #include "gen/schedule/threads.h"
 
@@ -15,17 +16,9 @@ static Instruction *with_number(Builder *builder, Op op, Instruction *a, int64_t
                                       : build_binary(builder, op, a, build_integer(builder, b));
 }
 
-// The kept inner axes that the first operand has or lacks, and the second lacks or has. With neither, all the others.
 static Side side_of(Arena *arena, const Stage *stage, bool in_first, bool in_second) {
-  Side side = {.length = 1};
-  for (int at = 1; at < stage->axes.count - 1; at++) {
-    const Index *axis = stage->axes.items[at];
-    const bool first = has_index(stage->body->operands[0]->free, axis),
-               second = has_index(stage->body->operands[1]->free, axis);
-    if ((first && !second) != in_first || (second && !first) != in_second) continue;
-    PUSH(arena, side.axes, axis);
-    side.length *= integer_of(axis->extent);
-  }
+  Side side = {side_axes(arena, stage, in_first, in_second), 1};
+  FOR_EACH (const Index *, axis, side.axes) side.length *= integer_of(axis->extent);
   return side;
 }
 

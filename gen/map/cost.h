@@ -7,10 +7,12 @@
 typedef struct {
   const Machine *machine;
   const Kernel *kernel;
-  int64_t scan_steps; // taken for a scan of unknown length
-  double text_budget; // the instructions that are as bad as doubling the time, to the caches, the C compiler and the
-                      // reader
-  Map ranks;          // by index: the stage with the most axes that holds it
+  int64_t scan_steps;   // taken for a scan of unknown length
+  double text_budget;   // the instructions that are as bad as doubling the time, to the caches, the C compiler and the
+                        // reader
+  const int64_t *sizes; // of a typical call, with 0 for one that is left to guesses; or NULL
+  Map *lengths;         // by expression: what those make it, once asked for
+  Map ranks;            // by index: the stage with the most axes that holds it
 } Assumptions;
 
 typedef struct {
@@ -21,11 +23,22 @@ typedef struct {
 
 // They hold for the kernel's other forms too, so that costs can be compared.
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps);
+Assumptions assume_sizes(Arena *arena, Assumptions general, const int64_t *sizes);
+double likely_length(const Assumptions *assumptions, const Index *index);
+
+// The value of an expression of sizes alone, in the typical call; or -1 if that leaves it open.
+double typical_value(const Assumptions *assumptions, const Expr *expr);
 double likely_steps(const Scan *scan, int64_t steps); // of one run, if the whole recurrence takes `steps`
 double iteration_count(const Assumptions *assumptions, const Nest *loop);
 Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root);
 
+// What a root brings from beyond the second cache, in the typical call.
+double count_far_bytes(const Assumptions *assumptions, const Homes *homes, const Nest *root);
+
 // Fills in the prefetches of loops, and the homes that stream.
 void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes);
+
+// Of the whole tensor in the typical call; infinite if that is not known.
+double typical_bytes(const Assumptions *assumptions, const Tensor *tensor);
 
 #endif

@@ -108,6 +108,8 @@ static double traffic_factor(const Estimator *estimator, const Home *home, const
   if (home->kind == HOME_SHARE || home->kind == HOME_OUTPUT)
     return outgrows_cache(estimator, home->uses.items[0], home->scope);
   if (home->kind != HOME_PARAMETER && home->kind != HOME_WORKSPACE) return 0;
+  if (home->tensor->in_strips && typical_bytes(estimator->assumptions, home->tensor) <= estimator->machine->first_cache)
+    return 0;
   if (leaf->profile->stage->blocked && home->tensor == leaf->profile->stage->target) return 0;
   if (home->tensor->rank < 2 && !(access->axes & axis_bit(leaf->profile->stage, estimator->root->index))) return 0;
   // A carry that moves from its seed to an output brings both through the caches, once in all its steps.
@@ -184,10 +186,19 @@ static int count_row(const Home *home, Use use) {
   return __builtin_popcount(taken) == length ? length : 0;
 }
 
+// Whether the copies of a loop take as many adjacent elements as there are lanes, so that whole rows can be shuffled.
+static bool is_transposed(const Machine *machine, const Home *home, Use use) {
+  const Nest *loop = use.leaf->parent;
+  return loop->copies > 1 && loop->copies == transposing_copies(machine, loop) &&
+         use.access->contiguous & axis_bit(use.leaf->profile->stage, loop->index) &&
+         home->innermost == home->tensor->rank - 1;
+}
+
 // What a register costs whose lanes are not adjacent, in whole accesses.
 static int count_pieces(const Machine *machine, const Home *home, Use use, Placement at) {
   const int row = use.access->grouped & at.lane_axis && !machine->has_fixed_lanes ? count_row(home, use) : 0;
   if (row) return row <= MOST_INTERLEAVED ? 2 : (int)lesser(INT64_C(2) * __builtin_ctz((unsigned)row), at.lanes);
+  if (is_transposed(machine, home, use)) return __builtin_ctz((unsigned)at.lanes);
   if (!machine->interleaves || !(use.access->interleaved & at.lane_axis)) return at.lanes;
   return (int)lesser(use.access->writes ? 2 * MOST_INTERLEAVED : MOST_INTERLEAVED, at.lanes);
 }
@@ -198,6 +209,8 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   Tally *tally = tally_of(estimator, at.loop), *inside = tally_of(estimator, innermost);
   if (home->kind == HOME_REGISTERS) {
     if (!innermost || home->scope->depth >= innermost->depth) return;
+    // A reduction counts its own accumulators. Counting them again keeps tiles modest where the sizes are unknown.
+    if (access->writes && leaf->profile->stage->reduction && estimator->assumptions->sizes) return;
     if (access->writes) inside->carried += at.copies;
     if (access->writes) inside->updates += at.copies;
     if (home->tensor->role == ROLE_LET) inside->held += at.copies;
@@ -218,6 +231,9 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
     tally->by_limit[LIMIT_TRAFFIC] += stalls;
   }
   if (scattered) tally->slots += count;
+  // A class of calls may trade adjacent lanes for full ones, so there the whole price of a gather matters.
+  if (scattered && estimator->assumptions->sizes && count == at.copies * at.lanes)
+    tally->slots += count * estimator->machine->issue_width * (access->writes ? 2 : 1);
   if (scattered) tally->scattered += count;
   if (at.loop != innermost) inside->held += at.copies;
   estimator->instructions += estimator->versions * at.copies * (scattered ? 3 : 1);
@@ -322,5 +338,11 @@ Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *ro
   count_nest(&estimator, root, estimator.tallies);
   Cost cost = cost_of(estimator.machine, estimator.tallies[0]);
   cost.instructions = estimator.instructions;
+  const double far = root->parent ? 0 : count_far_bytes(assumptions, homes, root);
+  if (far > 0) {
+    const double both = hypot(cost.cycles, far / estimator.machine->far_bytes);
+    cost.by_limit[LIMIT_TRAFFIC] += both - cost.cycles;
+    cost.cycles = both;
+  }
   return cost;
 }

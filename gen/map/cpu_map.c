@@ -34,12 +34,26 @@ struct Mapper {
 // Candidates ----------------------------------------------------------------------------------------------------------
 
 static bool can_take_lanes(const Profile *profile, const Index *index) {
+  // A stage that works within blocks has better axes than those that count them.
+  FOR_EACH (const Index *, axis, profile->stage->axes)
+    if (axis->divided && index->origin.divisor > 1) return false;
   return axis_bit(profile->stage, index) & (SCAN_AXIS - 1) & ~(profile->ordered | profile->pinned);
+}
+
+// The axis that a panel of the stage was laid out for, or NULL.
+static const Index *across_strips(const Profile *profile) {
+  FOR_EACH (Access, access, profile->accesses) {
+    const Index *axis = access.tensor->in_strips ? bare_index(access.subscripts[access.tensor->side]) : NULL;
+    if (axis && can_take_lanes(profile, axis)) return axis;
+  }
+  return NULL;
 }
 
 // The axis along which most of a stage's accesses are adjacent, and which fills most lanes.
 static const Index *own_lane_axis(const Mapper *mapper, const Profile *profile, Indices avoided) {
-  const Index *best = NULL;
+  const Index *best = across_strips(profile);
+  if (best && !has_index(avoided, best)) return best;
+  best = NULL;
   double least = (double)profile->accesses.count;
   FOR_EACH (const Index *, axis, profile->stage->axes) {
     if (!can_take_lanes(profile, axis) || has_index(avoided, axis)) continue;
@@ -108,11 +122,11 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
     for (Fusion fusion = FUSE_ALL; fusion != FUSE_NONE; fusion--) {
       FOR_EACH (const Profile *, profile, group->stages)
         lane_axes[profile_at] =
-            can_take_lanes(profile, axis)
+            axis && can_take_lanes(profile, axis)
                 ? axis
                 : own_lane_axis(mapper, profile, split ? (Indices){0} : group->shared[fusion][profile_at]);
-      const char *name =
-          format(mapper->arena, "lanes-%s%s%s", axis->name, split ? "-split" : "", fusion == FUSE_ALL ? "" : "-rows");
+      const char *name = format(mapper->arena, "lanes-%s%s%s", axis ? axis->name : "panels", split ? "-split" : "",
+                                fusion == FUSE_ALL ? "" : "-rows");
       add_candidate(mapper, group, name, lane_axes, fusion);
       // Many workers gain tasks if the loops that run in order go inside, even inside the lanes.
       if (mapper->assumptions.machine->workers && fusion == FUSE_ALL && !split)
@@ -153,6 +167,10 @@ static void list_candidates(const Mapper *mapper, Group *group) {
           PUSH(mapper->arena, axes, axis);
     }
   FOR_EACH (const Index *, axis, axes) add_lane_candidates(mapper, group, axis);
+  // One product's column may be the next one's depth, and then no one axis suits both.
+  bool has_panels = false;
+  FOR_EACH (const Profile *, profile, group->stages) has_panels |= mapper->lanes > 1 && across_strips(profile);
+  if (has_panels) add_lane_candidates(mapper, group, NULL);
   add_candidate(mapper, group, "scalar", NULL, FUSE_ALL);
   add_candidate(mapper, group, "scalar-rows", NULL, FUSE_IN_ORDER);
   if (group->tunable) refine_candidates(mapper, group->candidates);

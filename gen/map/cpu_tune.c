@@ -7,17 +7,21 @@ enum {
   UNROLL = 0, // in place of a number of copies
   MAX_UNROLLED = 16,
   MAX_LANE_COPIES = 4,
+  MAX_ROW_COPIES = 6,
   WIDE_TILE = 16, // for a sum down the columns of a matrix, so that each visit to a page takes a good part of it
   MAX_INSTRUCTIONS = 1500,
   MAX_PAIRED_MOVES = 6,
   ROUNDS = 3,
+  FEWEST_LONG_STEPS = 64,
+  ALLOCATION_CYCLES = 200,
 };
 
-static const int OPTIONS[] = {1, 2, 4, 6, WIDE_TILE, UNROLL};
+static const int OPTIONS[] = {1, 2, 4, 6, 8, WIDE_TILE, UNROLL};
 
 // Any phase costs a barrier and an allocation, which only a small call notices.
 static const double SHARE_OF_A_PHASE = 0.05;
 static const double SHARE_OF_MORE_TASKS = 0.17; // as a power
+static const double ONE_TASK = 1.4;             // since other threads then have nothing to do
 static const double WORTH_MORE_TEXT = 0.97;
 
 static int missing_task_loops(const Machine *machine, const Nest *root) {
@@ -40,18 +44,35 @@ static double scarcity(const Machine *machine, const Nest *loop) {
   return (1 + share * missing * (machine->workers ? missing : 1)) * pow(copies, SHARE_OF_MORE_TASKS);
 }
 
+static bool is_long_call(const Assumptions *assumptions) {
+  return assumptions->sizes && assumptions->scan_steps >= FEWEST_LONG_STEPS;
+}
+
+// Whether a size that the class of calls knows to be small is all that gives tasks.
+static bool lacks_tasks(const Assumptions *assumptions, const Nest *root) {
+  return is_long_call(assumptions) && missing_task_loops(assumptions->machine, root) == 1 &&
+         !root->index->origin.parts[0] && iteration_count(assumptions, root) <= 2;
+}
+
 static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
   Cost total = {0};
   place_homes(assumptions->machine, &candidate->homes);
   FOR_EACH (const Nest *, root, candidate->roots) {
     const Cost cost = estimate(assumptions, &candidate->homes, root);
-    total.cycles += cost.cycles * scarcity(assumptions->machine, root);
+    total.cycles +=
+        cost.cycles * scarcity(assumptions->machine, root) * (lacks_tasks(assumptions, root) ? ONE_TASK : 1);
     total.instructions += cost.instructions;
     for (int at = 0; at < LIMIT_COUNT; at++) total.by_limit[at] += cost.by_limit[at];
   }
   const int roots = candidate->roots.count;
-  total.cycles *= 1 + total.instructions / assumptions->text_budget + SHARE_OF_A_PHASE * roots +
-                  assumptions->machine->phase_cost * (roots - 1);
+  bool allocates = false;
+  FOR_EACH (const Home *, home, candidate->homes.list)
+    allocates |= home->kind == HOME_SHARE || home->kind == HOME_WORKSPACE;
+  if (allocates && assumptions->sizes) total.cycles += ALLOCATION_CYCLES;
+  // Text that only a class of long calls runs is repaid sooner than text that every call must bring in.
+  const double budget = assumptions->text_budget * (is_long_call(assumptions) ? 4 : 1);
+  total.cycles *=
+      1 + total.instructions / budget + SHARE_OF_A_PHASE * roots + assumptions->machine->phase_cost * (roots - 1);
   return total;
 }
 
@@ -86,17 +107,28 @@ static bool counts_sequences(const Nest *loop) {
   return !loop->parent && loop->lanes == 1 && loop->children.items[0]->kind == NEST_LOOP && holds_scan(loop);
 }
 
+// A panel is a small part of the work of a typical call, but most of one with few rows. So it is always turned in
+// registers, where that takes these copies.
+static int packing_copies(const Machine *machine, const Nest *loop) {
+  const Nest *leaf = loop->children.items[0];
+  return leaf->kind == NEST_STAGE && leaf->profile->stage->target->in_strips ? transposing_copies(machine, loop) : 0;
+}
+
 // False, with nothing changed, if the loop cannot have that many.
-static bool set_copies(Nest *loop, int copies) {
+static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   const Expr *extent = loop->index->extent;
   const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
+  if (loop->copies > 1 && loop->copies == packing_copies(machine, loop)) return false;
   if (copies == UNROLL) {
     // An outermost loop with loops inside is where the tasks come from.
     const bool has_tasks = !loop->parent && !loop->sequential && !is_innermost(loop);
     if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED)) return false;
   } else {
     if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers || counts_sequences(loop)))) return false;
-    if (copies == WIDE_TILE ? !sums_columns(loop) : loop->lanes > 1 && copies > MAX_LANE_COPIES) return false;
+    const bool is_usual = copies <= (loop->lanes > 1 ? MAX_LANE_COPIES : MAX_ROW_COPIES);
+    if (!is_usual && copies != transposing_copies(machine, loop) &&
+        !(copies == WIDE_TILE && machine->fetches_ahead && sums_columns(loop)))
+      return false;
   }
   loop->unrolled = copies == UNROLL;
   loop->copies = loop->unrolled ? (int)registers : copies;
@@ -121,8 +153,8 @@ typedef struct {
 // Whether that changed any of the loops.
 static bool move(const Climb *climb, Nests loops, int copies) {
   bool changed = false;
-  if (copies == WIDE_TILE && !climb->assumptions->machine->fetches_ahead) return false;
-  FOR_EACH (Nest *, loop, loops) changed |= copies_of(loop) != copies && set_copies(loop, copies);
+  FOR_EACH (Nest *, loop, loops)
+    changed |= copies_of(loop) != copies && set_copies(climb->assumptions->machine, loop, copies);
   return changed;
 }
 
@@ -135,7 +167,7 @@ static bool judge(Climb *climb) {
   if (better) climb->best = cost;
   FOR_EACH (Nest *, loop, climb->loops) {
     if (better) climb->best_copies[loop_at] = copies_of(loop);
-    set_copies(loop, climb->best_copies[loop_at]);
+    set_copies(climb->assumptions->machine, loop, climb->best_copies[loop_at]);
   }
   return better;
 }
@@ -160,7 +192,10 @@ void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candida
   Climb climb = {.assumptions = assumptions, .candidate = candidate};
   collect_loops(arena, candidate->roots, &climb.loops);
   FOR_EACH (Nest *, loop, climb.loops)
-    if (is_constant(loop->index->extent) && integer_of(loop->index->extent) <= loop->lanes) set_copies(loop, UNROLL);
+    if (is_constant(loop->index->extent) && integer_of(loop->index->extent) <= loop->lanes)
+      set_copies(assumptions->machine, loop, UNROLL);
+    else if (packing_copies(assumptions->machine, loop))
+      set_copies(assumptions->machine, loop, packing_copies(assumptions->machine, loop));
   if (search == TUNE_LITTLE) return;
 
   // A value reaches registers only when all the loops over its index unroll, so those move together too.

@@ -137,8 +137,9 @@ static bool has_scan(const Kernel *kernel) {
 }
 
 static void list_candidates(Mapper *mapper, const Kernel *kernel) {
-  const Kernel *recomputed = with_recomputed_values(kernel), *flat = kernel;
-  for (const Kernel *flatter = kernel; flatter; flatter = with_flat_rows(flat, WARP)) flat = flatter;
+  const Machine *machine = mapper->outlook.assumptions.machine;
+  const Kernel *recomputed = with_recomputed_values(kernel, machine, 0).kernel, *flat = kernel;
+  for (const Kernel *flatter = kernel; flatter; flatter = with_flat_rows(flat, machine, 0).kernel) flat = flatter;
   const Kernel *forms[] = {kernel, recomputed, flat == kernel ? NULL : flat};
   for (int at = 0; at < COUNT_OF(forms); at++) offer(mapper, "fused", forms[at], FUSE_FOR_THREADS, STYLE_FREE);
   offer(mapper, "ahead", with_reads_ahead(recomputed ? recomputed : kernel, false), FUSE_FOR_THREADS, STYLE_FREE);

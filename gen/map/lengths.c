@@ -75,9 +75,72 @@ static double named_length(const Assumptions *assumptions, const Expr *extent) {
   return named;
 }
 
-// An unknown extent is taken to be the shorter, the more axes it shares a stage with.
-static double likely_length(const Assumptions *assumptions, const Index *index) {
+Assumptions assume_sizes(Arena *arena, Assumptions general, const int64_t *sizes) {
+  general.sizes = sizes;
+  general.lengths = NEW(arena, Map);
+  const Scan *scan = find_open_scan(general.kernel);
+  if (!scan || typical_value(&general, scan->index->extent) <= 0) return general;
+  general.scan_steps = (int64_t)typical_value(&general, scan->index->extent);
+  // The steps alone say nothing of what the caches hold.
+  int known = 0;
+  for (int at = 0; at < general.kernel->sizes.count; at++) known += sizes[at] != 0;
+  if (known == 1) general.sizes = NULL;
+  return general;
+}
+
+// The sizes of a typical call are guessed one by one, so an extent such as H // G says nothing.
+static double evaluate_typical(const Assumptions *assumptions, const Expr *expr) {
+  Arena *arena = assumptions->kernel->pool->arena;
+  const Exprs nodes = postorder(arena, &expr, 1);
+  Number *values = NEW_ARRAY(arena, Number, nodes.count);
+  Map by_node = {0};
+  int sizes = 0;
+  FOR_EACH (const Expr *, node, nodes) {
+    Number operands[MAX_OPERANDS] = {0};
+    for (int at = 0; at < node->count; at++) operands[at] = *(Number *)map_get(&by_node, node->operands[at]);
+    if (node == expr_shares(assumptions->kernel))
+      values[node_at].integer = 1;
+    else if (op_of(node) == OP_SIZE)
+      values[node_at].integer = ++sizes == 1 ? assumptions->sizes[integer_of(node)] : 0;
+    else if (op_of(node) == OP_SELECT)
+      values[node_at] = operands[operands[0].integer ? 1 : 2];
+    else if (!is_function(op_of(node)))
+      values[node_at] = is_constant(node) ? node->head.number
+                                          : apply_op(op_of(node), type_of(node), type_of(node->operands[0]), operands);
+    if (is_function(op_of(node)) || (op_of(node) == OP_SIZE && !values[node_at].integer)) return -1;
+    map_put(arena, &by_node, node, &values[node_at]);
+  }
+  return (double)greater(values[nodes.count - 1].integer, 1);
+}
+
+double typical_value(const Assumptions *assumptions, const Expr *expr) {
+  if (is_constant(expr)) return (double)greater(integer_of(expr), 1);
+  if (!assumptions->sizes || !is_static(expr)) return -1;
+  Arena *arena = assumptions->kernel->pool->arena;
+  double *value = map_get(assumptions->lengths, expr);
+  if (value) return *value;
+  map_put(arena, assumptions->lengths, expr, value = NEW(arena, double));
+  return *value = evaluate_typical(assumptions, expr);
+}
+
+// The length of an index in the typical call, or -1. The last block of an axis counts as a fraction.
+static double typical_length(const Assumptions *assumptions, const Index *index) {
   const Origin origin = index->origin;
+  if (!assumptions->sizes) return -1;
+  if (index->divided) {
+    const double whole = typical_length(assumptions, index->divided);
+    return whole < 0 ? -1 : fmin(whole, (double)index->extent->range.high);
+  }
+  if (!origin.parts[0]) return typical_value(assumptions, index->extent);
+  const double first = typical_length(assumptions, origin.parts[0]),
+               second = origin.parts[1] ? typical_length(assumptions, origin.parts[1]) : 1;
+  return first < 0 || second < 0 ? -1 : fmax(first * second / origin.divisor, 1);
+}
+
+// An unknown extent is taken to be the shorter, the more axes it shares a stage with.
+double likely_length(const Assumptions *assumptions, const Index *index) {
+  const Origin origin = index->origin;
+  if (typical_length(assumptions, index) > 0) return typical_length(assumptions, index);
   if (is_constant(index->extent)) return (double)greater(integer_of(index->extent), 1);
   if (index->divided) return (double)index->extent->range.high;
   if (origin.parts[0])
@@ -96,6 +159,12 @@ double likely_steps(const Scan *scan, int64_t steps) {
 double iteration_count(const Assumptions *assumptions, const Nest *loop) {
   const Expr *extent = loop->index->extent;
   if (loop->scan && loop->scan->outer) extent = loop->scan->segment_length;
+  const double typical = loop->scan || loop->unrolled ? -1 : typical_length(assumptions, loop->index);
+  if (typical > 0) {
+    // What whole steps leave runs a copy at a time, and so has less to overlap.
+    const double copies = loop->lanes > 1 ? ceil(typical / loop->lanes) : typical, whole = floor(copies / loop->copies);
+    return whole + (copies - whole * loop->copies) / sqrt(loop->copies);
+  }
   if (is_constant(extent)) return (double)divide_up(greater(integer_of(extent), 1), loop->lanes) / loop->copies;
   if (loop->scan) return likely_steps(loop->scan, assumptions->scan_steps);
   const double length = likely_length(assumptions, loop->index), steps = length / (double)step_of(loop);

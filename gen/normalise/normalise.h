@@ -9,6 +9,7 @@ Kernel *normalise(const Kernel *checked);
 void share_reductions(Kernel *kernel);
 void order_twin_sums(Kernel *kernel);
 void choose_roundings(Kernel *kernel);
+void group_factors(Kernel *kernel);
 Kernel *join_axes(const Kernel *normal);
 void find_in_place_pairs(Kernel *kernel);
 void narrow_extents(Kernel *kernel);

@@ -3,7 +3,7 @@
 //
 // With `count` accesses, element `lane * count + part` belongs to access `part`. Taking the even and the odd lanes of
 // each pair of registers moves the lowest bit of that number to the top, so log2(count) rounds sort them all. Zipping
-// undoes a round.
+// undoes a round. As many accesses as there are lanes make a square, whose rows may be any distance apart.
 #include "gen/optimise/optimise.h"
 
 typedef struct {
@@ -17,7 +17,9 @@ static int group_size(const Function *function, const Instruction *access) {
   if ((access->op != OP_LOAD_STRIDED && access->op != OP_STORE_STRIDED) || access->type != function->real ||
       (mask && mask->op != OP_LANES_BELOW))
     return 0;
-  return step->op == OP_CONSTANT && is_group_size(step->number.integer) ? (int)step->number.integer : 0;
+  return step->op == OP_CONSTANT && is_group_size(step->number.integer)      ? (int)step->number.integer
+         : step->op != OP_CONSTANT || step->number.integer > function->lanes ? function->lanes
+                                                                             : 0;
 }
 
 static bool are_neighbours(const Instruction *a, const Instruction *b, int count) {
@@ -76,7 +78,13 @@ static Instruction *append_whole(Builder *builder, const Group *group, int part,
   const int64_t start = (int64_t)part * builder->function->lanes;
   Instruction access = *group->members[0];
   access.op = value ? OP_STORE : OP_LOAD;
-  access.number.integer += start;
+  Instruction *step = access.operands[ACCESS_SPREAD];
+  if (step->op == OP_CONSTANT)
+    access.number.integer += step->number.integer == group->count ? start : part * step->number.integer;
+  else if (part)
+    access.operands[ACCESS_OFFSET] =
+        append_binary(builder, OP_ADD, access.operands[ACCESS_OFFSET],
+                      append_binary(builder, OP_MULTIPLY, step, build_integer(builder, part)));
   access.operands[ACCESS_SPREAD] = NULL;
   access.operands[ACCESS_VALUE] = value;
   if (live)

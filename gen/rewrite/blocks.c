@@ -53,6 +53,7 @@ static void add_in_blocks(Kernel *kernel, const Stage *sum) {
 
   adder->axes.items[place] = adder->blocked = rows;
   adder->block_length = length;
+  adder->accumulates = true;
   adder->texts = sum->texts;
   adder->subscripts[place] = expr_binary(pool, OP_SHIFT_RIGHT, row, shift);
   const Expr *continues = expr_binary(
@@ -64,10 +65,11 @@ static void add_in_blocks(Kernel *kernel, const Stage *sum) {
   PUSH(pool->arena, kernel->stages, total);
 }
 
-const Kernel *with_sums_in_blocks(const Kernel *old, const Expr **pays) {
+Form with_sums_in_blocks(const Kernel *old, const Machine *machine, int place) {
+  (void)machine, (void)place;
   Pool *pool = old->pool;
   Kernel *kernel = begin_form(old);
-  *pays = expr_truth(pool, true);
+  const Expr *pays = expr_truth(pool, true);
   FOR_EACH (Stage *, stage, old->stages) {
     const Expr *enough = sums_rows(old, stage) ? expr_binary(pool, OP_GREATER_EQUAL, LAST(stage->axes)->extent,
                                                              expr_integer(pool, FEWEST_ROWS))
@@ -77,7 +79,7 @@ const Kernel *with_sums_in_blocks(const Kernel *old, const Expr **pays) {
       continue;
     }
     add_in_blocks(kernel, stage);
-    *pays = expr_binary(pool, OP_AND, *pays, enough);
+    pays = expr_binary(pool, OP_AND, pays, enough);
   }
-  return kernel->stages.count > old->stages.count ? kernel : NULL;
+  return (Form){kernel->stages.count > old->stages.count ? kernel : NULL, pays};
 }

@@ -103,7 +103,10 @@ static Stage *flatten_stage(Flattener *flattener, Map *merged, const Stage *old,
   return stage;
 }
 
-const Kernel *with_flat_rows(const Kernel *old, int lanes) {
+Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
+  (void)place;
+  const int lanes = machine->most_threads ? WARP : machine_lanes(machine, old->real);
+  if (lanes == 1) return (Form){0};
   Arena *arena = old->pool->arena;
   Flattener flattener = {.pool = old->pool, .flat = NEW_ARRAY(arena, Tensor *, old->tensors.count)};
   bool *merges = NEW_ARRAY(arena, bool, old->stages.count), any = false;
@@ -123,10 +126,10 @@ const Kernel *with_flat_rows(const Kernel *old, int lanes) {
         flatten_tensor(&flattener, node->head.tensor);
   }
   FOR_EACH (InPlacePair, pair, old->in_place)
-    if (!flattener.flat[pair.input] != !flattener.flat[pair.output]) return NULL;
+    if (!flattener.flat[pair.input] != !flattener.flat[pair.output]) return (Form){0};
   FOR_EACH (const Tensor *, tensor, fixed)
-    if (flattener.flat[tensor->id]) return NULL;
-  if (!any) return NULL;
+    if (flattener.flat[tensor->id]) return (Form){0};
+  if (!any) return (Form){0};
 
   Kernel *kernel = begin_form(old);
   Map merged = {0};
@@ -134,5 +137,5 @@ const Kernel *with_flat_rows(const Kernel *old, int lanes) {
     if (flattener.flat[at]) kernel->tensors.items[at] = flattener.flat[at];
   FOR_EACH (const Stage *, stage, old->stages)
     PUSH(arena, kernel->stages, flatten_stage(&flattener, &merged, stage, merges[stage_at]));
-  return kernel;
+  return (Form){kernel, NULL};
 }

@@ -1,71 +1,131 @@
-// Gives the reused operand of a contraction a stage that copies it. Fused under the loop over a tile, that stage keeps
-// one panel of the operand adjacent in memory, in the working type and with the lanes' axis last.
-#include "gen/rewrite/rewrite.h"
+// Gives the reused operands of a contraction stages that store them. Fused under the loop over a tile, such a stage
+// keeps one panel adjacent in memory, in the working type and with the lanes' axis last. An operand that is computed
+// is then computed once.
+#include "gen/rewrite/parts.h"
 
-// A copy pays if the operand is read this many times, and outgrows the nearest cache.
-enum { LEAST_REUSE = 24, LEAST_BYTES = 64 << 10 };
-
-// The axis along which the stage reads the same panel again, or NULL if the read is no such operand.
-static const Index *reusing_axis(const Stage *stage, const Expr *read) {
-  const Tensor *tensor = read->head.tensor;
-  const int kept = stage->axes.count - stage->reduced;
-  if (!tensor || tensor->role != ROLE_IN || !is_real(tensor->type) || !is_true(read_guard(read)) || kept < 2)
-    return NULL;
-  if (read->free.count != tensor->rank || !has_index(read->free, stage->axes.items[kept - 1]) ||
-      !has_index(read->free, LAST(stage->axes)))
-    return NULL;
-  for (int at = 0; at < tensor->rank; at++)
-    if (!has_index(stage->axes, bare_index(read_subscripts(read)[at]))) return NULL;
-  FOR_EACH (const Index *, axis, stage->axes)
-    if (!is_static(axis->extent)) return NULL;
-  const Index *rows = stage->axes.items[kept - 2];
-  return has_index(read->free, rows) ? NULL : rows;
-}
+enum { SLIGHT_ELEMENTS = 1024 };
 
 typedef struct {
   const Expr *from, *to;
 } Swap;
 
-static const Expr *swap_read(void *data, const Expr *old, const Expr *const *operands) {
+static const Expr *swap_operand(void *data, const Expr *old, const Expr *const *operands) {
   const Swap *swap = data;
   (void)operands;
   return old == swap->from ? swap->to : NULL;
 }
 
-static void pack_read(Kernel *kernel, Stages stages, int place, const Expr *read) {
-  Pool *pool = kernel->pool;
-  const Tensor *tensor = read->head.tensor;
-
-  Indices shape = {0};
-  for (int at = 0; at < tensor->rank; at++) PUSH(pool->arena, shape, bare_index(read_subscripts(read)[at]));
-  const Tensor *panel =
-      add_temporary(kernel, format(pool->arena, "%s_panel", tensor->name), ROLE_LET, tensor->type, shape);
-  Stage *copy = new_stage(pool, panel, shape, NULL, read), *reader = NEW(pool->arena, Stage);
-  PUSH(pool->arena, copy->texts, format(pool->arena, "Copy a panel of %s.", tensor->name));
-  *reader = *stages.items[place];
-  Swap swap = {read, expr_read(pool, panel, copy->guard, copy->subscripts)};
-  rewrite_stage(&(Rewriter){.pool = pool, .rule = swap_read, .data = &swap}, reader);
-
-  FOR_EACH (Stage *, stage, stages) {
-    if (stage_at == place) PUSH(pool->arena, kernel->stages, copy);
-    PUSH(pool->arena, kernel->stages, stage_at == place ? reader : stage);
-  }
+// The read that decides an operand's layout and its name.
+static const Expr *widest_read(Arena *arena, const Expr *operand) {
+  const Exprs nodes = postorder(arena, &operand, 1);
+  const Expr *widest = NULL;
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor && (!widest || node->free.count >= widest->free.count)) widest = node;
+  return widest;
 }
 
-const Kernel *with_packed_operand(const Kernel *old, const Expr **pays) {
-  Pool *pool = old->pool;
-  FOR_EACH (const Stage *, stage, old->stages) {
-    const Exprs nodes = stage->reduction && !stage->scan ? stage_nodes(pool->arena, stage) : (Exprs){0};
-    FOR_EACH (const Expr *, node, nodes) {
-      const Index *rows = reusing_axis(stage, node);
-      if (!rows) continue;
-      const Expr *reused = expr_binary(pool, OP_GREATER_EQUAL, rows->extent, expr_integer(pool, LEAST_REUSE));
-      *pays = expr_binary(pool, OP_AND, reused, has_at_least(pool, node->head.tensor, LEAST_BYTES));
-      if (is_integer_constant(*pays, 0)) continue;
-      Kernel *kernel = begin_form(old);
-      pack_read(kernel, old->stages, stage_at, node);
-      return kernel;
-    }
+bool runs_along(Arena *arena, const Expr *operand, const Index *axis) {
+  const Expr *read = widest_read(arena, operand);
+  return read->count > 1 && has_index(read->operands[read->count - 1]->free, axis);
+}
+
+bool is_slight(const Contraction *contraction) {
+  double elements = (double)contraction->column->extent->range.high;
+  FOR_EACH (const Index *, axis, contraction->depth) elements *= (double)axis->extent->range.high;
+  return elements <= SLIGHT_ELEMENTS;
+}
+
+Stage *pack_operand(Kernel *kernel, Stage *reader, const Expr *operand, Indices shape) {
+  Pool *pool = kernel->pool;
+  const char *name = widest_read(pool->arena, operand)->head.tensor->name;
+  const Tensor *panel = add_temporary(kernel, format(pool->arena, "%s_panel", name), ROLE_LET, type_of(operand), shape);
+  Stage *copy = new_stage(pool, panel, shape, reader->scan, operand);
+  PUSH(pool->arena, copy->texts, format(pool->arena, "Copy a panel of %s.", name));
+  Swap swap = {operand, expr_read(pool, panel, copy->guard, copy->subscripts)};
+  rewrite_stage(&(Rewriter){.pool = pool, .rule = swap_operand, .data = &swap}, reader);
+  return copy;
+}
+
+void lay_in_strips(const Stage *copy, const Index *side) {
+  Tensor *panel = (Tensor *)copy->target;
+  panel->side = find_index(copy->axes, side);
+  panel->in_strips = panel->side >= 0;
+}
+
+// A panel of windows that overlap would be larger than the tensor.
+static bool is_no_larger(Arena *arena, const Stage *stage, const Expr *operand, Indices shape) {
+  const Expr *read = widest_read(arena, operand);
+  FOR_EACH (const Index *, axis, shape) {
+    bool is_bare = false;
+    for (int at = 1; at < read->count; at++) is_bare |= bare_index(read->operands[at]) == axis;
+    if (!is_static(axis->extent) || (!is_bare && !is_constant(axis->extent))) return false;
   }
-  return NULL;
+  return shape.count <= CKGEN_MAX_RANK && shape.count < stage->axes.count;
+}
+
+// The place before a scan, if no step changes the operand; otherwise -1.
+static int place_before(const Kernel *kernel, const Scan *scan, const Expr *operand) {
+  if (!scan || has_index(operand->free, scan->index)) return -1;
+  const Exprs nodes = postorder(kernel->pool->arena, &operand, 1);
+  int first = -1;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    if (outermost(stage->scan) != outermost(scan)) continue;
+    if (first < 0) first = stage_at;
+    FOR_EACH (const Expr *, node, nodes)
+      if (node->head.tensor == stage->target) return -1;
+  }
+  return first;
+}
+
+// With indices of its own, a copy shares no loop with its reader.
+static void set_apart(Pool *pool, Stage *copy) {
+  Map twins = {0}, values = {0};
+  Indices axes = {0};
+  FOR_EACH (const Index *, axis, copy->axes) {
+    PUSH(pool->arena, axes, twin_of(pool, &twins, axis));
+    map_put(pool->arena, &values, axis, copy->subscripts[axis_at] = expr_index(pool, LAST(axes)));
+  }
+  copy->axes = axes;
+  copy->body = substitute_indices(pool, &values, copy->body);
+  copy->guard = substitute_indices(pool, &values, copy->guard);
+}
+
+static Form pack_operands(const Kernel *old, const Machine *machine, int place, bool is_apart) {
+  Arena *arena = old->pool->arena;
+  Contraction contraction;
+  if (!machine->second_cache || !find_contraction(arena, old->stages.items[place], &contraction) ||
+      is_slight(&contraction))
+    return (Form){0};
+  Kernel *kernel = begin_form(old);
+  Stage *reader = NEW(arena, Stage);
+  *reader = *old->stages.items[place];
+  Stages copies = {0};
+  Integers places = {0};
+  FOR_EACH (const Expr *, operand, contraction.right) {
+    Indices shape = {0};
+    FOR_EACH (const Index *, axis, reader->axes)
+      if (has_index(operand->free, axis)) PUSH(arena, shape, axis);
+    const bool is_packed = operand->head.tensor && operand->head.tensor->in_strips;
+    if (is_packed || !is_no_larger(arena, reader, operand, shape)) continue;
+    const int before = place_before(old, reader->scan, operand);
+    PUSH(arena, places, before < 0 ? place : before);
+    PUSH(arena, copies, pack_operand(kernel, reader, operand, shape));
+    lay_in_strips(LAST(copies), contraction.column);
+    if (before >= 0) LAST(copies)->scan = NULL;
+    if (is_apart) set_apart(old->pool, LAST(copies));
+  }
+  FOR_EACH (Stage *, stage, old->stages) {
+    FOR_EACH (Stage *, copy, copies)
+      if (places.items[copy_at] == stage_at) PUSH(arena, kernel->stages, copy);
+    PUSH(arena, kernel->stages, stage_at == place ? reader : stage);
+  }
+  return (Form){copies.count ? kernel : NULL, NULL};
+}
+
+Form with_packed_operands(const Kernel *old, const Machine *machine, int place) {
+  return pack_operands(old, machine, place, false);
+}
+
+Form with_operands_packed_first(const Kernel *old, const Machine *machine, int place) {
+  return pack_operands(old, machine, place, true);
 }

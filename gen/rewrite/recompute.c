@@ -60,7 +60,8 @@ static bool is_recomputable(Arena *arena, const Stage *stage, const Stage *narro
          !has_varying_extents(stage, nodes);
 }
 
-const Kernel *with_recomputed_values(const Kernel *old) {
+Form with_recomputed_values(const Kernel *old, const Machine *machine, int place) {
+  (void)machine, (void)place;
   Arena *arena = old->pool->arena;
   const bool *fixed = find_fixed(old);
   const Map narrowest = narrowest_stages(old);
@@ -82,5 +83,5 @@ const Kernel *with_recomputed_values(const Kernel *old) {
     texts = (Strings){0};
     PUSH(arena, kernel->stages, stage);
   }
-  return inliner.bodies.count ? kernel : NULL;
+  return (Form){inliner.bodies.count ? kernel : NULL, NULL};
 }

@@ -2,25 +2,52 @@
 #ifndef CKGEN_REWRITE_REWRITE_H
 #define CKGEN_REWRITE_REWRITE_H
 
+#include "gen/ir/machine.h"
 #include "gen/ir/tensor.h"
 
-// The kernel with carries moved into the outputs that they end in, or NULL if none can be. If any is `seeded`, the
-// kernel is right only when `scan` takes a step.
-const Kernel *with_carries_in_place(const Kernel *old, const Scan *scan);
+typedef struct {
+  const Kernel *kernel; // NULL if the rewrite does not fit
+  const Expr *needs;    // the condition on the sizes under which it is right; or NULL
+} Form;
 
-// The kernel with the values inlined that keep a loop from going around a scan, or NULL if there are none.
-const Kernel *with_recomputed_values(const Kernel *old);
+// The calls for which a rewrite is tried.
+typedef enum {
+  FOR_EVERY_CALL,
+  FOR_LARGE_CALLS, // it pays only where no size is short
+  FOR_A_CLASS,     // it pays only at some sizes
+  FOR_SHORT_SCANS, // a long scan repays moving its state into a better layout
+} Occasion;
 
-// The kernel with a stage that copies the reused operand of its first contraction, or NULL if it has none. `*pays` gets
-// the condition on the sizes under which that is worth doing.
-const Kernel *with_packed_operand(const Kernel *old, const Expr **pays);
+typedef struct {
+  const char *name;                                                    // one word, for the variants that have it
+  Form (*apply)(const Kernel *old, const Machine *machine, int place); // at the stage with that place
+  bool is_local; // otherwise it rewrites the whole kernel, and ignores the place
+  Occasion occasion;
+  double worth; // the most that its form may cost, as a fraction of the one that it replaces
+} Rewrite;
 
-// The kernel with its sums down the rows of tensors made in blocks of rows, or NULL if it has none. `*pays` is as
-// above.
-const Kernel *with_sums_in_blocks(const Kernel *old, const Expr **pays);
+// In the order in which they are tried. The last has no name.
+extern const Rewrite REWRITES[];
 
-// The kernel with the last two axes of stages merged, where rows may not fill the lanes; or NULL if none can be.
-const Kernel *with_flat_rows(const Kernel *old, int lanes);
+// Moves carries into the outputs that they end in.
+Form with_carries_in_place(const Kernel *old, const Machine *machine, int place);
+
+// Inlines the values that keep a loop from going around a scan.
+Form with_recomputed_values(const Kernel *old, const Machine *machine, int place);
+
+// Merges the last two axes of stages, where rows may not fill the lanes.
+Form with_flat_rows(const Kernel *old, const Machine *machine, int place);
+
+// Makes the sums down the rows of tensors in blocks of rows.
+Form with_sums_in_blocks(const Kernel *old, const Machine *machine, int place);
+
+// For a contraction. These copy its reused operands: a panel for each task, all of them before any task, or a block at
+// a time with all three of its axes cut.
+Form with_packed_operands(const Kernel *old, const Machine *machine, int place);
+Form with_operands_packed_first(const Kernel *old, const Machine *machine, int place);
+Form with_cache_blocks(const Kernel *old, const Machine *machine, int place);
+
+// The rest serve machines with many workers, whose mappers choose their parameters.
 
 // The kernel with an axis that a reduction runs over cut into blocks of `1 << shift`, each with a partial result; or
 // NULL if that cannot be done.

@@ -1,13 +1,14 @@
-// Cuts an axis that a reduction runs over into blocks, so that many tasks can share a reduction with few results. Every
-// stage that holds the axis is cut alike, so that stages which shared its loop still can.
-#include "gen/rewrite/rewrite.h"
+// The one way to cut an axis: into an index that counts blocks, and one that runs through a block. Every stage that can
+// is cut alike, so that stages which shared its loop still can.
+#include "gen/rewrite/parts.h"
 
 typedef struct {
   Kernel *kernel;
   const Index *axis;
-  Index *block, *part;
-  Map twins; // so that the blocks are joined in loops of their own
-  int *cuts; // by tensor: the dimension that becomes two, or -1
+  const Index *block, *part;
+  const bool *stays; // by stage: it keeps the axis whole. May be NULL
+  Map twins;         // so that the blocks are joined in loops of their own
+  int *cuts;         // by tensor: the dimension that becomes two, or -1
 } Splitter;
 
 static bool can_split(const Kernel *kernel, const Stage *stage, const Index *axis) {
@@ -25,9 +26,10 @@ static bool can_split(const Kernel *kernel, const Stage *stage, const Index *axi
   return false;
 }
 
-static void note_subscripts(const Splitter *splitter, const Tensor *tensor, const Expr *const *subscripts) {
+static void note_subscripts(const Splitter *splitter, int place, const Tensor *tensor, const Expr *const *subscripts) {
   int *cut = &splitter->cuts[tensor->id];
-  if (*cut >= 0 && bare_index(subscripts[*cut]) != splitter->axis) *cut = -1;
+  if (*cut >= 0 && (bare_index(subscripts[*cut]) != splitter->axis || (splitter->stays && splitter->stays[place])))
+    *cut = -1;
 }
 
 // A temporary that is only ever subscripted by the axis gets a dimension for each half, and so can still be a tile.
@@ -42,7 +44,8 @@ static void cut_temporaries(Splitter *splitter, const Kernel *old) {
   FOR_EACH (const Stage *, stage, old->stages) {
     const Exprs nodes = stage_nodes(arena, stage);
     FOR_EACH (const Expr *, node, nodes)
-      if (node->head.tensor) note_subscripts(splitter, node->head.tensor, read_subscripts(node));
+      if (node->head.tensor) note_subscripts(splitter, stage_at, node->head.tensor, read_subscripts(node));
+    note_subscripts(splitter, stage_at, stage->target, stage->subscripts);
   }
   FOR_EACH (const Tensor *, tensor, old->tensors) {
     const int cut = splitter->cuts[tensor_at];
@@ -102,22 +105,73 @@ static void reduce_in_blocks(Splitter *splitter, Stage *total) {
   PUSH(arena, total->texts, format(arena, "Join the blocks of %s.", total->target->name));
 }
 
-static void make_halves(Splitter *splitter, int shift) {
-  Pool *pool = splitter->kernel->pool;
-  const Index *axis = splitter->axis;
-  const Expr *one = expr_integer(pool, 1), *length = expr_integer(pool, INT64_C(1) << shift),
-             *count = expr_binary(pool, OP_MAX, axis->extent, expr_integer(pool, 0));
-  const Expr *last_block =
-      expr_binary(pool, OP_SHIFT_RIGHT, expr_binary(pool, OP_SUBTRACT, count, one), expr_integer(pool, shift));
-  Index *block = splitter->block =
+Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr *bound) {
+  const Expr *one = expr_integer(pool, 1), *count = expr_binary(pool, OP_MAX, axis->extent, expr_integer(pool, 0));
+  const Expr *last = expr_binary(pool, OP_SUBTRACT, count, one);
+  const bool shifts = is_constant(length) && !(integer_of(length) & (integer_of(length) - 1));
+  const Expr *last_block = shifts ? expr_binary(pool, OP_SHIFT_RIGHT, last,
+                                                expr_integer(pool, __builtin_ctzll((uint64_t)integer_of(length))))
+                                  : expr_binary(pool, OP_FLOOR_DIVIDE, last, length);
+  Index *block =
       new_index(pool, format(pool->arena, "%s_block", axis->name), expr_binary(pool, OP_ADD, last_block, one));
   const Expr *start = expr_binary(pool, OP_MULTIPLY, expr_index(pool, block), length);
-  Index *part = splitter->part =
+  Index *part =
       new_index(pool, axis->name, expr_binary(pool, OP_MIN, length, expr_binary(pool, OP_SUBTRACT, count, start)));
-  block->origin = (Origin){.parts = {axis}, .divisor = 1 << shift};
-  part->bound = length;
+  block->origin = (Origin){.parts = {axis}, .divisor = (int)length->range.high};
+  part->bound = bound;
   part->divided = axis;
   block->whole = part->whole = expr_binary(pool, OP_ADD, start, expr_index(pool, part));
+  return (Halves){block, part};
+}
+
+static Stage *split_stage(Splitter *splitter, Rewriter *rewriter, const Stage *original) {
+  Stage *stage = NEW(splitter->kernel->pool->arena, Stage);
+  *stage = *original;
+  rewrite_stage(rewriter, stage);
+  stage->target = cut_access(splitter, stage->target, stage->subscripts);
+  return stage;
+}
+
+// The block goes before `leader`, if that is further out.
+static Indices split_axes(const Splitter *splitter, Indices old, const Index *leader) {
+  Arena *arena = splitter->kernel->pool->arena;
+  Indices axes = {0};
+  FOR_EACH (const Index *, each, old) {
+    if ((each == splitter->axis || each == leader) && has_index(old, splitter->axis) &&
+        !has_index(axes, splitter->block))
+      PUSH(arena, axes, splitter->block);
+    PUSH(arena, axes, each == splitter->axis ? splitter->part : each);
+  }
+  return axes;
+}
+
+bool can_tile(const Kernel *kernel, const Stage *stage, const Index *axis) {
+  const int place = find_index(stage->axes, axis);
+  if (place < 0 || is_reduced(stage, place) || stage->axes.count == MAX_AXES || stage->blocked || stage->accumulates ||
+      !is_static(axis->extent) || !is_parallel(kernel->pool, stage, axis))
+    return false;
+  FOR_EACH (const Index *, other, stage->axes)
+    if (other->extent->reads || has_index(other->extent->free, axis)) return false;
+  const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
+  FOR_EACH (const Expr *, node, nodes)
+    if (op_of(node) == OP_REDUCE) return false;
+  return true;
+}
+
+Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, const Index *leader, const Scan *scan) {
+  Arena *arena = old->pool->arena;
+  bool *stays = NEW_ARRAY(arena, bool, old->stages.count);
+  FOR_EACH (const Stage *, stage, old->stages) stays[stage_at] = stage->scan != scan || !can_tile(old, stage, axis);
+  Splitter splitter = {
+      .kernel = begin_form(old), .axis = axis, .block = halves.block, .part = halves.part, .stays = stays};
+  cut_temporaries(&splitter, old);
+  Rewriter rewriter = {.pool = old->pool, .rule = split_node, .data = &splitter};
+  FOR_EACH (Stage *, original, old->stages) {
+    Stage *stage = stays[original_at] ? original : split_stage(&splitter, &rewriter, original);
+    if (stage != original) stage->axes = split_axes(&splitter, stage->axes, leader);
+    PUSH(arena, splitter.kernel->stages, stage);
+  }
+  return splitter.kernel;
 }
 
 const Kernel *with_split_axis(const Kernel *old, const Index *axis, int shift) {
@@ -125,23 +179,17 @@ const Kernel *with_split_axis(const Kernel *old, const Index *axis, int shift) {
   if (!is_static(axis->extent) || axis->extent->range.high <= 2 << shift) return NULL;
   FOR_EACH (const Stage *, stage, old->stages)
     if (!can_split(old, stage, axis)) return NULL;
-  Splitter splitter = {.kernel = begin_form(old), .axis = axis};
-  make_halves(&splitter, shift);
+  const Expr *length = expr_integer(old->pool, INT64_C(1) << shift);
+  const Halves halves = halve_axis(old->pool, axis, length, length);
+  Splitter splitter = {.kernel = begin_form(old), .axis = axis, .block = halves.block, .part = halves.part};
   cut_temporaries(&splitter, old);
   Rewriter rewriter = {.pool = old->pool, .rule = split_node, .data = &splitter};
   FOR_EACH (const Stage *, original, old->stages) {
-    Stage *stage = NEW(arena, Stage);
-    *stage = *original;
-    rewrite_stage(&rewriter, stage);
-    stage->target = cut_access(&splitter, stage->target, stage->subscripts);
+    Stage *stage = split_stage(&splitter, &rewriter, original);
     if (has_index(stage->axes, axis) && is_reduced(stage, find_index(stage->axes, axis))) {
       reduce_in_blocks(&splitter, stage);
     } else {
-      stage->axes = (Indices){0};
-      FOR_EACH (const Index *, each, original->axes) {
-        if (each == axis) PUSH(arena, stage->axes, splitter.block);
-        PUSH(arena, stage->axes, each == axis ? splitter.part : each);
-      }
+      stage->axes = split_axes(&splitter, stage->axes, NULL);
     }
     PUSH(arena, splitter.kernel->stages, stage);
   }

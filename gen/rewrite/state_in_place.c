@@ -94,7 +94,10 @@ static bool extents_read_carries(const Kernel *kernel) {
   return false;
 }
 
-const Kernel *with_carries_in_place(const Kernel *old, const Scan *scan) {
+Form with_carries_in_place(const Kernel *old, const Machine *machine, int place) {
+  (void)machine, (void)place;
+  const Scan *scan = find_open_scan(old);
+  if (!scan) return (Form){0};
   Arena *arena = old->pool->arena;
   const Lifetime *lives = find_lifetimes(old);
   Mover mover = {.pool = old->pool};
@@ -107,7 +110,7 @@ const Kernel *with_carries_in_place(const Kernel *old, const Scan *scan) {
     if (seed || (host->role == ROLE_INOUT && returns_home(old, lives, carry, stage_at)))
       map_put(arena, &mover.hosts, carry, host);
   }
-  if (!mover.hosts.count || extents_read_carries(old)) return NULL;
+  if (!mover.hosts.count || extents_read_carries(old)) return (Form){0};
 
   Rewriter rewriter = {.pool = old->pool, .rule = move_read, .data = &mover};
   FOR_EACH (const Stage *, original, old->stages) {
@@ -119,5 +122,7 @@ const Kernel *with_carries_in_place(const Kernel *old, const Scan *scan) {
     rewrite_stage(&rewriter, stage);
     if (copied_tensor(stage) != stage->target) PUSH(arena, kernel->stages, stage);
   }
-  return kernel;
+  // Only the first step takes a seed.
+  const Expr *runs = expr_binary(old->pool, OP_GREATER, scan->index->extent, expr_integer(old->pool, 0));
+  return (Form){kernel, kernel->seeded.count ? runs : NULL};
 }

@@ -74,9 +74,19 @@ static const char *describe_constraint(const Schedule *schedule, const Nest *loo
                  ? (profile->stage->in_order ? "another sum has the same terms, so both take them in order"
                                              : "strict terms are taken in order")
                  : "its stores may meet, so they go in order";
-    if (profile->pinned & 1U << axis) return "an extent depends on it";
+    if (profile->pinned & 1U << axis && !loop->index->origin.parts[0]) return "an extent depends on it";
   }
   return NULL;
+}
+
+// The extents of blocks are too long to read.
+static const char *describe_range(Arena *arena, const Index *index) {
+  const Origin origin = index->origin;
+  if (is_constant(index->extent)) return format(arena, " < %s", expr_text(arena, index->extent));
+  if (index->divided) return format(arena, " in a block of up to %lld", (long long)index->extent->range.high);
+  if (origin.parts[0] && !origin.parts[1] && origin.divisor > 1)
+    return format(arena, " in the blocks of %s", origin.parts[0]->name);
+  return format(arena, " < %s", expr_text(arena, index->extent));
 }
 
 static void explain_nests(Text *out, const Schedule *schedule, Nests nests) {
@@ -93,8 +103,8 @@ static void explain_nests(Text *out, const Schedule *schedule, Nests nests) {
     } else {
       const char *split = describe_split(out->arena, nest, is_task_loop(schedule, nest)),
                  *why = describe_constraint(schedule, nest);
-      text_print(out, "for %s < %s%s%s", nest->index->name, expr_text(out->arena, nest->index->extent),
-                 *split ? ": " : "", split);
+      text_print(out, "for %s%s%s%s", nest->index->name, describe_range(out->arena, nest->index), *split ? ": " : "",
+                 split);
       text_add(out, why ? format(out->arena, " (%s)\n", why) : "\n");
     }
     explain_nests(out, schedule, nest->children);

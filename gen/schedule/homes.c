@@ -52,6 +52,11 @@ static void find_padding(Home *home) {
     if (loop) lanes = loop->lanes;
   }
   home->padding = whole ? lanes : 1;
+  home->has_strips = home->tensor->in_strips && home->padding > 1;
+  FOR_EACH (Use, use, home->uses) {
+    const Index *index = home->has_strips ? bare_index(use.access->subscripts[home->innermost]) : NULL;
+    home->has_strips = index && enclosing_loop(use.leaf, index)->lanes > 1;
+  }
 }
 
 // A value can wait in the output that its last reader stores at the same element, once nothing more is to be read from

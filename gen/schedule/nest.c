@@ -305,3 +305,20 @@ int accumulator_count(const Machine *machine, const Nest *leaf) {
   if (!rolled || leaf->profile->ordered || stage->reduction == REDUCE_ARGMAX) return 1;
   return (int)lesser(terms, divide_up((int64_t)machine->latency * machine->issue_width, results));
 }
+
+int transposing_copies(const Machine *machine, const Nest *loop) {
+  const Nest *lanes = loop->parent;
+  while (lanes && lanes->lanes == 1) lanes = lanes->parent;
+  if (!lanes || machine->has_fixed_lanes || loop->kind != NEST_LOOP || !is_innermost(loop)) return 0;
+  FOR_EACH (const Nest *, leaf, loop->children) {
+    // A sum does better with its lanes along the rows, and no shuffles.
+    if (leaf->profile->stage->reduction) continue;
+    const AxisSet along = axis_bit(leaf->profile->stage, loop->index),
+                  across = axis_bit(leaf->profile->stage, lanes->index);
+    FOR_EACH (Access, access, leaf->profile->accesses)
+      if (access.contiguous & along && access.axes & across && !access.aliased && !access.tensor->in_strips &&
+          is_real(access.tensor->type) && !(access.grouped & across))
+        return lanes->lanes;
+  }
+  return 0;
+}

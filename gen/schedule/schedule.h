@@ -141,6 +141,9 @@ bool has_functions(const Nest *leaf); // that lanes would take from the prelude
 // Whether a loop over lanes masks its last copy in every step. That costs little where inner loops do most of the work.
 bool masks_wide_steps(const Machine *machine, const Nest *loop);
 
+// The copies at which an innermost loop reads or stores squares of a matrix whose rows are the lanes; or 0.
+int transposing_copies(const Machine *machine, const Nest *loop);
+
 // How many accumulators a reducing leaf keeps for each of its results.
 int accumulator_count(const Machine *machine, const Nest *leaf);
 
@@ -156,6 +159,7 @@ typedef struct {
   const Nest *tiles[CKGEN_MAX_RANK]; // for each dimension, the loop around `scope` that keeps only its current part
   int innermost;                     // the dimension that is adjacent in memory, unless a tile has lanes
   int padding;        // `innermost` is rounded up to this, and written in whole registers; 1 if it is not
+  bool has_strips;    // each register's width of `innermost` lies together, with all the other dimensions within it
   int64_t elements;   // or -1 if that depends on the sizes
   const Tensor *host; // the output in which it can wait, or NULL
   bool streams;       // a large one is stored past the caches

@@ -7,7 +7,7 @@
 
 #include "gen/schedule/schedule.h"
 
-enum { WARP = 32, FRAGMENT_SIDE = 8 };
+enum { FRAGMENT_SIDE = 8 };
 
 enum { RESERVED_BYTES = 4 << 10 }; // of shared memory, for padding and for what threads pass to one another
 

@@ -1,0 +1,58 @@
+// Groups the factors of a sum's term into two, each of which lacks an axis, so that a contraction is one multiply-add
+// for each term however it was written:
+//
+//   sum(k: x[m, k] * w[n, k] * scale[k])        sum(k: x[m, k] * (w[n, k] * scale[k]))
+//
+// A product that is seen elsewhere has been marked as rounded, and stays as it is.
+#include "gen/normalise/normalise.h"
+
+enum { MOST_FACTORS = 16 };
+
+static bool is_within(Indices inner, Indices outer) {
+  FOR_EACH (const Index *, index, inner)
+    if (!has_index(outer, index)) return false;
+  return true;
+}
+
+// In their written order. Only a product that has every axis of the term is opened.
+static Exprs list_factors(Arena *arena, const Expr *term) {
+  Exprs factors = {0}, pending = {0};
+  PUSH(arena, pending, term);
+  while (pending.count) {
+    const Expr *node = POP(pending);
+    const bool opens = op_of(node) == OP_MULTIPLY && node->free.count == term->free.count;
+    if (opens && factors.count + pending.count < MOST_FACTORS) {
+      PUSH(arena, pending, node->operands[1]);
+      PUSH(arena, pending, node->operands[0]);
+    } else {
+      PUSH(arena, factors, node);
+    }
+  }
+  return factors;
+}
+
+static const Expr *regroup(Pool *pool, const Expr *term) {
+  const Exprs factors = list_factors(pool->arena, term);
+  const Expr *widest = factors.items[0], *sides[2] = {NULL, NULL};
+  FOR_EACH (const Expr *, factor, factors)
+    if (factor->free.count > widest->free.count) widest = factor;
+  if (factors.count < 3) return term;
+  Indices others = {0};
+  FOR_EACH (const Expr *, factor, factors)
+    if (!is_within(factor->free, widest->free))
+      FOR_EACH (const Index *, index, factor->free)
+        if (!has_index(others, index)) PUSH(pool->arena, others, index);
+  if (!others.count || others.count == term->free.count) return term;
+  // A factor that fits both goes with the smaller.
+  FOR_EACH (const Expr *, factor, factors) {
+    const Expr **side = &sides[is_within(factor->free, others)];
+    *side = *side ? expr_binary(pool, OP_MULTIPLY, *side, factor) : factor;
+  }
+  return expr_binary(pool, OP_MULTIPLY, sides[0], sides[1]);
+}
+
+void group_factors(Kernel *kernel) {
+  FOR_EACH (Stage *, stage, kernel->stages)
+    if (stage->reduction == REDUCE_SUM && is_real(type_of(stage->body)) && may_reorder(kernel, stage))
+      stage->body = regroup(kernel->pool, stage->body);
+}

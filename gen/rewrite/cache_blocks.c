@@ -1,0 +1,241 @@
+// Blocks a contraction for the caches, after Goto and van de Geijn with the operands' roles exchanged:
+//
+//   for m_block, n_block:             the tasks
+//     for k_block:
+//       pack right[k, n]              stays in the second cache
+//       for m:
+//         pack left[m, k]             a few rows, which stay in the first
+//         for n: y[m, n] += sum(k)    a tile of registers
+//
+// The stages around it that have the same results are cut alike, and so find their block still in a cache. Only the
+// blocks of the depth affect the bits, so the others can shrink until every share has a task.
+#include "gen/rewrite/parts.h"
+
+enum {
+  DEPTH = 256,                // terms of a block: a run, as lowering would cut a long sum
+  ROW_GRAIN = 24,             // a multiple of the rows of every tile
+  MOST_ROWS = 20 * ROW_GRAIN, // enough to repay packing, and few enough for the partial sums to stay near
+  COLUMN_REGISTERS = 4,       // likewise of the columns
+  MOST_TERMS = 4096 * DEPTH,  // the blocks are added in the working type, which would lose digits on more
+};
+
+// The most, or less so that each share gets a block. It is a multiple of `grain`.
+static const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain) {
+  Pool *pool = kernel->pool;
+  const Expr *one = expr_integer(pool, 1), *shares = expr_binary(pool, OP_MAX, expr_shares(kernel), one);
+  const Expr *last = expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_MAX, axis->extent, one), one);
+  const Expr *each = expr_binary(pool, OP_FLOOR_DIVIDE, last, shares);
+  const Expr *grains =
+      expr_clamp(pool, expr_binary(pool, OP_FLOOR_DIVIDE, each, expr_integer(pool, grain)), 0, most / grain - 1);
+  const Expr *length =
+      expr_binary(pool, OP_MULTIPLY, expr_binary(pool, OP_ADD, grains, one), expr_integer(pool, grain));
+  expr_suggest_name(length, format(pool->arena, "%s_block_length", axis->name), false);
+  return length;
+}
+
+// Otherwise a stage after the contraction needs whole rows of it, and only blocks of rows can be tasks.
+static bool are_columns_tasks(const Kernel *kernel, const Stage *site, const Contraction *contraction) {
+  bool is_after = false;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    if (is_after && stage->scan == site->scan && can_tile(kernel, stage, contraction->row) &&
+        !can_tile(kernel, stage, contraction->column) && !is_parameter(site->target))
+      return false;
+    is_after |= stage == site;
+  }
+  return true;
+}
+
+// How many of the outer axes of the depth are not within a block. The last of those is cut.
+static int count_outer_depth(Indices depth, int64_t *length) {
+  int outer = depth.count;
+  for (*length = DEPTH; outer && range_within(depth.items[outer - 1]->extent->range, 1, *length); outer--)
+    *length /= depth.items[outer - 1]->extent->range.high;
+  return outer;
+}
+
+static bool can_block(const Kernel *kernel, const Stage *stage, Contraction *contraction) {
+  enum { HALVES = 3 };
+  if (!may_reorder(kernel, stage) || !find_contraction(kernel->pool->arena, stage, contraction)) return false;
+  int halved = 0;
+  FOR_EACH (const Index *, axis, stage->axes) {
+    if (!is_static(axis->extent) && (!axis->divided || is_reduced(stage, axis_at))) return false;
+    halved += axis->divided != NULL;
+  }
+  return stage->axes.count + HALVES - halved <= CKGEN_MAX_RANK && !is_slight(contraction);
+}
+
+typedef struct {
+  Kernel *kernel;
+  Stage *sum;
+  Indices outer; // the axes of the loops around a block
+  const Expr *continues, *needs;
+} Blocker;
+
+static void add_stage(const Blocker *blocker, Stage *stage) {
+  PUSH(blocker->kernel->pool->arena, blocker->kernel->stages, stage);
+}
+
+// Moves the outer axes of the depth out past the row and the column.
+static void cut_depth(Blocker *blocker, const Contraction *contraction) {
+  Pool *pool = blocker->kernel->pool;
+  Stage *sum = blocker->sum;
+  const Expr *zero = expr_integer(pool, 0), *terms = expr_integer(pool, 1);
+  int64_t length;
+  const int outer = count_outer_depth(contraction->depth, &length);
+  Indices inner = {0};
+  FOR_EACH (const Index *, axis, sum->axes)
+    if (!is_reduced(sum, axis_at) && axis != contraction->row && axis != contraction->column)
+      PUSH(pool->arena, blocker->outer, axis);
+  blocker->continues = expr_truth(pool, false);
+  FOR_EACH (const Index *, axis, contraction->depth) {
+    terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, expr_binary(pool, OP_MAX, axis->extent, zero));
+    if (axis_at >= outer) {
+      PUSH(pool->arena, inner, axis);
+      continue;
+    }
+    Map values = {0};
+    Halves halves = {twin_of(pool, &(Map){0}, axis), NULL};
+    if (axis_at == outer - 1) halves = halve_axis(pool, axis, expr_integer(pool, length), expr_integer(pool, length));
+    map_put(pool->arena, &values, axis, halves.part ? halves.part->whole : expr_index(pool, halves.block));
+    sum->body = substitute_indices(pool, &values, sum->body);
+    PUSH(pool->arena, blocker->outer, halves.block);
+    if (halves.part) PUSH(pool->arena, inner, halves.part);
+    blocker->continues = expr_binary(pool, OP_OR, blocker->continues,
+                                     expr_binary(pool, OP_NOT_EQUAL, expr_index(pool, halves.block), zero));
+  }
+  if (outer)
+    blocker->needs = expr_binary(pool, OP_AND, blocker->needs,
+                                 expr_binary(pool, OP_AND, expr_binary(pool, OP_GREATER, terms, zero),
+                                             expr_binary(pool, OP_LESS_EQUAL, terms, expr_integer(pool, MOST_TERMS))));
+  sum->axes = (Indices){0};
+  FOR_EACH (const Index *, axis, blocker->outer) PUSH(pool->arena, sum->axes, axis);
+  PUSH(pool->arena, sum->axes, contraction->row);
+  PUSH(pool->arena, sum->axes, contraction->column);
+  FOR_EACH (const Index *, axis, inner) PUSH(pool->arena, sum->axes, axis);
+  sum->reduced = inner.count;
+}
+
+// A copy reads along its operand's rows, whichever way those run.
+static const Stage *pack_side(const Blocker *blocker, const Expr *operand, const Index *side, Indices depth) {
+  Arena *arena = blocker->kernel->pool->arena;
+  const bool is_side_last = runs_along(arena, operand, side);
+  Indices shape = {0};
+  FOR_EACH (const Index *, axis, blocker->outer) PUSH(arena, shape, axis);
+  if (!is_side_last) PUSH(arena, shape, side);
+  FOR_EACH (const Index *, axis, depth)
+    if (has_index(operand->free, axis)) PUSH(arena, shape, axis);
+  if (is_side_last) PUSH(arena, shape, side);
+  Stage *copy = pack_operand(blocker->kernel, blocker->sum, operand, shape);
+  add_stage(blocker, copy);
+  return copy;
+}
+
+// Rows of the working type are as good where they are.
+static bool is_ready(Arena *arena, const Kernel *kernel, const Expr *operand, const Index *row) {
+  return op_of(operand) == OP_READ && !runs_along(arena, operand, row) &&
+         operand->head.tensor->dtype == (kernel->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+}
+
+// The sum over one block goes to a tile of registers, and is added from there.
+static void add_blocks(const Blocker *blocker) {
+  Pool *pool = blocker->kernel->pool;
+  Stage *sum = blocker->sum, *adder = NEW(pool->arena, Stage);
+  *adder = *sum;
+  adder->axes.count -= sum->reduced;
+  adder->reduction = REDUCE_NONE;
+  adder->reduced = 0;
+  adder->accumulates = true;
+  sum->target = add_temporary(blocker->kernel, format(pool->arena, "%s_tile", sum->target->name), ROLE_LET,
+                              type_of(sum->body), adder->axes);
+  FOR_EACH (const Index *, axis, adder->axes) sum->subscripts[axis_at] = expr_index(pool, axis);
+  adder->body = expr_binary(pool, OP_ADD, expr_read(pool, adder->target, blocker->continues, adder->subscripts),
+                            expr_read(pool, sum->target, sum->guard, sum->subscripts));
+  add_stage(blocker, sum);
+  add_stage(blocker, adder);
+}
+
+static void block_stage(Blocker *blocker, const Stage *original, Contraction contraction) {
+  Arena *arena = blocker->kernel->pool->arena;
+  *(blocker->sum = NEW(arena, Stage)) = *original;
+  blocker->outer = (Indices){0};
+  cut_depth(blocker, &contraction);
+  const Index *row = contraction.row;
+  // An operand may have varied only with the axes that went outside.
+  if (!find_contraction(arena, blocker->sum, &contraction) || contraction.row != row) contraction = (Contraction){0};
+  FOR_EACH (const Expr *, operand, contraction.right)
+    lay_in_strips(pack_side(blocker, operand, contraction.column, contraction.depth), contraction.column);
+  for (int along_rows = 1; along_rows >= 0; along_rows--)
+    FOR_EACH (const Expr *, operand, contraction.left)
+      if (runs_along(arena, operand, contraction.row) == along_rows &&
+          !is_ready(arena, blocker->kernel, operand, contraction.row))
+        pack_side(blocker, operand, contraction.row, contraction.depth);
+  if (is_integer_constant(blocker->continues, 0))
+    add_stage(blocker, blocker->sum);
+  else
+    add_blocks(blocker);
+}
+
+// Partial sums cannot wait in an output that is narrower than they are, or that is also read.
+static Kernel *with_wide_targets(const Kernel *old, const Contraction *site) {
+  Pool *pool = old->pool;
+  Kernel *kernel = begin_form(old);
+  FOR_EACH (Stage *, stage, old->stages) {
+    Contraction own;
+    const Tensor *target = stage->target;
+    const bool is_fit = target->role == ROLE_LET ||
+                        (target->role == ROLE_OUT && target->dtype == (old->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64));
+    if (is_fit || !can_block(old, stage, &own) || own.row != site->row || own.column != site->column) {
+      PUSH(pool->arena, kernel->stages, stage);
+      continue;
+    }
+    const Indices kept = {stage->axes.items, stage->axes.count - stage->reduced, 0};
+    const Tensor *wide =
+        add_temporary(kernel, format(pool->arena, "%s_sum", target->name), ROLE_LET, type_of(stage->body), kept);
+    Stage *sum = NEW(pool->arena, Stage), *copy = NEW(pool->arena, Stage);
+    *sum = *copy = *stage;
+    sum->target = wide;
+    FOR_EACH (const Index *, axis, kept) sum->subscripts[axis_at] = expr_index(pool, axis);
+    copy->axes = kept;
+    copy->reduction = REDUCE_NONE;
+    copy->reduced = 0;
+    copy->body = expr_read(pool, wide, sum->guard, sum->subscripts);
+    PUSH(pool->arena, kernel->stages, sum);
+    PUSH(pool->arena, kernel->stages, copy);
+  }
+  return kernel;
+}
+
+Form with_cache_blocks(const Kernel *old, const Machine *machine, int place) {
+  Pool *pool = old->pool;
+  const Stage *site = old->stages.items[place];
+  Contraction contraction;
+  if (!machine->second_cache || !can_block(old, site, &contraction) || !can_tile(old, site, contraction.column) ||
+      !(contraction.row->divided || can_tile(old, site, contraction.row)))
+    return (Form){0};
+  const int64_t most_columns = machine->second_cache / 2 / DEPTH / (old->real == TYPE_F32 ? 4 : 8);
+  const bool shares_columns = !contraction.row->divided && are_columns_tasks(old, site, &contraction);
+  Kernel *tiled = with_wide_targets(old, &contraction);
+  const Index *row = contraction.row;
+  if (!row->divided) {
+    const Expr *most = expr_integer(pool, MOST_ROWS);
+    const Halves rows = halve_axis(pool, row, shares_columns ? most : fair_length(old, row, MOST_ROWS, ROW_GRAIN),
+                                   expr_clamp(pool, row->extent, 0, MOST_ROWS));
+    tiled = with_tiled_axis(tiled, row, rows, NULL, site->scan);
+    row = rows.part;
+  }
+  const Expr *most = expr_integer(pool, most_columns);
+  const int64_t grain = (int64_t)COLUMN_REGISTERS * machine_lanes(machine, old->real);
+  const Halves columns =
+      halve_axis(pool, contraction.column,
+                 shares_columns ? fair_length(old, contraction.column, most_columns, grain) : most, most);
+  tiled = with_tiled_axis(tiled, contraction.column, columns, row, site->scan);
+
+  Blocker blocker = {.kernel = begin_form(tiled), .needs = expr_truth(pool, true)};
+  FOR_EACH (Stage *, stage, tiled->stages) {
+    if (can_block(tiled, stage, &contraction) && contraction.row == row && contraction.column == columns.part)
+      block_stage(&blocker, stage, contraction);
+    else
+      add_stage(&blocker, stage);
+  }
+  return (Form){blocker.kernel, blocker.needs};
+}
