@@ -91,4 +91,6 @@ static inline bool range_within(Range range, int64_t low, int64_t high) {
 // The range of an integer operation or comparison. `*wraps` tells whether the exact result may leave 64 bits.
 Range range_of_op(Op op, const Range *operands, bool *wraps);
 
+static inline CkgenDtype dtype_of_real(Type real) { return real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64; }
+
 #endif

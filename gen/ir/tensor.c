@@ -293,3 +293,9 @@ const Scan *find_open_scan(const Kernel *kernel) {
   }
   return scan;
 }
+
+const Expr *redirect_read(void *redirection, const Expr *old, const Expr *const *operands) {
+  const Redirection *own = redirection;
+  const Tensor *tensor = old->head.tensor ? map_get(&own->tensors, old->head.tensor) : NULL;
+  return tensor ? expr_read(own->pool, tensor, operands[0], operands + 1) : NULL;
+}

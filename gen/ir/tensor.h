@@ -118,6 +118,14 @@ void rewrite_stage(Rewriter *rewriter, Stage *stage);
 // The expression with each index replaced by what `values` maps it to, if anything.
 const Expr *substitute_indices(Pool *pool, const Map *values, const Expr *expr);
 
+// A Rewriter's rule and its data, for reading some tensors in place of others.
+typedef struct {
+  Pool *pool;
+  Map tensors; // by the one that each replaces
+} Redirection;
+
+const Expr *redirect_read(void *redirection, const Expr *old, const Expr *const *operands);
+
 // An index with the axis's extent, which shares no loop with it. `twins` has those that were made before.
 const Index *twin_of(Pool *pool, Map *twins, const Index *axis);
 

@@ -19,8 +19,7 @@ static const Function *define_routine(Lowering *caller, const char *name, Op op,
   const Type real = caller->builder.function->real;
   Lowering lowering = start_routine(caller, name, op, on_lanes ? caller->builder.function->lanes : 1);
   for (int at = 0; at < op_info(op)->operands; at++) {
-    lowering.arguments[at] =
-        build_parameter(&lowering.builder, at ? "y" : "x", real, real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+    lowering.arguments[at] = build_parameter(&lowering.builder, at ? "y" : "x", real, dtype_of_real(real));
     lowering.arguments[at]->varying = on_lanes;
   }
   append(&lowering.builder, (Instruction){.op = OP_RETURN, .operands = {lower_expr(&lowering, body).value}});

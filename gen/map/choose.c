@@ -131,13 +131,13 @@ static bool carries_in_registers(Mapping mapping) {
 }
 
 // A short scan, as in decoding, gains nothing from the general forms.
-static Class map_sample(const Chooser *chooser, Sample sample, bool is_short_scan) {
+static Class map_sample(const Chooser *chooser, Sample sample) {
   const Mapping general = chooser->classes.items[0].mapping;
-  const Kernel *start = is_short_scan ? chooser->kernel : kernel_of(general);
+  const Kernel *start = sample.is_short_scan ? chooser->kernel : kernel_of(general);
   Class class = {.mapping =
                      map_form(chooser->arena, start, assume_sizes(chooser->arena, general.assumptions, sample.sizes))};
   if (sample.short_size < 0) class = best_form(chooser, class, FOR_LARGE_CALLS);
-  if (!is_short_scan)
+  if (!sample.is_short_scan)
     class = best_form(chooser, class, FOR_A_CLASS);
   else if (chooser->keeps_all || !carries_in_registers(class.mapping))
     class = best_form(chooser, class, FOR_SHORT_SCANS);
@@ -164,27 +164,25 @@ static bool is_strained(const Chooser *chooser, Sample sample) {
          score(&general.assumptions, &general.whole) / count_points(&general.assumptions, chooser->kernel) / 2;
 }
 
-static void try_sample(Chooser *chooser, Sample sample, bool has_forms) {
-  const bool is_short_scan = sample.is_short_scan;
-  const bool is_worth_mapping =
-      sample.short_size < 0
-          ? has_forms
-          : is_short_scan || (!chooser->keeps_all && chooser->kernel->stages.count <= MOST_SAMPLED_STAGES &&
-                              is_strained(chooser, sample));
-  if (!is_worth_mapping || (chooser->machine->workers && sample.short_size >= 0 && !is_short_scan)) return;
-  Class class = map_sample(chooser, sample, is_short_scan);
+static bool is_worth_mapping(const Chooser *chooser, Sample sample, bool has_forms) {
+  if (sample.short_size < 0) return has_forms;
+  if (sample.is_short_scan) return true;
+  return !chooser->machine->workers && chooser->kernel->stages.count <= MOST_SAMPLED_STAGES &&
+         is_strained(chooser, sample);
+}
+
+static void try_sample(Chooser *chooser, Sample sample) {
+  Class class = map_sample(chooser, sample);
   const bool is_rewritten = kernel_of(class.mapping) != kernel_of(chooser->classes.items[0].mapping);
-  const double worth = sample.short_size < 0 ? WORTH_A_FORM
-                       : is_short_scan       ? WORTH_A_SHORT_SCAN
-                       : is_rewritten        ? WORTH_A_SHORT_FORM
-                                             : WORTH_A_SHORT_SIZE;
-  if (!chooser->keeps_all &&
-      cost_of(&class) >=
-          worth * score_at(chooser->arena, class_at(chooser->classes, sample.sizes)->mapping, sample.sizes))
-    return;
+  const double worth = sample.short_size < 0  ? WORTH_A_FORM
+                       : sample.is_short_scan ? WORTH_A_SHORT_SCAN
+                       : is_rewritten         ? WORTH_A_SHORT_FORM
+                                              : WORTH_A_SHORT_SIZE;
+  const Class *rival = class_at(chooser->classes, sample.sizes);
+  if (cost_of(&class) >= worth * score_at(chooser->arena, rival->mapping, sample.sizes)) return;
   find_bounds(chooser->arena, &class, chooser->classes, sample);
   int64_t *most = sample.short_size < 0 ? NULL : &class.most[sample.short_size];
-  if (most && is_short_scan) *most = *most ? lesser(*most, LONGEST_SHORT_SCAN) : LONGEST_SHORT_SCAN;
+  if (most && sample.is_short_scan) *most = *most ? lesser(*most, LONGEST_SHORT_SCAN) : LONGEST_SHORT_SCAN;
   // A gain at one value alone is an accident of the model, unless that value is 1.
   if (most && *most > 1 && *most == class.least[sample.short_size]) return;
   PUSH(chooser->arena, chooser->classes, class);
@@ -222,7 +220,7 @@ static void keep_every_form(Chooser *chooser, Samples samples) {
   if (class.purpose) PUSH(chooser->arena, chooser->classes, class);
   FOR_EACH (Sample, sample, samples) {
     if (!sample.is_short_scan) continue;
-    class = map_sample(chooser, sample, true);
+    class = map_sample(chooser, sample);
     class.least = NEW_ARRAY(chooser->arena, int64_t, chooser->kernel->sizes.count);
     class.most = NEW_ARRAY(chooser->arena, int64_t, chooser->kernel->sizes.count);
     class.most[sample.short_size] = LONGEST_SHORT_SCAN;
@@ -239,8 +237,9 @@ static void map_classes(Chooser *chooser, const Assumptions *assumptions) {
   const bool is_fallback = chooser->kernel->is_fallback, is_long = chooser->kernel->stages.count > MOST_SAMPLED_STAGES;
   const bool has_forms = !is_fallback && (has_site(chooser, FOR_LARGE_CALLS) || has_site(chooser, FOR_A_CLASS));
   FOR_EACH (Sample, sample, samples)
-    if (chooser->classes.count < (is_fallback || is_long ? FEW_CLASSES : MOST_CLASSES))
-      try_sample(chooser, sample, has_forms);
+    if (chooser->classes.count < (is_fallback || is_long ? FEW_CLASSES : MOST_CLASSES) &&
+        is_worth_mapping(chooser, sample, has_forms))
+      try_sample(chooser, sample);
 }
 
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
@@ -256,7 +255,8 @@ Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine,
   for (int at = chooser.classes.count - 1; at >= 0 && (!schedules.count || LAST(schedules)->only_if); at--) {
     const Class *class = &chooser.classes.items[at];
     Schedule *schedule = assemble_schedule(class->mapping.mapper, chooser.keeps_all ? NULL : strategy);
-    schedule->only_if = is_true(condition_of(class)) ? NULL : condition_of(class);
+    const Expr *condition = condition_of(class);
+    schedule->only_if = is_true(condition) ? NULL : condition;
     schedule->purpose = class->purpose;
     PUSH(arena, schedules, schedule);
   }

@@ -99,7 +99,7 @@ static void plan_next_rows(Arena *arena, const Assumptions *assumptions, Use use
 // Whether the store fills whole registers, one after another through all of its tensor.
 static bool is_sequential(const Kernel *kernel, Use use) {
   const Tensor *tensor = use.access->tensor;
-  if (tensor->role != ROLE_OUT || tensor->dtype != (kernel->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64)) return false;
+  if (tensor->role != ROLE_OUT || tensor->dtype != dtype_of_real(kernel->real)) return false;
   for (int at = 0; at < tensor->rank; at++) {
     const Nest *loop = loop_of(use, at);
     if (loop->depth != at || loop->scan || (loop->lanes > 1) != (at == tensor->rank - 1)) return false;

@@ -112,8 +112,7 @@ static void shuffle_in_routine(Builder *caller, Instruction **values, int count,
   const Type real = caller->function->real;
   Builder builder = start_function(caller->arena, format(caller->arena, "%s_x%d", zips ? "zip" : "unzip", count), real,
                                    caller->function->lanes);
-  Instruction *own[LARGEST_GROUP],
-      *array = build_parameter(&builder, "x", TYPE_POINTER, real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+  Instruction *own[LARGEST_GROUP], *array = build_parameter(&builder, "x", TYPE_POINTER, dtype_of_real(real));
   for (int at = 0; at < count; at++) own[at] = load_register(&builder, array, at);
   shuffle(&builder, own, count, zips);
   for (int at = 0; at < count; at++) store_register(&builder, array, at, own[at]);

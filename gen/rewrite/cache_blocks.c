@@ -133,7 +133,7 @@ static const Stage *pack_side(const Blocker *blocker, const Expr *operand, const
 // Rows of the working type are as good where they are.
 static bool is_ready(Arena *arena, const Kernel *kernel, const Expr *operand, const Index *row) {
   return op_of(operand) == OP_READ && !runs_along(arena, operand, row) &&
-         operand->head.tensor->dtype == (kernel->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+         operand->head.tensor->dtype == dtype_of_real(kernel->real);
 }
 
 // The sum over one block goes to a tile of registers, and is added from there.
@@ -182,8 +182,8 @@ static Kernel *with_wide_targets(const Kernel *old, const Contraction *site) {
   FOR_EACH (Stage *, stage, old->stages) {
     Contraction own;
     const Tensor *target = stage->target;
-    const bool is_fit = target->role == ROLE_LET ||
-                        (target->role == ROLE_OUT && target->dtype == (old->real == TYPE_F32 ? CKGEN_F32 : CKGEN_F64));
+    const bool is_fit =
+        target->role == ROLE_LET || (target->role == ROLE_OUT && target->dtype == dtype_of_real(old->real));
     if (is_fit || !can_block(old, stage, &own) || own.row != site->row || own.column != site->column) {
       PUSH(pool->arena, kernel->stages, stage);
       continue;

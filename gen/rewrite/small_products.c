@@ -116,17 +116,6 @@ static Stage *copy_of(Kernel *kernel, const Tensor *input, const Index *slices, 
   return copy;
 }
 
-typedef struct {
-  Pool *pool;
-  Map copies; // by input
-} Redirection;
-
-static const Expr *read_copy(void *data, const Expr *old, const Expr *const *operands) {
-  const Redirection *redirection = data;
-  const Tensor *copy = old->head.tensor ? map_get(&redirection->copies, old->head.tensor) : NULL;
-  return copy ? expr_read(redirection->pool, copy, operands[0], operands + 1) : NULL;
-}
-
 const Kernel *with_staged_inputs(const Kernel *old, bool in_bulk, int64_t room) {
   Arena *arena = old->pool->arena;
   const Reads *all = survey_reads(old);
@@ -148,10 +137,10 @@ const Kernel *with_staged_inputs(const Kernel *old, bool in_bulk, int64_t room) 
       bulk_copies += is_bulk;
       place = (int)lesser(place, reads.first_reader);
       PUSH(arena, copies, copy_of(kernel, input, reads.slices, is_bulk, &indices));
-      map_put(arena, &redirection.copies, input, LAST(copies)->target);
+      map_put(arena, &redirection.tensors, input, LAST(copies)->target);
     }
   if (!(in_bulk ? bulk_copies : copies.count)) return NULL;
-  Rewriter rewriter = {.pool = old->pool, .rule = read_copy, .data = &redirection};
+  Rewriter rewriter = {.pool = old->pool, .rule = redirect_read, .data = &redirection};
   FOR_EACH (const Stage *, original, old->stages) {
     for (int at = 0; at < copies.count && original_at == place; at++) PUSH(arena, kernel->stages, copies.items[at]);
     Stage *stage = NEW(arena, Stage);

@@ -68,17 +68,6 @@ static const Tensor *find_seed(const Kernel *kernel, const Lifetime *lives, cons
   return NULL;
 }
 
-typedef struct {
-  Pool *pool;
-  Map hosts; // by carry
-} Mover;
-
-static const Expr *move_read(void *data, const Expr *old, const Expr *const *operands) {
-  const Mover *mover = data;
-  const Tensor *host = old->head.tensor ? map_get(&mover->hosts, old->head.tensor) : NULL;
-  return host ? expr_read(mover->pool, host, operands[0], operands + 1) : NULL;
-}
-
 // An extent that reads a carry would have to be rewritten too.
 static bool extents_read_carries(const Kernel *kernel) {
   FOR_EACH (const Stage *, stage, kernel->stages) {
@@ -100,7 +89,7 @@ Form with_carries_in_place(const Kernel *old, const Machine *machine, int place)
   if (!scan) return (Form){0};
   Arena *arena = old->pool->arena;
   const Lifetime *lives = find_lifetimes(old);
-  Mover mover = {.pool = old->pool};
+  Redirection redirection = {.pool = old->pool};
   Kernel *kernel = begin_form(old);
   FOR_EACH (const Stage *, stage, old->stages) {
     const Tensor *host = stage->target, *carry = is_output(host) ? copied_tensor(stage) : NULL;
@@ -108,13 +97,13 @@ Form with_carries_in_place(const Kernel *old, const Machine *machine, int place)
     const Tensor *seed = host->role == ROLE_OUT ? find_seed(old, lives, carry, scan, stage_at) : NULL;
     if (seed) PUSH(arena, kernel->seeded, (InPlacePair){seed->id, host->id});
     if (seed || (host->role == ROLE_INOUT && returns_home(old, lives, carry, stage_at)))
-      map_put(arena, &mover.hosts, carry, host);
+      map_put(arena, &redirection.tensors, carry, host);
   }
-  if (!mover.hosts.count || extents_read_carries(old)) return (Form){0};
+  if (!redirection.tensors.count || extents_read_carries(old)) return (Form){0};
 
-  Rewriter rewriter = {.pool = old->pool, .rule = move_read, .data = &mover};
+  Rewriter rewriter = {.pool = old->pool, .rule = redirect_read, .data = &redirection};
   FOR_EACH (const Stage *, original, old->stages) {
-    const Tensor *host = map_get(&mover.hosts, original->target);
+    const Tensor *host = map_get(&redirection.tensors, original->target);
     if (host && lives[original->target->id].first == original_at) continue;
     Stage *stage = NEW(arena, Stage);
     *stage = *original;

@@ -179,7 +179,7 @@ static bool is_value(const Instruction *instruction) {
 
 // An element of a group that needs no conversion reads best where it is used.
 static bool is_plain_part(const Instruction *instruction) {
-  return instruction->op == OP_PART && instruction->dtype == (instruction->type == TYPE_F32 ? CKGEN_F32 : CKGEN_F64);
+  return instruction->op == OP_PART && instruction->dtype == dtype_of_real(instruction->type);
 }
 
 // Decides, from the end of a block, which values may wait until they are used.
