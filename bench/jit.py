@@ -27,6 +27,8 @@ THREADED = [
     "selective_scan/prefill",
     "matmul/large",
 ]
+# Sizes are fixed by defines, or else free until the call.
+STARTED = {"rmsnorm/cache": ["fixed", "free"], "wkv7/prefill": ["fixed", "free"], "matmul/large": ["free"]}
 MOST_ROUNDS = 7  # of compiling
 
 
@@ -65,14 +67,14 @@ def prepared(toolchain: Toolchain, trial: Trial, jit: bool = True, threads: int 
         library.release(call)
 
 
-def first_kernel(runner: Runner, workload: Workload) -> Figures:
+def first_kernel(runner: Runner, workload: Workload, sizes_are: str) -> Figures:
     program, kernel = build(runner.toolchain, "first_kernel.c"), workload.kernel
-    defines = [word for pair in zip(kernel.sizes.split(), map(str, workload.sizes)) for word in pair]
+    sizes = [word for pair in zip(kernel.sizes.split(), map(str, workload.sizes)) for word in pair]
 
     def milliseconds(engine: str, folder: str | Path) -> float:
-        return 1000 * float(run(program, engine, folder, kernel.spec, kernel.name, *defines))
+        return 1000 * float(run(program, engine, folder, kernel.spec, kernel.name, sizes_are, *sizes))
 
-    folders = [runner.toolchain.folder / "cache" / workload.name / str(at) for at in range(MOST_ROUNDS)]
+    folders = [runner.toolchain.folder / "cache" / workload.name / sizes_are / str(at) for at in range(MOST_ROUNDS)]
     rounds = [
         (milliseconds("cc", ""), milliseconds("jit", folder), milliseconds("jit", folder))
         for folder in folders[: runner.rounds]
@@ -115,9 +117,14 @@ def runtime(runner: Runner) -> None:
         chosen = [each for each in WORKLOADS if each.name in names or not names]
         runner.fill(table, [(each.name, each.describe(), partial(measure, runner, each)) for each in chosen])
 
-    caption = "A new process's time to its first kernel, then how many times as quick the JIT is as `cc -O2`."
+    caption = "A new process's time to its first prepared call, then how many times as quick the JIT is as `cc -O2`."
     columns = ["cc -O2, ms", "cold, ms", "cached, ms", "cold", "cached"]
-    fill(Table("start", caption, columns), first_kernel, "rmsnorm/cache", "wkv7/prefill")
+    starts = [
+        (each.name, f"{each.describe()}, {sizes_are}", partial(first_kernel, runner, each, sizes_are))
+        for each in WORKLOADS
+        for sizes_are in STARTED.get(each.name, [])
+    ]
+    runner.fill(Table("start", caption, columns), starts)
     caption = "The speed of the JIT's code, with the generated C as 1."
     fill(Table("jit", caption, ["C, µs", "JIT, µs", "speed"], "speed"), jit_speed)
     caption = "The time of a prepared call with a pool, for each engine, with a direct call of the generated C as 1."

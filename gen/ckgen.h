@@ -258,10 +258,32 @@ typedef struct {
 bool ckgen_generate(const CkgenSpec *spec, const CkgenOptions *options, CkgenFiles *files, CkgenError *error);
 void ckgen_free_files(CkgenFiles *files);
 
-// One kernel for one target, as text for LLVM 14 or later. It defines `signature` and `dispatch`. The caller frees
-// `*text`.
-bool ckgen_generate_llvm(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy, char **text,
-                         CkgenError *error);
+// On a CPU, a host may compile only the variant of a kernel that a call takes. The sizes select a specialization, which
+// is a combination of specialized values or else the general kernel. Its conditions then choose one of its variants.
+int ckgen_find_specialization(const CkgenKernel *kernel, const int64_t *sizes);
+
+// These bytes hold no pointer, so they may be kept in a file, but only the same build of ckgen can read them.
+typedef struct {
+  void *data; // aligned as by malloc
+  size_t bytes;
+} CkgenConditions;
+
+// Calls with the same specialization and the same `*variant` have the same code. This is far quicker than generating
+// it.
+bool ckgen_choose_variant(CkgenConditions conditions, const int64_t *sizes, int *variant, CkgenError *error);
+
+// C is a STEM.c with the default prefix. LLVM is text for version 14 or later, and defines `signature` and `dispatch`.
+typedef enum { CKGEN_LANGUAGE_C, CKGEN_LANGUAGE_LLVM } CkgenLanguage;
+
+// The caller frees `text` and `conditions.data`.
+typedef struct {
+  char *text;                 // it is right only for the calls that take this variant, and does not test for them
+  CkgenConditions conditions; // of its specialization
+} CkgenVariant;
+
+// The variant that ckgen_generate's code takes at these sizes.
+bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy,
+                            CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant, CkgenError *error);
 
 // Generated code describes each kernel to the runtime with a signature, which is a spec without statements. Its first
 // kernel has the parameters, and the length of the second one's output is the cost. A comment at its end has the

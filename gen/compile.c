@@ -1,11 +1,11 @@
 // The list of passes and of targets, and the entries that run them: generate, explain and dump.
+#include "gen/conditions.h"
 #include "gen/device.h"
 #include "gen/emit_llvm/llvm.h"
 #include "gen/fortran.h"
 #include "gen/ir/notation.h"
 #include "gen/map/map.h"
 #include "gen/normalise/normalise.h"
-#include "gen/oracle/oracle.h"
 #include "gen/symbols.h"
 
 #include <stdlib.h>
@@ -35,7 +35,9 @@ typedef struct {
   const char *first_notes[CKGEN_TARGET_COUNT];
   Text text, notes;
   Strings strategies;
-  const int64_t *sizes; // if not NULL, only the strategies of the schedule that serves these are wanted
+  bool is_for_one_call; // only the variant that `sizes` take is wanted
+  const int64_t *sizes;
+  CkgenConditions conditions; // that chose it
   CkgenDeviceCode *code;
   CkgenFiles files; // allocated last, when nothing else can fail
 } Job;
@@ -56,20 +58,43 @@ typedef struct {
 
 typedef VECTOR(Variant) Variants;
 
-// Each combination of specialized values, then the general kernel. A size that a define fixes is constant in all.
-static Variants list_variants(const Kernel *kernel) {
-  Arena *arena = kernel->pool->arena;
+static bool is_specialized(CkgenSize size) { return size.fixed < 0 && size.specialized_count; }
+
+// The combinations of specialized values are numbered with the first size running fastest. The general kernel is last.
+static int count_combinations(const CkgenKernel *kernel) {
   int combinations = 0;
-  FOR_EACH (CkgenSize, size, kernel->sizes)
-    if (size.fixed < 0 && size.specialized_count) combinations = (int)greater(combinations, 1) * size.specialized_count;
+  for (int at = 0; at < kernel->size_count; at++)
+    if (is_specialized(kernel->sizes[at]))
+      combinations = (int)greater(combinations, 1) * kernel->sizes[at].specialized_count;
+  return combinations;
+}
+
+int ckgen_find_specialization(const CkgenKernel *kernel, const int64_t *sizes) {
+  int number = 0;
+  for (int at = kernel->size_count - 1; at >= 0; at--) {
+    const CkgenSize size = kernel->sizes[at];
+    if (!is_specialized(size)) continue;
+    int place = 0;
+    while (place < size.specialized_count && size.specialized[place] != sizes[at]) place++;
+    if (place == size.specialized_count) return count_combinations(kernel);
+    number = number * size.specialized_count + place;
+  }
+  return number;
+}
+
+// One for each specialization that is wanted. A size that a define fixes is constant in all.
+static Variants list_variants(const Job *job, const CkgenKernel *description, const Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  const int combinations = count_combinations(description);
   Variants variants = {0};
   for (int number = 0; number <= combinations; number++) {
+    if (job->is_for_one_call && number != ckgen_find_specialization(description, job->sizes)) continue;
     int64_t *sizes = NEW_ARRAY(arena, int64_t, kernel->sizes.count);
     Text label = {.arena = arena};
     int rest = number;
     FOR_EACH (CkgenSize, size, kernel->sizes) {
       sizes[size_at] = size.fixed;
-      if (size.fixed < 0 && size.specialized_count && number < combinations) {
+      if (is_specialized(size) && number < combinations) {
         sizes[size_at] = size.specialized[rest % size.specialized_count];
         rest /= size.specialized_count;
       }
@@ -120,10 +145,11 @@ static void note_strategies(Job *job, const Schedule *schedule) {
         PUSH(job->arena, job->strategies, format(job->arena, "%s", option.name));
 }
 
-// The condition on the sizes under which a call may take a schedule of a variant.
-static const Expr *calls_served(Variant variant, const Schedule *schedule) {
+// The condition on the sizes under which a call may take a schedule of a variant. One that stands alone tests nothing.
+static const Expr *calls_served(const Job *job, Variant variant, const Schedule *schedule) {
   Pool *pool = variant.kernel->pool;
   const Expr *serves = expr_truth(pool, true);
+  if (job->is_for_one_call) return serves;
   FOR_EACH (CkgenSize, size, variant.kernel->sizes)
     if (variant.sizes[size_at] >= 0 && size.fixed < 0)
       serves = expr_binary(
@@ -132,11 +158,10 @@ static const Expr *calls_served(Variant variant, const Schedule *schedule) {
   return schedule->only_if ? expr_binary(pool, OP_AND, serves, schedule->only_if) : serves;
 }
 
-static bool is_wanted(const Job *job, Variant variant, const Schedule *schedule) {
-  if (!job->sizes) return true;
-  const Expr *serves = calls_served(variant, schedule);
-  return !job->strategies.count &&
-         *evaluate_sizes(job->variant_arena, variant.kernel, job->sizes, (Exprs){&serves, 1, 0});
+static Schedules keep_wanted(Job *job, Schedules schedules) {
+  if (!job->is_for_one_call) return schedules;
+  job->conditions = write_conditions(job->arena, schedules);
+  return (Schedules){&schedules.items[choose_variant(job->arena, job->conditions, job->sizes)], 1, 0};
 }
 
 static void lower_for_cpu(Job *job, const Routines *routines, CkgenTarget target, Variant variant,
@@ -146,9 +171,9 @@ static void lower_for_cpu(Job *job, const Routines *routines, CkgenTarget target
   verify_function(arena, program.function);
   if (dumps(job, PASS_LOWER)) dump_function(&job->text, program.function);
   if (job->goal == GOAL_CODE)
-    write_cpu_variant(&job->cpu, arena, target_of(target)->cpu, variant.sizes, calls_served(variant, schedule),
+    write_cpu_variant(&job->cpu, arena, target_of(target)->cpu, variant.sizes, calls_served(job, variant, schedule),
                       &program);
-  if (job->goal == GOAL_LLVM) write_llvm_variant(job->llvm, arena, calls_served(variant, schedule), &program);
+  if (job->goal == GOAL_LLVM) write_llvm_variant(job->llvm, arena, calls_served(job, variant, schedule), &program);
 }
 
 static void lower_for_device(Job *job, const Routines *routines, CkgenTarget target, Variant variant,
@@ -158,19 +183,20 @@ static void lower_for_device(Job *job, const Routines *routines, CkgenTarget tar
   FOR_EACH (Launch, launch, program.launches)
     if (dumps(job, PASS_LOWER)) dump_function(&job->text, launch.function);
   if (job->goal != GOAL_DUMP)
-    write_device_variant(&job->device, arena, variant.sizes, calls_served(variant, schedule), &program);
+    write_device_variant(&job->device, arena, variant.sizes, calls_served(job, variant, schedule), &program);
 }
 
 static void compile_variant(Job *job, const Routines *routines, CkgenTarget target, Variant variant) {
   Arena *arena = job->variant_arena;
   const Machine *machine = machine_of(target);
-  const Schedules schedules = target_of(target)->map(arena, variant.kernel, machine, job->options.strategy);
+  const Schedules schedules =
+      keep_wanted(job, target_of(target)->map(arena, variant.kernel, machine, job->options.strategy));
   FOR_EACH (const Schedule *, schedule, schedules) {
     verify_schedule(arena, schedule);
     if (job->goal == GOAL_EXPLANATION || job->goal == GOAL_DUMP)
       text_print(&job->text, "\n  %s for %s%s%s%s:\n", variant.kernel->name, machine->name, variant.label,
                  schedule->only_if ? ", if " : "", schedule->only_if ? expr_text(arena, schedule->only_if) : "");
-    if (job->goal == GOAL_STRATEGIES && is_wanted(job, variant, schedule)) note_strategies(job, schedule);
+    if (job->goal == GOAL_STRATEGIES) note_strategies(job, schedule);
     if (job->goal == GOAL_EXPLANATION) explain_schedule(&job->text, schedule);
     if (dumps(job, PASS_MAP)) dump_schedule(&job->text, schedule);
     if (job->last_pass == PASS_MAP) continue;
@@ -266,7 +292,7 @@ static void compile_kernel(Job *job, int number) {
   const Kernel *kernel = prepare_kernel(job, number);
   if (job->last_pass < PASS_MAP) return;
   const Routines routines = expand_routines(job, kernel);
-  const Variants variants = list_variants(kernel);
+  const Variants variants = list_variants(job, ckgen_kernel(job->spec, number), kernel);
   if (job->goal == GOAL_EXPLANATION) introduce(&job->text, kernel);
   bool is_described = job->options.targets & CKGEN_CPU_TARGETS;
   if (is_described) compile_for_cpu(job, kernel, &routines, variants);
@@ -356,6 +382,10 @@ static void finish_files(Job *job) {
   hand_over(job, parts.items, parts.count / 2);
 }
 
+static bool wants_one_variant(const Job *job) {
+  return job->is_for_one_call && (job->goal == GOAL_CODE || job->goal == GOAL_LLVM);
+}
+
 static void run_job(Arena *arena, void *data) {
   Job *job = data;
   job->arena = job->text.arena = job->notes.arena = arena;
@@ -366,9 +396,9 @@ static void run_job(Arena *arena, void *data) {
   if (job->options.targets >> CKGEN_TARGET_COUNT) fail(arena, CKGEN_FAULT_OPTION, "there is no such target");
   if (job->spec->unit.is_signature)
     fail(arena, CKGEN_FAULT_OPTION, "%s holds only a signature", job->spec->source.path);
-  if (job->goal == GOAL_LLVM || job->goal == GOAL_DEVICE) {
+  if (wants_one_variant(job) || job->goal == GOAL_DEVICE) {
     require_kernel(arena, job->spec, job->options.kernel);
-    if ((job->goal == GOAL_LLVM) == !(job->options.targets & CKGEN_CPU_TARGETS))
+    if (wants_one_variant(job) == !(job->options.targets & CKGEN_CPU_TARGETS))
       fail(arena, CKGEN_FAULT_OPTION, "that target has no such code");
   }
   if (job->goal == GOAL_DUMP) job->last_pass = find_pass(arena, job->pass_name);
@@ -384,10 +414,12 @@ static void run_job(Arena *arena, void *data) {
     if (job->first_notes[target] && !(job->holders >> target & 1))
       fail(arena, CKGEN_FAULT_OTHER, "%s can hold no kernel of %s: %s", ckgen_target_name(target),
            job->spec->source.path, job->first_notes[target]);
-  if (job->goal == GOAL_STRATEGIES && job->sizes)
+  if (job->goal == GOAL_STRATEGIES && job->is_for_one_call)
     hand_over(job, (const char *[]){"", join(arena, job->strategies, " ")}, 1);
   else if (job->goal == GOAL_STRATEGIES)
     require_strategy(job);
+  else if (job->goal == GOAL_CODE && job->is_for_one_call)
+    hand_over(job, (const char *[]){"", cpu_source(&job->cpu_output, file_name(job->spec))}, 1);
   else if (job->goal == GOAL_CODE)
     finish_files(job);
   else if (job->goal != GOAL_DEVICE)
@@ -416,20 +448,29 @@ bool ckgen_has_strategy(const CkgenSpec *spec, const CkgenOptions *options, Ckge
                  NULL, error);
 }
 
+static char *take_text(Job *job) {
+  char *text = job->files.files[0].text;
+  job->files.files[0].text = NULL;
+  ckgen_free_files(&job->files);
+  return text;
+}
+
 static bool run_for_text(Job job, char **text, CkgenError *error) {
   if (!protect(run_job, &job, NULL, error)) return false;
-  *text = job.files.files[0].text;
-  job.files.files[0].text = NULL;
-  ckgen_free_files(&job.files);
+  *text = take_text(&job);
   return true;
 }
 
 bool ckgen_list_strategies(const CkgenSpec *spec, int kernel, CkgenTarget target, const int64_t *sizes, char **text,
                            CkgenError *error) {
   const CkgenOptions options = {.targets = 1U << target, .kernel = kernel};
-  return run_for_text(
-      (Job){.spec = spec, .options = options, .goal = GOAL_STRATEGIES, .last_pass = PASS_MAP, .sizes = sizes}, text,
-      error);
+  return run_for_text((Job){.spec = spec,
+                            .options = options,
+                            .goal = GOAL_STRATEGIES,
+                            .last_pass = PASS_MAP,
+                            .is_for_one_call = true,
+                            .sizes = sizes},
+                      text, error);
 }
 
 bool ckgen_explain(const CkgenSpec *spec, const CkgenOptions *options, char **text, CkgenError *error) {
@@ -441,10 +482,28 @@ bool ckgen_dump(const CkgenSpec *spec, const CkgenOptions *options, const char *
   return run_for_text((Job){.spec = spec, .options = *options, .goal = GOAL_DUMP, .pass_name = pass}, text, error);
 }
 
-bool ckgen_generate_llvm(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy, char **text,
-                         CkgenError *error) {
-  const CkgenOptions options = {.targets = 1U << target, .kernel = kernel, .strategy = strategy};
-  return run_for_text((Job){.spec = spec, .options = options, .goal = GOAL_LLVM, .last_pass = PASS_LOWER}, text, error);
+static void run_for_variant(Arena *arena, void *data) {
+  Job *job = data;
+  run_job(arena, job);
+  void *copy = malloc(job->conditions.bytes);
+  if (!copy) {
+    ckgen_free_files(&job->files);
+    fail(arena, CKGEN_FAULT_OTHER, "out of memory");
+  }
+  job->conditions.data = memcpy(copy, job->conditions.data, job->conditions.bytes);
+}
+
+bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy,
+                            CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant, CkgenError *error) {
+  Job job = {.spec = spec,
+             .options = {.targets = 1U << target, .kernel = kernel, .strategy = strategy},
+             .goal = language == CKGEN_LANGUAGE_LLVM ? GOAL_LLVM : GOAL_CODE,
+             .last_pass = PASS_LOWER,
+             .is_for_one_call = true,
+             .sizes = sizes};
+  const bool done = protect(run_for_variant, &job, NULL, error);
+  *variant = done ? (CkgenVariant){take_text(&job), job.conditions} : (CkgenVariant){0};
+  return done;
 }
 
 bool ckgen_generate_device(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy,

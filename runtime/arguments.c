@@ -58,7 +58,7 @@ static int compare_pairs(const void *a, const void *b) {
   return first->output != second->output ? first->output - second->output : first->other - second->other;
 }
 
-static void mark_in_place(const char *signature, const Layout *layout) {
+void mark_in_place(const char *signature, const Layout *layout) {
   const char *list = strstr(signature, CKGEN_IN_PLACE_MARK);
   for (char *end = list ? (char *)list + strlen(CKGEN_IN_PLACE_MARK) : NULL; end && *end == ' ';) {
     Pair wanted = {.output = (int)strtol(end, &end, 10)};
@@ -69,17 +69,16 @@ static void mark_in_place(const char *signature, const Layout *layout) {
   }
 }
 
-bool lay_out(const CkrtKernel *kernel, const CkgenShape *shapes, const int64_t *strides, Layout *layout,
+bool lay_out(const CkgenKernel *kernel, const CkgenShape *shapes, const int64_t *strides, Layout *layout,
              CkgenError *error) {
-  const CkgenKernel *description = kernel->description;
-  const CkgenParameter *parameters = description->parameters;
-  const int count = description->parameter_count;
+  const CkgenParameter *parameters = kernel->parameters;
+  const int count = kernel->parameter_count;
   size_t outputs = 0;
   for (int at = 0; at < count; at++) outputs += parameters[at].direction != CKGEN_IN;
   *layout = (Layout){calloc((size_t)count + 1, sizeof(View)), calloc(outputs * (size_t)count + 1, sizeof(Pair)), 0};
   if (!layout->views || !layout->pairs) return refuse(error, "out of memory");
   for (int at = 0; at < count; at++) {
-    if (!describe_view(description, &parameters[at], &shapes[at], strides, &layout->views[at], error)) return false;
+    if (!describe_view(kernel, &parameters[at], &shapes[at], strides, &layout->views[at], error)) return false;
     if (parameters[at].strided) strides += parameters[at].rank - 1;
   }
   for (int output = 0; output < count; output++)
@@ -88,7 +87,6 @@ bool lay_out(const CkrtKernel *kernel, const CkgenShape *shapes, const int64_t *
       if ((other > output || parameters[other].direction == CKGEN_IN) && !is_passed_by_value(&parameters[other]) &&
           layout->views[other].reach)
         layout->pairs[layout->pair_count++] = (Pair){output, other, false};
-  mark_in_place(kernel->code.signature, layout);
   return true;
 }
 

@@ -11,6 +11,7 @@ enum { LEAST_COST_OF_A_SHARE = 400000, LINE_BYTES = 64 };
 
 struct CkrtCall {
   const CkrtKernel *kernel;
+  const Code *code; // the kernel's, or that of the variant which the sizes take
   CkrtThreads threads;
   Layout layout;
   void *on_device; // NULL unless the runtime launches it
@@ -85,7 +86,7 @@ static bool is_most_of_memory(int64_t bytes) { return bytes / sysconf(_SC_PAGESI
 // Each share that works may need room of its own, so where memory is short the call takes fewer.
 static bool plan_workspace(CkrtCall *call, CkgenError *error) {
   for (;; call->shares = (call->shares + 1) / 2) {
-    call->bytes = call->kernel->code.dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_WORKSPACE, 0, call->shares);
+    call->bytes = call->code->dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_WORKSPACE, 0, call->shares);
     if (!call->bytes) return true;
     if (call->shares == 1) break;
     if (call->bytes > 0 && !is_most_of_memory(call->bytes) && allocate_workspace(call, &call->workspace, error))
@@ -100,11 +101,14 @@ static bool plan_phases(CkrtCall *call, const CkgenShape *shapes, int device, Ck
   bool writes = false;
   for (int at = 0; at < kernel->description->parameter_count; at++)
     writes |= kernel->description->parameters[at].direction != CKGEN_IN && shapes[at].elements;
-  if (kernel->code.launcher || (!writes && !kernel->code.checks_calls)) return true;
+  if (!writes && !call->code->checks_calls) return true;
+  if (kernel->variants && !find_variant(kernel->variants, call->numbers, &call->code, error)) return false;
+  mark_in_place(call->code->signature, &call->layout);
+  if (call->code->launcher) return true;
   if (kernel->backend)
-    return kernel->backend->prepare(kernel->code.handle, call->numbers, (Site){kernel->emulates, device, call->stream},
+    return kernel->backend->prepare(call->code->handle, call->numbers, (Site){kernel->emulates, device, call->stream},
                                     &call->on_device, error);
-  call->phases = (int)kernel->code.dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_PHASES, 0, call->shares);
+  call->phases = (int)call->code->dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_PHASES, 0, call->shares);
   return call->phases < 0 ? refuse_status(kernel, call->phases, error) : plan_workspace(call, error);
 }
 
@@ -118,7 +122,7 @@ static bool fill_call(CkrtCall *call, const int64_t *sizes, const int64_t *strid
     memcpy(own_strides, strides, (size_t)count_strides(kernel) * sizeof *strides);
   else
     contiguous_strides(kernel, shapes, own_strides);
-  return lay_out(call->kernel, shapes, own_strides, &call->layout, error) && count_shares(call, error) &&
+  return lay_out(kernel, shapes, own_strides, &call->layout, error) && count_shares(call, error) &&
          plan_phases(call, shapes, device, error);
 }
 
@@ -135,6 +139,7 @@ bool ckrt_prepare(const CkrtKernel *kernel, const int64_t *sizes, const int64_t 
   CkgenShape *shapes = calloc((size_t)description->parameter_count, sizeof *shapes);
   if (made) {
     made->kernel = kernel;
+    made->code = &kernel->code;
     if (place) made->stream = place->stream;
     if (place && place->threads && !kernel->backend) made->threads = *place->threads;
     atomic_flag_clear(&made->in_use);
@@ -169,8 +174,8 @@ typedef struct {
 static void run_share(void *data, int share) {
   Progress *progress = data;
   const CkrtCall *call = progress->call;
-  const int64_t status = call->kernel->code.dispatch(progress->arguments, call->numbers, progress->workspace,
-                                                     call->bytes, progress->phase, share, call->shares);
+  const int64_t status = call->code->dispatch(progress->arguments, call->numbers, progress->workspace, call->bytes,
+                                              progress->phase, share, call->shares);
   if (!share) progress->status = status;
 }
 
@@ -189,7 +194,7 @@ static bool run_phases(const CkrtCall *call, void *const *arguments, void *works
 // Generated C makes its own tests, but only once it has read the scalars.
 static bool may_start(const CkrtCall *call, void *const *arguments, CkgenError *error) {
   const CkgenKernel *kernel = call->kernel->description;
-  bool needs_test = !call->kernel->code.checks_calls;
+  bool needs_test = !call->code->checks_calls;
   for (int at = 0; at < kernel->parameter_count && !needs_test; at++) needs_test = !arguments[at];
   return !needs_test || check_pointers(kernel, &call->layout, arguments, error);
 }
@@ -207,7 +212,7 @@ static bool launch(const CkrtCall *call, void *const *arguments, void *stream, C
       return refuse(error, "kernel '%s': '%s' is not aligned to its elements", kernel->name,
                     kernel->parameters[at].name);
   if (call->on_device) return backend->run(call->on_device, kernel, arguments, call->numbers, stream, error);
-  const int status = call->kernel->code.launcher ? call->kernel->code.launcher(arguments, call->numbers, stream) : 0;
+  const int status = call->code->launcher ? call->code->launcher(arguments, call->numbers, stream) : 0;
   return !status || refuse_status(call->kernel, status, error);
 }
 

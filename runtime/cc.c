@@ -80,19 +80,13 @@ static bool read_library(const Scratch *scratch, Blob *built, CkgenError *error)
                           reason_for(fault).text);
 }
 
-static bool build(Order order, Blob *built, CkgenError *error) {
-  const CkgenOptions options = {
-      .targets = 1U << order.target, .kernel = order.kernel, .prefix = PREFIX, .strategy = order.strategy};
-  CkgenFiles files;
+static bool build(Order order, const char *text, Blob *built, CkgenError *error) {
   Scratch scratch;
-  if (!ckgen_generate(order.spec, &options, &files, error)) return false;
-  bool done = make_scratch(&scratch, error);
-  if (done) {
-    done = write_scratch(&scratch, SOURCE, files.files[1].text, files.files[1].length, error) &&
-           compile(&scratch, ckgen_kernel(order.spec, order.kernel), error) && read_library(&scratch, built, error);
-    remove_scratch(&scratch);
-  }
-  ckgen_free_files(&files);
+  if (!make_scratch(&scratch, error)) return false;
+  const bool done = write_scratch(&scratch, SOURCE, text, strlen(text), error) &&
+                    compile(&scratch, ckgen_kernel(order.spec, order.kernel), error) &&
+                    read_library(&scratch, built, error);
+  remove_scratch(&scratch);
   return done;
 }
 
@@ -119,7 +113,7 @@ static void load_from_disk(Blob built, Loaded *loaded, CkgenError *error) {
   remove_scratch(&scratch);
 }
 
-// For a disk that is full or read-only, or runs no programs. It costs a descriptor for each kernel.
+// For a disk that is full or read-only, or runs no programs. It costs a descriptor for each variant.
 static void load_from_memory(Blob built, Loaded *loaded) {
 #ifdef MFD_CLOEXEC
   char path[64];
@@ -152,4 +146,4 @@ static bool load(Order order, Blob built, Code *code, CkgenError *error) {
   return false;
 }
 
-const Engine CC_ENGINE = {identify, build, load};
+const Engine CC_ENGINE = {CKGEN_LANGUAGE_C, identify, build, load};

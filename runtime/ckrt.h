@@ -39,7 +39,7 @@ typedef struct {
                        // compiled
 } CkrtOptions;
 
-// Each checks the whole spec. A kernel is compiled when ckrt_kernel first asks for it.
+// Each checks the whole spec. Each variant of a kernel is compiled when a call that takes it is first prepared.
 bool ckrt_compile_text(const char *text, const CkrtOptions *options, CkrtModule **module, CkgenError *error);
 bool ckrt_compile_file(const char *path, const CkrtOptions *options, CkrtModule **module, CkgenError *error);
 
@@ -120,7 +120,8 @@ bool ckrt_call_dlpack(const CkrtKernel *kernel, const void *const *tensors, int 
 bool ckrt_call_dlpack_versioned(const CkrtKernel *kernel, const void *const *managed, int count, const int64_t *sizes,
                                 const CkrtPlace *place, CkgenError *error);
 
-// A call whose sizes are checked, and whose workspace is allocated, once for many runs.
+// A call whose sizes are checked, whose code is found or compiled, and whose workspace is allocated, once for many
+// runs.
 typedef struct CkrtCall CkrtCall;
 
 // `strides` is NULL for contiguous tensors, or has those of the `strided` ones as generated entries take them. The pool

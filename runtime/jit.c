@@ -53,15 +53,13 @@ static Visit enter_llvm(atomic_bool *has_run) {
   return visit;
 }
 
-static bool build(Order order, Blob *built, CkgenError *error) {
+static bool build(Order order, const char *text, Blob *built, CkgenError *error) {
+  (void)order;
   static atomic_bool has_run;
-  char *text = NULL;
-  if (!ckgen_generate_llvm(order.spec, order.kernel, order.target, order.strategy, &text, error)) return false;
   const Visit visit = enter_llvm(&has_run);
   const bool compiled = has_room(ROOM_TO_WORK + ROOM_FOR_A_BYTE * strlen(text), error) &&
                         plugin->compile(text, &built->data, &built->length, error);
   leave_gate(&visit);
-  free(text);
   return compiled;
 }
 
@@ -92,4 +90,4 @@ static bool load(Order order, Blob built, Code *code, CkgenError *error) {
   return true;
 }
 
-const Engine JIT_ENGINE = {identify, build, load};
+const Engine JIT_ENGINE = {CKGEN_LANGUAGE_LLVM, identify, build, load};

@@ -1,4 +1,4 @@
-// Modules, and the making of their kernels: from the cache, by an engine, or out of a library.
+// Modules, and their kernels: those of a spec, or of a library.
 #include "runtime/runtime.h"
 
 #include <dlfcn.h>
@@ -125,6 +125,7 @@ bool ckrt_load_library(const char *path, const char *prefix, CkrtModule **module
 
 static void free_kernel(CkrtKernel *kernel) {
   if (kernel->code.close) kernel->code.close(kernel->code.handle);
+  close_variants(kernel->variants);
   ckgen_close(kernel->signature);
   free(kernel->name);
   free(kernel);
@@ -150,45 +151,19 @@ const CkgenSpec *ckrt_spec(const CkrtModule *module) { return module->spec; }
 
 // Kernels -------------------------------------------------------------------------------------------------------------
 
-typedef struct {
-  const Engine *engine;
-  Order order;
-  Code *code;
-} EngineJob;
-
-static bool build_job(const void *context, Blob *built, CkgenError *error) {
-  const EngineJob *job = context;
-  return job->engine->build(job->order, built, error);
-}
-
-static bool load_job(const void *context, Blob built, CkgenError *error) {
-  const EngineJob *job = context;
-  return job->engine->load(job->order, built, job->code, error);
-}
-
-static bool make_code(const Engine *engine, Order order, const char *cache, Code *code, CkgenError *error) {
-  char identity[2 * MAX_PATH_BYTES];
-  if (!engine->identify(identity, sizeof identity, error)) return false;
-  const EngineJob job = {engine, order, code};
-  Blob built;
-  const bool loaded = load_cached(order, cache, (Maker){identity, build_job, load_job, &job}, &built, error);
-  free(built.data);
-  return loaded;
-}
-
+// Fails if the engine is not there, which is better said now than at the first call.
 static bool choose_engine(CkrtEngine wanted, const Engine **engine, CkgenError *error) {
   char identity[2 * MAX_PATH_BYTES];
   CkgenError no_jit, no_compiler;
   *engine =
       wanted == CKRT_ENGINE_JIT || (wanted == CKRT_ENGINE_ANY && ckrt_has_jit(&no_jit)) ? &JIT_ENGINE : &CC_ENGINE;
-  if (wanted != CKRT_ENGINE_ANY || *engine == &JIT_ENGINE ||
-      CC_ENGINE.identify(identity, sizeof identity, &no_compiler))
-    return true;
-  return refuse(error, "neither LLVM nor a C compiler is there to compile with: %.900s; %.900s", no_jit.message,
+  if (wanted != CKRT_ENGINE_ANY || *engine == &JIT_ENGINE) return (*engine)->identify(identity, sizeof identity, error);
+  return CC_ENGINE.identify(identity, sizeof identity, &no_compiler) ||
+         refuse(error, "neither LLVM nor a C compiler is there to compile with: %.900s; %.900s", no_jit.message,
                 no_compiler.message);
 }
 
-static bool compile_kernel(const CkrtModule *module, CkrtKernel *kernel, CkgenError *error) {
+static bool take_from_spec(const CkrtModule *module, CkrtKernel *kernel, CkgenError *error) {
   const Order order = {module->spec, kernel->number, module->target, module->strategy};
   const Engine *engine;
   kernel->spec = module->spec;
@@ -199,7 +174,9 @@ static bool compile_kernel(const CkrtModule *module, CkrtKernel *kernel, CkgenEr
   if (kernel->backend) return kernel->backend->make_code(order, &options, &kernel->code, error);
   if (kernel->description->uses_sleef && !cpu_has_fma())
     return refuse(error, "kernel '%s' calls SLEEF's functions, which need a CPU with FMA", kernel->description->name);
-  return choose_engine(module->engine, &engine, error) && make_code(engine, order, module->cache, &kernel->code, error);
+  if (!choose_engine(module->engine, &engine, error)) return false;
+  kernel->variants = open_variants(engine, order, module->cache);
+  return kernel->variants || refuse(error, "out of memory");
 }
 
 int find_in_library(void *library, const char *prefix, const char *name, Code *code) {
@@ -275,7 +252,7 @@ bool ckrt_kernel(CkrtModule *module, const char *name, const CkrtKernel **kernel
   if (!made) return refuse(error, "out of memory");
   made->number = number;
   if (!copy_text(name, &made->name) ? refuse(error, "out of memory")
-      : module->spec                ? compile_kernel(module, made, error)
+      : module->spec                ? take_from_spec(module, made, error)
                                     : take_from_library(module, name, made, error))
     *kernel = publish(module, made);
   else

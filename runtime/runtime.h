@@ -101,7 +101,7 @@ typedef struct {
   const char *strategy;
 } Order;
 
-// A kernel's code in this process.
+// The code of a kernel, or of one of its variants, in this process.
 typedef struct {
   CkgenDispatch *dispatch;       // NULL for a device
   CkgenDeviceDispatch *launcher; // of a library's kernel for a device
@@ -113,9 +113,11 @@ typedef struct {
 
 // A way to make code. What it builds is what the cache keeps.
 typedef struct {
+  CkgenLanguage language;
+
   // Writes all that the engine adds to what decides the code.
   bool (*identify)(char *text, size_t room, CkgenError *error);
-  bool (*build)(Order order, Blob *built, CkgenError *error);
+  bool (*build)(Order order, const char *text, Blob *built, CkgenError *error);
   bool (*load)(Order order, Blob built, Code *code, CkgenError *error);
 } Engine;
 
@@ -124,12 +126,22 @@ extern const Engine JIT_ENGINE, CC_ENGINE;
 // Finds a kernel's symbols in a library that dlopen gave. Gives 0, ENOENT or ENOMEM.
 int find_in_library(void *library, const char *prefix, const char *name, Code *code);
 
+// variants.c: the code of a spec's kernel for a CPU. `cache` is as in CkrtOptions, and must last as long.
+typedef struct Variants Variants;
+
+Variants *open_variants(const Engine *engine, Order order, const char *cache); // NULL if memory is short
+void close_variants(Variants *variants);
+
+// Makes it if need be. The sizes are such as ckgen_shapes accepts.
+bool find_variant(Variants *variants, const int64_t *sizes, const Code **code, CkgenError *error);
+
 struct CkrtKernel {
   const CkgenSpec *spec;
   int number;
   const CkgenKernel *description;
   CkgenSpec *signature; // of a library's kernel; it is then `spec` too
   Code code;
+  Variants *variants;            // if not NULL, these have the code
   char *name;                    // as it was asked for
   const struct Backend *backend; // NULL on a CPU
   bool emulates;
@@ -169,8 +181,9 @@ typedef struct {
   size_t pair_count;
 } Layout;
 
-bool lay_out(const CkrtKernel *kernel, const CkgenShape *shapes, const int64_t *strides, Layout *layout,
+bool lay_out(const CkgenKernel *kernel, const CkgenShape *shapes, const int64_t *strides, Layout *layout,
              CkgenError *error);
+void mark_in_place(const char *signature, const Layout *layout);
 void free_layout(Layout *layout);
 bool check_pointers(const CkgenKernel *kernel, const Layout *layout, void *const *arguments, CkgenError *error);
 

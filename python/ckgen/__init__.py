@@ -136,7 +136,7 @@ def _open(text: bytes, path: str, defines: _Defines, registers: bool = True) -> 
 
 
 class Spec:
-    """The kernels of a spec, by name. Each is compiled when it is first called."""
+    """The kernels of a spec, by name. Each variant of one is compiled by the first call that takes it."""
 
     def __init__(self, text: bytes, path: str, defines: _Defines) -> None:
         self._source, self._spec, self._module = (text, path, defines), c_void_p(), c_void_p()
@@ -234,7 +234,7 @@ class Kernel:
         text += f"\nkernel {name} = grad({self.name}, {', '.join(inputs)})\n".encode()
         return _open(text, path, defines, registers=False)[name]
 
-    # Before Python 3.12, cached_property holds a lock while it compiles, which the child of a fork would inherit.
+    # Before Python 3.12, cached_property holds a lock while LLVM is loaded, which the child of a fork would inherit.
     @property
     def _handle(self) -> c_void_p:
         if self._compiled is None:

@@ -54,8 +54,12 @@ bool cli_call(const CkrtKernel *kernel, const int64_t *sizes, void *const *argum
   bool done = cli_place(kernel, shapes, arguments, &placed, error);
   for (int at = 0; done && sends_outputs && at < ckrt_describe(kernel)->parameter_count; at++)
     if (ckrt_describe(kernel)->parameters[at].direction == CKGEN_OUT) done = cli_send(&placed, at, error);
-  done = done && ckrt_call(kernel, sizes, placed.placed, &(CkrtPlace){.threads = threads}, error) &&
-         cli_receive(&placed, error);
+  CkrtCall *call = NULL;
+  cli_hold_interrupts(); // preparing may run a compiler in a temporary folder
+  done = done && ckrt_prepare(kernel, sizes, NULL, &(CkrtPlace){.threads = threads}, &call, error);
+  cli_release_interrupts();
+  done = done && ckrt_run(call, placed.placed, error) && cli_receive(&placed, error);
+  ckrt_release(call);
   cli_unplace(&placed);
   return done;
 }

@@ -20,7 +20,8 @@ bool cli_receive(const Placed *placed, CkgenError *error);
 void cli_unplace(const Placed *placed);
 
 // One call with arguments in the CPU's memory. `threads` may be NULL. An emulator can tell that an `out` is left
-// unwritten if it was never sent; on a real device it might then hold an earlier call's result.
+// unwritten if it was never sent; on a real device it might then hold an earlier call's result. An interrupt while
+// the call's variant is compiled leaves no files behind.
 bool cli_call(const CkrtKernel *kernel, const int64_t *sizes, void *const *arguments, const CkrtThreads *threads,
               bool sends_outputs, CkgenError *error);
 

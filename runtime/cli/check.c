@@ -36,11 +36,12 @@ static bool is_exact(const CkgenKernel *kernel, Backend backend) {
 }
 
 static void compare_call(const Check *check, Trial *trial, Contender *contender) {
+  if (contender->refusal) return; // or a compiler that fails would be run again for each call
   void *const *arguments = cli_fresh_arguments(trial);
   CkgenError error;
   if (!cli_call(contender->loaded.kernel, trial->sizes, arguments, &check->threads, !contender->backend.emulates,
                 &error)) {
-    if (!contender->refusal) contender->refusal = cli_format("%s%s", cli_describe_call(trial), error.message);
+    contender->refusal = cli_format("%s%s", cli_describe_call(trial), error.message);
     return;
   }
   for (int p = 0; p < trial->kernel->parameter_count; p++)

@@ -25,7 +25,8 @@ typedef struct {
   const CkrtKernel *kernel;
 } Loaded;
 
-// Fails with the message, and an interrupt leaves no files behind. `strategy` may be NULL.
+// Fails with the message, and an interrupt leaves no files behind. `strategy` may be NULL. Each variant is compiled by
+// the first call that takes it.
 Loaded cli_load_kernel(const CkgenSpec *spec, int kernel, Backend backend, const char *strategy);
 
 // The pool of --threads, which the caller stops.

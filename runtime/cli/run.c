@@ -143,7 +143,9 @@ static bool call_compiled(const Run *run, CkgenError *error) {
   const Loaded loaded =
       cli_load_kernel(run->spec, run->number, cli_choose_backend(run->options), run->options->strategy);
   CkrtThreads threads = cli_start_threads(run->options, true);
+  cli_show_progress("%s: compiling and running", run->kernel->name);
   const bool done = cli_call(loaded.kernel, run->sizes, run->arguments, &threads, false, error);
+  cli_clear_progress();
   ckrt_stop_threads(&threads);
   ckrt_unload(loaded.module);
   return done;

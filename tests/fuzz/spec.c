@@ -14,6 +14,20 @@ static bool judge(bool done, const CkgenError *error) {
   abort();
 }
 
+static void emit_variant(const CkgenSpec *spec, int number, CkgenTarget target, uint32_t choice) {
+  static const int64_t lengths[] = {1, 8, 64, 4096};
+  const CkgenKernel *kernel = ckgen_kernel(spec, number);
+  int64_t *sizes = calloc((size_t)kernel->size_count + 1, sizeof *sizes);
+  if (!sizes) return;
+  for (int at = 0; at < kernel->size_count; at++, choice /= 4) sizes[at] = lengths[choice % 4];
+  CkgenError error;
+  CkgenVariant variant;
+  judge(ckgen_generate_variant(spec, number, target, NULL, CKGEN_LANGUAGE_LLVM, sizes, &variant, &error), &error);
+  free(variant.text);
+  free(variant.conditions.data);
+  free(sizes);
+}
+
 static void emit(const CkgenSpec *spec, uint32_t choice) {
   const CkgenTarget target = (CkgenTarget)(choice % CKGEN_TARGET_COUNT);
   const uint32_t form = choice / CKGEN_TARGET_COUNT % 8;
@@ -27,7 +41,7 @@ static void emit(const CkgenSpec *spec, uint32_t choice) {
   if (form == 1)
     judge(ckgen_explain(spec, &options, &text, &error), &error);
   else if (form < 4 && CKGEN_IS_CPU(target))
-    judge(ckgen_generate_llvm(spec, options.kernel, target, options.strategy, &text, &error), &error);
+    emit_variant(spec, options.kernel, target, choice / CKGEN_TARGET_COUNT / 8);
   else
     judge(ckgen_generate(spec, &options, &files, &error), &error);
   ckgen_free_files(&files);
