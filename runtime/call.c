@@ -101,6 +101,7 @@ static bool plan_phases(CkrtCall *call, const CkgenShape *shapes, int device, Ck
   bool writes = false;
   for (int at = 0; at < kernel->description->parameter_count; at++)
     writes |= kernel->description->parameters[at].direction != CKGEN_IN && shapes[at].elements;
+  // Generated C is given even an empty call, so that `ckgen check` tests what it does with one.
   if (!writes && !call->code->checks_calls) return true;
   if (kernel->variants && !find_variant(kernel->variants, call->numbers, &call->code, error)) return false;
   mark_in_place(call->code->signature, &call->layout);

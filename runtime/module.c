@@ -175,6 +175,7 @@ static bool take_from_spec(const CkrtModule *module, CkrtKernel *kernel, CkgenEr
   if (kernel->description->uses_sleef && !cpu_has_fma())
     return refuse(error, "kernel '%s' calls SLEEF's functions, which need a CPU with FMA", kernel->description->name);
   if (!choose_engine(module->engine, &engine, error)) return false;
+  kernel->code.checks_calls = engine->language == CKGEN_LANGUAGE_C;
   kernel->variants = open_variants(engine, order, module->cache);
   return kernel->variants || refuse(error, "out of memory");
 }

@@ -141,7 +141,7 @@ struct CkrtKernel {
   const CkgenKernel *description;
   CkgenSpec *signature; // of a library's kernel; it is then `spec` too
   Code code;
-  Variants *variants;            // if not NULL, these have the code
+  Variants *variants;            // if not NULL, these have the code, and the above tells only whether it checks calls
   char *name;                    // as it was asked for
   const struct Backend *backend; // NULL on a CPU
   bool emulates;

@@ -5,7 +5,7 @@ import os
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
-JIT = 1
+JIT, CC = 1, 2
 DEVICES = {"cuda": 3, "metal": 4, "et": 5}
 Job = ctypes.CFUNCTYPE(None, c_void_p, c_int)
 Run = ctypes.CFUNCTYPE(None, c_void_p, Job, c_void_p, c_int)
@@ -68,15 +68,15 @@ class Runtime:
 
 
 class Module:
-    """A spec's file, compiled by the JIT."""
+    """A spec's file, compiled by the JIT unless another engine is named."""
 
     emulates = False
 
-    def __init__(self, runtime, path, target, strategy=None, cache=None, library=None):
+    def __init__(self, runtime, path, target, strategy=None, cache=None, library=None, engine=JIT):
         self.runtime, self.module, self.target = runtime, c_void_p(), target
         words = (None if word is None else os.fsencode(word) for word in (target, strategy, cache))
         options = Options(
-            None, 0, 0, 0 if self.emulates else JIT, *words, self.emulates, library and os.fsencode(library)
+            None, 0, 0, 0 if self.emulates else engine, *words, self.emulates, library and os.fsencode(library)
         )
         runtime("compile_file", os.fsencode(path), byref(options), byref(self.module))
 

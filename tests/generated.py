@@ -201,11 +201,11 @@ class Library:
 
 
 class JitLibrary:
-    """As Library, for a folder's spec through the JIT."""
+    """As Library, for a folder's spec through the JIT. The options are those of Module."""
 
-    def __init__(self, runtime, folder, target):
+    def __init__(self, runtime, folder, target, **options):
         self.kernels = read_header((folder / "kernels.h").read_text())
-        self.module = Module(runtime, folder / "kernels.ck", target)
+        self.module = Module(runtime, folder / "kernels.ck", target, **options)
 
     def bits(self, name, sizes, values, shares=(0,)):
         kernel = self.kernels[name]

@@ -1,11 +1,9 @@
 """The JIT: calls each kernel through the runtime, on the same guarded buffers as generated C."""
 
-import re
-
 from ckrt import Module, Refusal, Runtime
 
 from .cpu import SIZE_ERRORS, Library
-from .program import Fault, isolated
+from .program import Fault
 
 
 class JitLibrary(Library):
@@ -42,15 +40,5 @@ class JitTarget:
     def build(self, spec, strategy, folder):
         self.program(spec, "-t", self.machine, *(["--strategy", strategy] if strategy else []), "-o", folder)
         header = (folder / f"{spec.stem}.h").read_text()
-        module = Module(self.runtime, spec, self.machine, strategy, folder / "cache")
-
-        # LLVM could abort, so a child compiles; the calls then find its work in the cache.
-        def fill_cache():
-            try:
-                for name in re.findall(r"^int ck_(\w+)_phases\(", header, re.MULTILINE):
-                    module.kernel(name)
-            except Refusal as refusal:
-                raise Fault("jit", str(refusal)) from None
-
-        isolated(fill_cache)
-        return JitLibrary(module, header)
+        # Each case runs in a child, which compiles its variant or finds it in this cache.
+        return JitLibrary(Module(self.runtime, spec, self.machine, strategy, folder / "cache"), header)

@@ -29,7 +29,7 @@ int __wrap_openat(int folder, const char *name, int flags, mode_t mode) {
   return draft = disk == READ_ONLY ? -1 : __real_openat(folder, name, flags, mode);
 }
 
-// A fault comes half way through the code, which follows the checksum and the key.
+// A fault comes half way through the contents, which follows the checksum and the key.
 ssize_t __wrap_write(int file, const void *data, size_t length) {
   if (disk == HEALTHY || file != draft || ++writes_to_draft < 3) return __real_write(file, data, length);
   if (writes_to_draft == 3) return __real_write(file, data, length / 2);
@@ -46,30 +46,40 @@ int __wrap_renameat(int folder, const char *name, int new_folder, const char *ne
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
+// A first call leaves an entry of each kind, and the conditions are the smaller.
+enum { CONDITIONS, CODE, KINDS };
+
 typedef struct {
   int count;
   off_t bytes;
-  char first[256];
+  char paths[KINDS][256]; // of the smallest file, and of the largest
 } Listing;
 
 static Listing list_files(const char *pattern) {
   Listing listing = {0};
   glob_t found;
   if (glob(pattern, 0, NULL, &found) != 0) return listing;
+  off_t sizes[KINDS] = {0};
   for (struct stat status; (size_t)listing.count < found.gl_pathc; listing.count++) {
     CHECK(stat(found.gl_pathv[listing.count], &status) == 0);
     listing.bytes += status.st_size;
+    for (int kind = 0; kind < KINDS; kind++) {
+      if (listing.count && (status.st_size > sizes[kind]) != (kind == CODE)) continue;
+      sizes[kind] = status.st_size;
+      snprintf(listing.paths[kind], sizeof listing.paths[kind], "%s", found.gl_pathv[listing.count]);
+    }
   }
-  snprintf(listing.first, sizeof listing.first, "%s", found.gl_pathv[0]);
   globfree(&found);
   return listing;
 }
 
-static bool is_compiled_anew(int factor) {
+static int count_written(int factor) {
   const int before = entries_written;
   compile_and_check_scaling(factor);
-  return entries_written > before;
+  return entries_written - before;
 }
+
+static bool is_compiled_anew(int factor) { return count_written(factor) > 0; }
 
 static mode_t permissions_of(const char *path) {
   struct stat status;
@@ -81,7 +91,8 @@ TEST(entries_are_private_and_reused) {
   umask(0);
   options.cache = "parent/cache";
   CHECK(is_compiled_anew(2) && !is_compiled_anew(2) && is_compiled_anew(3) && !is_compiled_anew(2));
-  CHECK(permissions_of("parent/cache") == 0700 && permissions_of(list_files("parent/cache/*").first) == 0600);
+  CHECK(permissions_of("parent/cache") == 0700);
+  for (int kind = 0; kind < KINDS; kind++) CHECK(permissions_of(list_files("parent/cache/*").paths[kind]) == 0600);
   options.cache = "";
   CHECK(!is_compiled_anew(4));
 }
@@ -91,52 +102,63 @@ TEST(the_folder_comes_from_the_environment) {
   options.cache = NULL;
   CHECK(getcwd(here, sizeof here) && !unsetenv("CKGEN_CACHE") && !setenv("XDG_CACHE_HOME", "relative", 1) &&
         !setenv("HOME", here, 1));
-  CHECK(is_compiled_anew(2) && list_files(".cache/ckgen/*").count == 1);
-  CHECK(!setenv("XDG_CACHE_HOME", here, 1) && is_compiled_anew(2) && list_files("ckgen/*").count == 1);
-  CHECK(!setenv("CKGEN_CACHE", "own", 1) && is_compiled_anew(2) && list_files("own/*").count == 1);
+  CHECK(is_compiled_anew(2) && list_files(".cache/ckgen/*").count == KINDS);
+  CHECK(!setenv("XDG_CACHE_HOME", here, 1) && is_compiled_anew(2) && list_files("ckgen/*").count == KINDS);
+  CHECK(!setenv("CKGEN_CACHE", "own", 1) && is_compiled_anew(2) && list_files("own/*").count == KINDS);
 }
 
 TEST(every_option_is_in_the_key) {
   const CkrtOptions usual = options;
-  CHECK(is_compiled_anew(2));
+  CHECK(count_written(2) == KINDS);
   options.strategy = "trivial";
-  CHECK(is_compiled_anew(2));
+  CHECK(count_written(2) == KINDS);
   options.math = CKGEN_MATH_SLEEF;
-  CHECK(is_compiled_anew(2));
+  CHECK(count_written(2) == KINDS);
   options.defines = &(CkgenDefine){"N", "1001"};
   options.define_count = 1;
-  CHECK(is_compiled_anew(2));
+  CHECK(count_written(2) == KINDS);
   options.target = usual.target ? NULL : "c";
-  CHECK(is_compiled_anew(2) || ckrt_best_target() == CKGEN_TARGET_C);
+  CHECK(count_written(2) == KINDS || ckrt_best_target() == CKGEN_TARGET_C);
   options = usual;
   CHECK(!is_compiled_anew(2));
-  options.engine = CKRT_ENGINE_CC;
   options.target = "c";
-  CHECK(!setenv("CC", "cc -O1", 1) && is_compiled_anew(2));
+  compile_and_check_scaling(2);
+  options.engine = CKRT_ENGINE_CC;
+  CHECK(!setenv("CC", "cc -O1", 1) && count_written(2) == 1); // the engines share the conditions
 }
 
-TEST(a_damaged_entry_is_replaced) {
-  CHECK(is_compiled_anew(2));
-  const Listing entry = list_files("cache/*");
+static void damage(const char *entry) {
+  const off_t bytes = list_files(entry).bytes;
   for (off_t step = 0; step <= 4; step++) {
-    const off_t at = (entry.bytes - 1) * step / 4;
-    const int file = open(entry.first, O_RDWR);
+    const off_t at = (bytes - 1) * step / 4;
+    const int file = open(entry, O_RDWR);
     char byte = 0;
     CHECK(pread(file, &byte, 1, at) == 1);
     byte ^= 4;
     CHECK(pwrite(file, &byte, 1, at) == 1 && close(file) == 0);
-    CHECK(is_compiled_anew(2) && truncate(entry.first, at) == 0 && is_compiled_anew(2));
+    CHECK(count_written(2) == 1 && truncate(entry, at) == 0 && count_written(2) == 1);
   }
-  CHECK(truncate(entry.first, entry.bytes + 1) == 0 && is_compiled_anew(2) && !is_compiled_anew(2));
+  CHECK(truncate(entry, bytes + 1) == 0 && count_written(2) == 1 && !is_compiled_anew(2));
+}
+
+TEST(a_damaged_entry_is_replaced) {
+  CHECK(is_compiled_anew(2));
+  const Listing entries = list_files("cache/*");
+  for (int kind = 0; kind < KINDS; kind++) damage(entries.paths[kind]);
 }
 
 TEST(an_entry_under_anothers_name_is_not_used) {
+  options.cache = "other";
+  CHECK(is_compiled_anew(3));
+  options.cache = "cache";
   CHECK(is_compiled_anew(2));
-  const Listing two = list_files("cache/*");
-  CHECK(unlink(two.first) == 0 && is_compiled_anew(3) && rename(list_files("cache/*").first, two.first) == 0);
-  CHECK(is_compiled_anew(2));
-  CHECK(unlink(two.first) == 0 && mkfifo(two.first, 0600) == 0 && is_compiled_anew(2));
-  CHECK(rename(two.first, "elsewhere") == 0 && symlink("../elsewhere", two.first) == 0 && is_compiled_anew(2));
+  const Listing two = list_files("cache/*"), three = list_files("other/*");
+  for (int kind = 0; kind < KINDS; kind++) {
+    const char *entry = two.paths[kind];
+    CHECK(rename(three.paths[kind], entry) == 0 && count_written(2) == 1);
+    CHECK(unlink(entry) == 0 && mkfifo(entry, 0600) == 0 && count_written(2) == 1);
+    CHECK(rename(entry, "elsewhere") == 0 && symlink("../elsewhere", entry) == 0 && count_written(2) == 1);
+  }
 }
 
 // Reading an entry renews its time, which shows whether it was used.
@@ -151,27 +173,29 @@ static bool is_read(const char *entry) {
 TEST(nothing_is_loaded_that_others_can_write) {
   CHECK(is_compiled_anew(2));
   const Listing entry = list_files("cache/*");
-  CHECK(chmod("cache", 0755) == 0 && is_read(entry.first));
-  CHECK(chmod("cache", 0770) == 0 && !is_read(entry.first) && !is_compiled_anew(3));
-  CHECK(chmod("cache", 01707) == 0 && !is_read(entry.first));
-  CHECK(chmod("cache", 0700) == 0 && chmod(entry.first, 0606) == 0 && !is_read(entry.first) && is_read(entry.first));
+  CHECK(chmod("cache", 0755) == 0 && is_read(entry.paths[CODE]));
+  CHECK(chmod("cache", 0770) == 0 && !is_read(entry.paths[CODE]) && !is_compiled_anew(3));
+  CHECK(chmod("cache", 01707) == 0 && !is_read(entry.paths[CODE]));
+  CHECK(chmod("cache", 0700) == 0);
+  for (int kind = 0; kind < KINDS; kind++)
+    CHECK(chmod(entry.paths[kind], 0606) == 0 && !is_read(entry.paths[kind]) && is_read(entry.paths[kind]));
   if (geteuid() != 0) return; // only root can give a file away
-  CHECK(chown(entry.first, 1, 1) == 0 && !is_read(entry.first));
-  CHECK(chown("cache", 1, 1) == 0 && !is_read(entry.first));
+  CHECK(chown(entry.paths[CODE], 1, 1) == 0 && !is_read(entry.paths[CODE]));
+  CHECK(chown("cache", 1, 1) == 0 && !is_read(entry.paths[CODE]));
 }
 
 TEST(a_full_or_read_only_disk_fails_no_call) {
   CHECK(is_compiled_anew(2));
   const Listing entry = list_files("cache/*");
   disk = FULL;
-  CHECK(!is_compiled_anew(3) && writes_to_draft > 3 && is_read(entry.first));
+  CHECK(!is_compiled_anew(3) && writes_to_draft > 3 && is_read(entry.paths[CODE]));
   disk = READ_ONLY;
-  CHECK(!is_compiled_anew(3) && is_read(entry.first) && list_files("cache/*").count == 1);
+  CHECK(!is_compiled_anew(3) && is_read(entry.paths[CODE]) && list_files("cache/*").count == KINDS);
   disk = HEALTHY;
   options.cache = "/dev/null/cache";
   CHECK(!is_compiled_anew(3));
   options.cache = "cache";
-  CHECK(!setenv("TMPDIR", "/dev/null", 1) && is_read(entry.first));
+  CHECK(!setenv("TMPDIR", "/dev/null", 1) && is_read(entry.paths[CODE]));
   if (options.engine == CKRT_ENGINE_JIT)
     CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100}) == 0 && !is_compiled_anew(3));
 }
@@ -203,7 +227,7 @@ TEST(processes_race_while_one_removes_files) {
   pid_t children[6];
   for (int at = 0; at < COUNT_OF(children); at++) children[at] = start_child(race, at);
   for (int at = 0; at < COUNT_OF(children); at++) CHECK(wait_status(children[at]) == 0);
-  CHECK(list_files("cache/*").count <= 2);
+  CHECK(list_files("cache/*").count <= 2 * KINDS);
 }
 
 TEST(the_cache_is_bounded_and_drops_the_least_used) {
@@ -214,7 +238,9 @@ TEST(the_cache_is_bounded_and_drops_the_least_used) {
   write_text("cache/0123456789abcdef.kernel.1.0", "left by a process that was killed");
   for (int round = 0; round < 8; round++) {
     snprintf(text, sizeof text, "kernel f(out y: f32) { y = %d } #%*s", round, PADDING, "");
-    ckrt_unload(compile(text).module);
+    const Compiled compiled = compile(text);
+    CHECK(ckrt_call(compiled.kernel, NULL, (void *[]){&(float){0}}, NULL, &error));
+    ckrt_unload(compiled.module);
     CHECK(!is_compiled_anew(2) && list_files("cache/*").bytes <= LIMIT);
   }
   CHECK(list_files("cache/*").count > 4 && !list_files("cache/*.1.0").count && list_files("cache/.notes").count);

@@ -105,9 +105,12 @@ TEST(the_callers_rounding_does_not_reach_constants) {
   __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | FLUSHES_SUBNORMALS);
 #endif
   const Compiled compiled = compile("kernel f(in x: f32, out y, z: f32) { y = x * 0.1 z = max(x - 1, 1e-38) }");
+  CkrtCall *call;
+  CHECK(ckrt_prepare(compiled.kernel, NULL, NULL, NULL, &call, &error));
   CHECK(fegetround() == FE_DOWNWARD && fesetenv(FE_DFL_ENV) == 0);
   float y = 0, z = 0;
-  CHECK(ckrt_call(compiled.kernel, NULL, (void *[]){&(float){1}, &y, &z}, NULL, &error) && y == 0.1f && z == 1e-38f);
+  CHECK(ckrt_run(call, (void *[]){&(float){1}, &y, &z}, &error) && y == 0.1f && z == 1e-38f);
+  ckrt_release(call);
   ckrt_unload(compiled.module);
 }
 

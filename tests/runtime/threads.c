@@ -67,6 +67,33 @@ TEST(threads_compile_at_once) {
   ckrt_unload(module);
 }
 
+// Two threads begin at each shape, and then each goes through the others.
+static void call_each_variant(void *kernel, int number) {
+  enum { LONGEST = 64 };
+  static const int64_t shapes[][2] = {{LONGEST, 5}, {LONGEST, 2}, {3, LONGEST}, {LONGEST, 8}};
+  float x[LONGEST * LONGEST], y[LONGEST];
+  for (int round = 0; round < COUNT_OF(shapes); round++) {
+    const int64_t *sizes = shapes[(number + round) % COUNT_OF(shapes)];
+    for (int row = 0; row < sizes[0]; row++)
+      for (int at = 0; at < sizes[1]; at++) x[row * sizes[1] + at] = (float)row;
+    CHECK(ckrt_call(kernel, sizes, (void *[]){x, y}, NULL, &error));
+    for (int row = 0; row < sizes[0]; row++) CHECK(y[row] == (float)(row * sizes[1]));
+  }
+}
+
+static const char TOTALS[] = "kernel totals[N, D](in x: f32[N, D], out y: f32[N]) {\n"
+                             "  specialize D = 5, 8\n"
+                             "  y[n] = sum(d: x[n, d])\n"
+                             "}";
+
+TEST(threads_make_their_first_calls_at_once) {
+  for (int round = 0; round < 2; round++) { // the second is from the cache
+    const Compiled compiled = compile(TOTALS);
+    on_threads(8, call_each_variant, (void *)compiled.kernel);
+    ckrt_unload(compiled.module);
+  }
+}
+
 static void run_backward(void *most_shares, CkrtJob *job, void *data, int shares) {
   *(int *)most_shares = shares;
   while (shares--) job(data, shares);
@@ -216,4 +243,26 @@ static void compile_or_fork(void *unused, int number) {
 TEST(a_fork_in_mid_compilation_leaves_no_lock_taken) {
   options.cache = "";
   on_threads(2, compile_or_fork, NULL);
+}
+
+static const CkrtKernel *inherited_kernel;
+
+static void call_inherited(int number) { call_each_variant((void *)inherited_kernel, number); }
+
+static void call_or_fork(void *unused, int number) {
+  (void)unused;
+  if (!number) {
+    call_inherited(0);
+    return;
+  }
+  nap();
+  CHECK(wait_status(start_child(call_inherited, 0)) == 0);
+}
+
+TEST(a_child_makes_the_variant_that_its_parent_was_making) {
+  options.cache = "";
+  const Compiled compiled = compile(TOTALS);
+  inherited_kernel = compiled.kernel;
+  on_threads(3, call_or_fork, NULL);
+  ckrt_unload(compiled.module);
 }
