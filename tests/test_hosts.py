@@ -46,7 +46,7 @@ def test_ranks_share_a_cache(installed, tool, ckgen):
     environment = installed("prefix")[1] | {"CKGEN_CACHE": str(ckgen.folder / "cache")}
     command(tool("mpirun"), "-n", 4, "sh", "-c", script, cwd=ckgen.folder, env=environment)
     assert [np.load(path).tolist() for path in ckgen.folder.glob("rank*/y.npy")] == [[[-2, -1, 3]]] * 4
-    assert len(list((ckgen.folder / "cache").iterdir())) == 1
+    assert len(list((ckgen.folder / "cache").iterdir())) == 2  # the variant, and the conditions that chose it
 
 
 def test_fortran_modules_declare_each_entry_whatever_the_names(ckgen, tool):

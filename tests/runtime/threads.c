@@ -259,7 +259,7 @@ static void call_or_fork(void *unused, int number) {
   CHECK(wait_status(start_child(call_inherited, 0)) == 0);
 }
 
-TEST(a_child_makes_the_variant_that_its_parent_was_making) {
+TEST(the_child_of_a_fork_makes_the_variant_that_its_parent_was_making) {
   options.cache = "";
   const Compiled compiled = compile(TOTALS);
   inherited_kernel = compiled.kernel;
