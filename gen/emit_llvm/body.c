@@ -95,6 +95,20 @@ static void print_branch(Body *body, const Instruction *branch) {
   begin_block(printer, done);
 }
 
+const char *part_symbol(const Printer *printer, const Function *part) {
+  return format(printer->arena, "@variant.%d.%s", printer->variant, part->name);
+}
+
+static void print_run(Body *body, const Instruction *run) {
+  Printer *printer = body->printer;
+  Strings arguments = {0};
+  FOR_EACH (const Instruction *, argument, run->arguments) {
+    const bool by_reference = sets_input(run, MAX_INPUTS + argument_at);
+    PUSH(printer->arena, arguments, typed(printer, by_reference ? body->values[argument->id] : value_of(body, argument)));
+  }
+  statement(printer, "call void %s(%s)", part_symbol(printer, run->callee), join(printer->arena, arguments, ", "));
+}
+
 // An array lasts for its block, as in C, so that the versions of a loop can have theirs in the same bytes of stack.
 static Value mark_lifetime(Printer *printer, const char *event, Value array) {
   call(printer, (Value){"void", 1, NULL}, format(printer->arena, "llvm.lifetime.%s.p0i8", event),
@@ -143,6 +157,7 @@ static void print_block(Body *body, const Block *block) {
     case OP_COMMENT: break;
     case OP_LOOP: print_loop(body, instruction); break;
     case OP_IF: print_branch(body, instruction); break;
+    case OP_RUN: print_run(body, instruction); break;
     case OP_SET:
       store_slot(body->printer, body->values[instruction->operands[0]->id], value_of(body, instruction->operands[1]));
       break;

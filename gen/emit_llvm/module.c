@@ -33,7 +33,8 @@ static Printer begin_function(LlvmModule *module, Arena *arena) {
                    .machine = module->machine,
                    .declarations = &module->declarations,
                    .stack.arena = arena,
-                   .code.arena = arena};
+                   .code.arena = arena,
+.variant = module->variants.count};
 }
 
 static void end_function(LlvmModule *module, const Printer *printer, const char *head) {
@@ -55,6 +56,29 @@ static Value load_argument(Printer *printer, const Tensor *tensor) {
   return widen_stored(printer, load_slot(printer, stored, pointer), tensor->dtype, type_for(tensor->type, 1));
 }
 
+static void define_internal(LlvmModule *module, Printer *printer, const Function *function, Values arguments,
+                            const char *head) {
+  print_inline(printer, function, arguments.items);
+  statement(printer, "ret void");
+  // LLVM does not otherwise align the registers that it spills.
+  end_function(module, printer, format(printer->arena, "internal void %s alignstack(%d)", head, WORKSPACE_ALIGNMENT));
+}
+
+static void write_llvm_part(LlvmModule *module, Arena *scratch, const Function *part) {
+  Printer printer = begin_function(module, scratch);
+  Values arguments = {0};
+  Strings declarations = {0};
+  FOR_EACH (const Instruction *, parameter, part->parameters) {
+    Value argument = type_for(parameter->type, parameter->varying ? part->lanes : 1);
+    if (parameter->op == OP_VARIABLE) argument = (Value){format(scratch, "%s*", type_text(&printer, argument)), 1, NULL};
+    argument.text = format(scratch, "%%a%d", parameter_at);
+    PUSH(scratch, arguments, argument);
+    PUSH(scratch, declarations, typed(&printer, argument));
+  }
+  define_internal(module, &printer, part, arguments,
+                  format(scratch, "%s(%s)", part_symbol(&printer, part), join(scratch, declarations, ", ")));
+}
+
 void write_llvm_variant(LlvmModule *module, Arena *scratch, const Expr *serves, const Program *program) {
   const Kernel *kernel = module->kernel;
   const Value call[] = {PHASE, SHARE, SHARES};
@@ -66,12 +90,9 @@ void write_llvm_variant(LlvmModule *module, Arena *scratch, const Expr *serves, 
   for (int at = 0; at < numbers; at++) PUSH(scratch, arguments, load_item(&printer, TYPE_I64, "%numbers", at));
   PUSH(scratch, arguments, (Value){"i8*", 1, "%workspace"});
   for (int at = 0; at < COUNT_OF(call); at++) PUSH(scratch, arguments, cast(&printer, "zext", call[at], "i64"));
-  print_inline(&printer, program->function, arguments.items);
-  statement(&printer, "ret void");
-  // LLVM does not otherwise align the registers that it spills.
-  end_function(module, &printer,
-               format(scratch, "internal void @variant.%d(%s) alignstack(%d)", module->variants.count,
-                      VARIANT_PARAMETERS, WORKSPACE_ALIGNMENT));
+  define_internal(module, &printer, program->function, arguments,
+                  format(scratch, "@variant.%d(%s)", printer.variant, VARIANT_PARAMETERS));
+  FOR_EACH (const Function *, part, program->function->parts) write_llvm_part(module, scratch, part);
   PUSH(kernel->pool->arena, module->variants,
        (Variant){serves, program->workspace_bytes, program->schedule->phases.count});
 }

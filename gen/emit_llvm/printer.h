@@ -23,6 +23,7 @@ typedef struct {
   Declarations *declarations;
   Text stack, code; // the first is the start of the entry block
   int next_name;
+  int variant; // that it is, or is a part of
 } Printer;
 
 // values.c
@@ -76,5 +77,6 @@ Value print_access(Printer *printer, const Instruction *instruction, Value type,
 // body.c: writes a function's instructions in place, and gives the values that it returns.
 typedef VECTOR(Value) Values;
 Values print_inline(Printer *printer, const Function *function, const Value *arguments);
+const char *part_symbol(const Printer *printer, const Function *part);
 
 #endif

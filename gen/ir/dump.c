@@ -52,9 +52,9 @@ static void dump_block(Text *out, const Block *block) {
     if (op_info(result->op)->kind != KIND_STATEMENT)
       text_print(out, "%%%d:%s%s = ", result->id, type_name(result->type), result->varying ? "[]" : "");
     text_add(out, instruction->callee ? instruction->callee->name : op_info(instruction->op)->name);
-    for (int at = 0; at < MAX_INPUTS; at++)
-      if (at < op_info(instruction->op)->operands || instruction->operands[at])
-        dump_operand(out, instruction->operands[at]);
+    for (int at = 0; at < count_inputs(instruction); at++)
+      if (at < op_info(instruction->op)->operands || input_of(instruction, at))
+        dump_operand(out, input_of(instruction, at));
     if (instruction->number.integer) text_print(out, " %+lld", (long long)instruction->number.integer);
     text_print(out, "%s%s%s%s\n", instruction->wraps ? " wraps" : "",
                instruction->least_left > 1 ? format(out->arena, " needs %lld", (long long)instruction->least_left) : "",
@@ -66,4 +66,10 @@ static void dump_block(Text *out, const Block *block) {
 void dump_function(Text *out, const Function *function) {
   text_print(out, "function %s lanes=%d\n", function->name, function->lanes);
   dump_block(out, function->body);
+  FOR_EACH (const Function *, part, function->parts) {
+    text_print(out, "function %s of", part->name);
+    FOR_EACH (const Instruction *, parameter, part->parameters) dump_operand(out, parameter);
+    text_add(out, "\n");
+    dump_block(out, part->body);
+  }
 }

@@ -1,6 +1,8 @@
 // Builds Loop IR. Folding, sharing and moving invariants out of loops all happen as an instruction is made.
 #include "gen/ir/loop.h"
 
+#include <stdlib.h>
+
 static Block *new_block(Builder *builder, Instruction *owner) {
   Block *block = NEW(builder->arena, Block), *parent = builder->block;
   *block = (Block){.parent = parent, .owner = owner, .depth = parent ? parent->depth + 1 : 0};
@@ -106,6 +108,52 @@ bool is_number(const Instruction *value, int64_t number) {
 
 void suggest_name(Instruction *value, const char *name) {
   if (!value->name) value->name = name;
+}
+
+const char *wanted_name(Arena *arena, const Instruction *instruction) {
+  static const char *const nouns[OP_COUNT] = {[OP_NEGATE] = "negated",
+                                              [OP_ADD] = "terms",
+                                              [OP_FMA] = "terms",
+                                              [OP_FMA_NEGATED] = "difference",
+                                              [OP_FMA_SUBTRACT] = "difference",
+                                              [OP_SUBTRACT] = "difference",
+                                              [OP_MULTIPLY] = "product",
+                                              [OP_DIVIDE] = "quotient",
+                                              [OP_SELECT] = "chosen",
+                                              [OP_CONVERT] = "converted",
+                                              [OP_LANE_SUM] = "sum",
+                                              [OP_ACROSS] = "all",
+                                              [OP_JOIN] = "group",
+                                              [OP_MIN] = "capped",
+                                              [OP_LESSER] = "capped",
+                                              [OP_MAX] = "raised",
+                                              [OP_LARGER] = "raised",
+                                              [OP_ABS] = "magnitude",
+                                              [OP_F32_BITS] = "bits",
+                                              [OP_COUNT_PRODUCT] = "count",
+                                              [OP_COUNT_SUM] = "offset",
+                                              [OP_BIT_AND] = "bits",
+                                              [OP_BIT_OR] = "bits",
+                                              [OP_SHIFT_LEFT] = "shifted",
+                                              [OP_SHIFT_RIGHT] = "shifted"};
+  while (!instruction->name &&
+         (instruction->op == OP_BROADCAST || instruction->op == OP_GET || instruction->op == OP_PART))
+    instruction = instruction->operands[0];
+  const Instruction *source = instruction->op == OP_CONVERT && !instruction->name ? instruction->operands[0] : NULL;
+  if (source && source->name) return format(arena, "%s_%s", source->name, type_name(instruction->type));
+  if (instruction->name) return instruction->name;
+  const char *noun = instruction->callee              ? instruction->callee->name
+                     : instruction->type == TYPE_BOOL ? "test"
+                                                      : nouns[instruction->op];
+  if (instruction->type == TYPE_I64 && (instruction->op == OP_ADD || instruction->op == OP_SUBTRACT)) noun = "index";
+  if (!noun) noun = op_info(instruction->op)->name;
+  return instruction->purpose ? format(arena, "%s_%s", instruction->purpose, noun) : noun;
+}
+
+int64_t known_steps(const Instruction *loop) {
+  const Instruction *begin = loop->operands[0], *end = loop->operands[1];
+  if (loop->resumes || loop->operands[2] || begin->op != OP_CONSTANT || end->op != OP_CONSTANT) return -1;
+  return divide_up(llabs(end->number.integer - begin->number.integer), llabs(loop->number.integer));
 }
 
 Instruction *build_varying(Builder *builder, Type type, Instruction *value) {

@@ -40,6 +40,7 @@ struct Instruction {
   uint64_t sharing;  // of a pointer: the bit that says whether harts share its lines, or 0
   const char *text;  // of an opaque instruction: a line for each statement
   const Function *callee;
+  Instructions arguments; // of a part
   const char *name;    // a suggestion; the text of a comment
   const char *purpose; // the name of what it helps to compute
 
@@ -60,9 +61,10 @@ struct Function {
   const char *name;
   Type real;
   int lanes;
-  Instructions parameters;
+  Instructions parameters; // those that a part takes by reference are variables
   Block *body;
   int instruction_count;
+  VECTOR(const Function *) parts; // that were cut out of it; each comes after those that it calls
 };
 
 // Appends to a function. An operation without effects is made once, in the outermost open loop that has its operands.
@@ -146,8 +148,19 @@ static inline bool can_interleave(const Instruction *access) {
   return (access->op == OP_LOAD_STRIDED || access->op == OP_STORE_STRIDED) && access->dtype == CKGEN_F32 &&
          step->op == OP_CONSTANT && step->number.integer > 1 && step->number.integer <= MOST_INTERLEAVED;
 }
+// An instruction's inputs are its operands, some of which are NULL, and then its arguments.
+static inline int count_inputs(const Instruction *user) { return MAX_INPUTS + user->arguments.count; }
+static inline Instruction *input_of(const Instruction *user, int at) {
+  return at < MAX_INPUTS ? user->operands[at] : user->arguments.items[at - MAX_INPUTS];
+}
+static inline bool sets_input(const Instruction *user, int at) {
+  if (at < MAX_INPUTS) return user->op == OP_SET && at == 0;
+  return user->callee->parameters.items[at - MAX_INPUTS]->op == OP_VARIABLE;
+}
+int64_t known_steps(const Instruction *loop); // or -1
 bool is_number(const Instruction *value, int64_t number);
 void suggest_name(Instruction *value, const char *name);
+const char *wanted_name(Arena *arena, const Instruction *instruction); // the suggestion, or one from what it does
 
 void verify_function(Arena *arena, const Function *function);
 void dump_function(Text *out, const Function *function);

@@ -95,16 +95,24 @@ static void verify_types(Arena *arena, const Instruction *instruction) {
     EXPECT(arena, (a ? !a->varying : instruction->resumes != NULL) && b && !b->varying);
   } else if (instruction->op == OP_IF) {
     EXPECT(arena, a && a->type == TYPE_BOOL && !a->varying);
+  } else if (instruction->op == OP_RUN) {
+    EXPECT(arena, instruction->arguments.count == instruction->callee->parameters.count);
+    FOR_EACH (const Instruction *, parameter, instruction->callee->parameters) {
+      const Instruction *argument = instruction->arguments.items[parameter_at];
+      EXPECT(arena, argument->type == parameter->type && argument->varying == parameter->varying);
+      EXPECT(arena, parameter->op != OP_VARIABLE || argument->op == OP_VARIABLE);
+    }
   }
 }
 
 static void verify_block(Arena *arena, const Block *block, bool *visible) {
   FOR_EACH (const Instruction *, instruction, block->instructions) {
-    for (int at = 0; at < MAX_INPUTS; at++) {
-      const Instruction *operand = instruction->operands[at];
+    for (int at = 0; at < count_inputs(instruction); at++) {
+      const Instruction *operand = input_of(instruction, at);
       EXPECT(arena, !operand || visible[operand->id] ||
                         (op_info(operand->op)->kind == KIND_LEAF && operand->op != OP_COUNTER));
     }
+    EXPECT(arena, !instruction->resumes || visible[instruction->resumes->id]);
     verify_types(arena, instruction);
     if (instruction->counter) visible[instruction->counter->id] = true;
     if (instruction->body) verify_block(arena, instruction->body, visible);
@@ -115,5 +123,8 @@ static void verify_block(Arena *arena, const Block *block, bool *visible) {
 }
 
 void verify_function(Arena *arena, const Function *function) {
-  verify_block(arena, function->body, NEW_ARRAY(arena, bool, function->instruction_count));
+  bool *visible = NEW_ARRAY(arena, bool, function->instruction_count);
+  FOR_EACH (const Instruction *, parameter, function->parameters) visible[parameter->id] = true;
+  verify_block(arena, function->body, visible);
+  FOR_EACH (const Function *, part, function->parts) verify_function(arena, part);
 }

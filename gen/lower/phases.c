@@ -197,6 +197,7 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
   fence_streams(&lowering);
   group_accesses(builder);
   finish_function(builder);
+  outline_function(builder);
   return (Program){schedule, builder->function, total_bytes(schedule->kernel->pool, &bytes, own_bytes)};
 }
 

@@ -11,6 +11,9 @@ void finish_function(Builder *builder);
 // follow.
 void group_accesses(Builder *builder);
 
+// outline.c. Cuts a long function, which is finished, into parts.
+void outline_function(Builder *builder);
+
 // order.c
 void load_early(Arena *arena, Block *block);
 

@@ -3,7 +3,6 @@
 #include "gen/optimise/optimise.h"
 #include "gen/write_c/write_c.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { LONGEST_INLINED = 80 };
@@ -36,8 +35,8 @@ static Value *value_of(const Writer *writer, const Instruction *instruction) {
 static void count_uses(const Writer *writer, const Block *block) {
   FOR_EACH (const Instruction *, instruction, block->instructions) {
     value_of(writer, instruction)->place = instruction_at;
-    for (int at = 0; at < MAX_INPUTS; at++) {
-      const Instruction *operand = instruction->operands[at];
+    for (int at = 0; at < count_inputs(instruction); at++) {
+      const Instruction *operand = input_of(instruction, at);
       if (!operand) continue;
       value_of(writer, operand)->uses++;
       // A loop's end is evaluated at each step.
@@ -132,46 +131,6 @@ static const char *routine_name(const Writer *writer, const Function *routine) {
 
 // Statements ----------------------------------------------------------------------------------------------------------
 
-static const char *wanted_name(Arena *arena, const Instruction *instruction) {
-  static const char *const nouns[OP_COUNT] = {[OP_NEGATE] = "negated",
-                                              [OP_ADD] = "terms",
-                                              [OP_FMA] = "terms",
-                                              [OP_FMA_NEGATED] = "difference",
-                                              [OP_FMA_SUBTRACT] = "difference",
-                                              [OP_SUBTRACT] = "difference",
-                                              [OP_MULTIPLY] = "product",
-                                              [OP_DIVIDE] = "quotient",
-                                              [OP_SELECT] = "chosen",
-                                              [OP_CONVERT] = "converted",
-                                              [OP_LANE_SUM] = "sum",
-                                              [OP_ACROSS] = "all",
-                                              [OP_JOIN] = "group",
-                                              [OP_MIN] = "capped",
-                                              [OP_LESSER] = "capped",
-                                              [OP_MAX] = "raised",
-                                              [OP_LARGER] = "raised",
-                                              [OP_ABS] = "magnitude",
-                                              [OP_F32_BITS] = "bits",
-                                              [OP_COUNT_PRODUCT] = "count",
-                                              [OP_COUNT_SUM] = "offset",
-                                              [OP_BIT_AND] = "bits",
-                                              [OP_BIT_OR] = "bits",
-                                              [OP_SHIFT_LEFT] = "shifted",
-                                              [OP_SHIFT_RIGHT] = "shifted"};
-  while (!instruction->name &&
-         (instruction->op == OP_BROADCAST || instruction->op == OP_GET || instruction->op == OP_PART))
-    instruction = instruction->operands[0];
-  const Instruction *source = instruction->op == OP_CONVERT && !instruction->name ? instruction->operands[0] : NULL;
-  if (source && source->name) return format(arena, "%s_%s", source->name, type_name(instruction->type));
-  if (instruction->name) return instruction->name;
-  const char *noun = instruction->callee              ? instruction->callee->name
-                     : instruction->type == TYPE_BOOL ? "test"
-                                                      : nouns[instruction->op];
-  if (instruction->type == TYPE_I64 && (instruction->op == OP_ADD || instruction->op == OP_SUBTRACT)) noun = "index";
-  if (!noun) noun = op_info(instruction->op)->name;
-  return instruction->purpose ? format(arena, "%s_%s", instruction->purpose, noun) : noun;
-}
-
 static bool is_value(const Instruction *instruction) {
   return op_info(instruction->op)->kind != KIND_STATEMENT && instruction->op != OP_VARIABLE &&
          instruction->type != TYPE_POINTER;
@@ -200,14 +159,15 @@ static bool *find_deferrable(const Writer *writer, const Block *block) {
     deferrable[place] = is_value(instruction) && !is_pinned(instruction->op) && !value->escapes &&
                         value->last_use <= limit &&
                         (value->uses == 1 || instruction->op == OP_GET || is_plain_part(instruction));
-    for (int at = 0; at < MAX_INPUTS; at++) {
-      Value *operand = instruction->operands[at] ? value_of(writer, instruction->operands[at]) : NULL;
+    for (int at = 0; at < count_inputs(instruction); at++) {
+      Value *operand = input_of(instruction, at) ? value_of(writer, input_of(instruction, at)) : NULL;
       if (operand && !operand->escapes)
         operand->last_use = (int)greater(operand->last_use, deferrable[place] ? value->last_use : place);
     }
     if (instruction->op == OP_SET) map_put(writer->arena, &next_sets, instruction->operands[0], value);
-    if (instruction->body) next_block = place;
-    if (instruction->body || writes_memory(instruction->op) || is_pinned(instruction->op)) next_store = place;
+    const bool has_statements = instruction->body || instruction->op == OP_RUN;
+    if (has_statements) next_block = place;
+    if (has_statements || writes_memory(instruction->op) || is_pinned(instruction->op)) next_store = place;
   }
   return deferrable;
 }
@@ -256,6 +216,19 @@ static void write_assignment(const Writer *writer, const Instruction *set) {
              phrase_of(writer, adds ? value->operands[1] : value).text);
 }
 
+static const char *part_name(const Speller *speller, const Function *part) {
+  return format(speller->arena, "ckg_%s_%s", speller->variant, part->name);
+}
+
+static void write_run(const Writer *writer, const Instruction *run) {
+  Strings arguments = {0};
+  FOR_EACH (const Instruction *, argument, run->arguments)
+    PUSH(writer->arena, arguments,
+         format(writer->arena, "%s%s", sets_input(run, MAX_INPUTS + argument_at) ? "&" : "",
+                phrase_of(writer, argument).text));
+  write_line(writer->lines, "%s(%s);", part_name(writer->speller, run->callee), join(writer->arena, arguments, ", "));
+}
+
 static void write_block(const Writer *writer, const Block *block);
 
 static void write_inner_block(const Writer *writer, const Block *block, int mark) {
@@ -275,10 +248,8 @@ static int64_t count_copies(const Instruction *statement) {
   if (statement->op != OP_LOOP && statement->op != OP_IF) return 1;
   FOR_EACH (const Instruction *, each, statement->body->instructions) inner = greater(inner, count_copies(each));
   if (statement->op == OP_IF) return inner;
-  const Instruction *begin = statement->operands[0], *end = statement->operands[1];
-  if (statement->resumes || statement->operands[2] || begin->op != OP_CONSTANT || end->op != OP_CONSTANT)
-    return MOST_COPIES + 1;
-  const int64_t steps = divide_up(llabs(end->number.integer - begin->number.integer), llabs(statement->number.integer));
+  const int64_t steps = known_steps(statement);
+  if (steps < 0) return MOST_COPIES + 1;
   return lesser(inner * lesser(steps, MOST_COPIES + 1), MOST_COPIES + 1);
 }
 
@@ -338,6 +309,7 @@ static void write_statement(const Writer *writer, Frame *frame, const Instructio
          text = strchr(text, '\n') + 1)
       write_line(lines, "%.*s", (int)strcspn(text, "\n"), text);
     break;
+  case OP_RUN: write_run(writer, instruction); break;
   case OP_SET: write_assignment(writer, instruction); break;
   case OP_VARIABLE: write_declaration(writer, frame, instruction, first); break;
   case OP_ARRAY:
@@ -414,4 +386,24 @@ void write_body(Lines *lines, const Speller *speller, Scope *scope, const Functi
   if (unused.count && !returned) write_line(lines, "%s;", join(arena, unused, ", "));
   write_block(&writer, function->body);
   if (!returned) release_names(scope, mark);
+}
+
+void write_part(Lines *lines, const Speller *speller, const Function *part) {
+  Arena *arena = speller->arena;
+  Scope scope = {.arena = arena};
+  Strings names = {0}, declarations = {0};
+  FOR_EACH (const Instruction *, parameter, part->parameters) {
+    const char *name = claim_name(&scope, parameter->name, false);
+    PUSH(arena, names, parameter->op == OP_VARIABLE ? format(arena, "*%s", name) : name);
+    PUSH(arena, declarations,
+         parameter->type == TYPE_POINTER
+             ? format(arena, "%s%s *%s", parameter->constant ? "const " : "", stored_type(speller, parameter->dtype), name)
+             : format(arena, "%s %s", c_type(speller, parameter->type, parameter->varying), LAST(names)));
+  }
+  write_line(lines, "%sCKG_PART void %s(%s) {", speller->dialect->attribute, part_name(speller, part),
+             declarations.count ? join(arena, declarations, ", ") : "void");
+  lines->depth++;
+  write_body(lines, speller, &scope, part, names, NULL);
+  lines->depth--;
+  text_add(&lines->text, "}\n\n");
 }

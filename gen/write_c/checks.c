@@ -4,7 +4,7 @@
 #include "gen/lower/lower.h"
 
 Strings spell_counts(KernelWriter *writer, Strings names, Exprs values) {
-  const Speller speller = {writer->arena, &writer->output->support, &PORTABLE_C, writer->kernel->real};
+  const Speller speller = {writer->arena, &writer->output->support, &PORTABLE_C, writer->kernel->real, NULL};
   const Function *function = lower_sizes(writer->arena, writer->kernel, names.count, values);
   Strings texts = {0};
   write_body(&writer->output->source, &speller, &writer->scope, function, names, &texts);

@@ -32,14 +32,15 @@ void write_cpu_variant(CpuKernel *cpu, Arena *scratch, const Cpu *target, const 
   Arena *arena = writer->arena;
   Lines *source = &writer->output->source;
   const Schedule *schedule = program->schedule;
-  const Speller speller = {scratch, &writer->output->support, target->dialect, writer->kernel->real};
   const CpuVariant variant = {
-      target, claim_global(writer, variant_name(writer, speller.dialect->machine->name, sizes, schedule->purpose)),
+      target, claim_global(writer, variant_name(writer, target->dialect->machine->name, sizes, schedule->purpose)),
       serves, program->workspace_bytes, schedule->phases.count};
+  const Speller speller = {scratch, &writer->output->support, target->dialect, writer->kernel->real, variant.name};
   change_family(source, last_family(cpu->variants), target->family, "\n");
   PUSH(arena, cpu->variants, variant);
 
   Lines lines = {.text.arena = scratch};
+  FOR_EACH (const Function *, part, program->function->parts) write_part(&lines, &speller, part);
   const char *summary = summarise_schedule(scratch, schedule);
   write_line(&lines, "// %s for %s%s%s.%s%s", writer->kernel->name, speller.dialect->machine->title,
              is_true(variant.serves) ? "" : ", if ", is_true(variant.serves) ? "" : expr_text(scratch, variant.serves),

@@ -27,7 +27,7 @@ void write_device_variant(DeviceKernel *kernel, Arena *scratch, const int64_t *s
                           const GridProgram *program) {
   KernelWriter *writer = &kernel->writer;
   const Device *device = kernel->output->device;
-  const Speller speller = {scratch, &kernel->output->support, device->dialect, writer->kernel->real};
+  const Speller speller = {scratch, &kernel->output->support, device->dialect, writer->kernel->real, NULL};
   const char *stem = variant_name(writer, "device", sizes, program->schedule->purpose),
              *summary = summarise_schedule(scratch, program->schedule);
   DeviceVariant variant = {.serves = serves,

@@ -6,6 +6,14 @@
 #define CKG_INLINE static inline
 #endif
 
+// A long function is cut into parts, which compile faster. Statements that are alike share a part, which has the names
+// and comments of the first.
+#ifdef __GNUC__
+#define CKG_PART static __attribute__((noinline))
+#else
+#define CKG_PART static
+#endif
+
 CKG_INLINE int64_t ckg_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 CKG_INLINE int64_t ckg_max(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -94,6 +94,7 @@ typedef struct {
   Support *support;
   const Dialect *dialect;
   Type real;
+  const char *variant; // the function whose parts are named after it
 } Speller;
 
 struct Dialect {
@@ -137,5 +138,8 @@ Phrase narrow_element(const Speller *speller, CkgenDtype dtype, Type type, Phras
 // it gets the value of each OP_RETURN in place of a statement, and the names of temporaries stay claimed.
 void write_body(Lines *lines, const Speller *speller, Scope *scope, const Function *function, Strings parameter_names,
                 Strings *returned);
+
+// Writes the definition of one of a function's parts, and an empty line.
+void write_part(Lines *lines, const Speller *speller, const Function *part);
 
 #endif

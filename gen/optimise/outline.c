@@ -1,0 +1,113 @@
+// Outlining: cuts a long function into parts, as a C compiler's time and memory grow faster than a function's length.
+//
+// Each loop nest becomes a part, since nests are what a long spec repeats. A block that is still long after that is cut
+// into runs. Lengths count instructions, with those of the routines that will be inlined.
+#include "gen/optimise/extract.h"
+#include "gen/optimise/optimise.h"
+
+#include <stdlib.h>
+
+#define KNOB(name, value) (getenv(name) ? atoi(getenv(name)) : value)
+#define LONGEST_FUNCTION KNOB("LF", 4000)
+#define LONGEST_NEST KNOB("LN", 1000)
+#define LONGEST_BLOCK KNOB("LB", 3000)
+#define RUN_LENGTH KNOB("RL", 1000)
+#define LEAST_WORK KNOB("LW", 200)
+enum { USUAL_STEPS = 32 };
+
+// With `as_run`, a loop's body counts once for each step.
+static double measure(Instructions instructions, bool as_run) {
+  double sum = 0;
+  FOR_EACH (const Instruction *, instruction, instructions) {
+    sum += (instruction->op != OP_COMMENT && instruction->op != OP_GET) + instruction->arguments.count;
+    if (instruction->callee && instruction->op != OP_RUN) sum += instruction->callee->body->instructions.count;
+    if (!instruction->body) continue;
+    const int64_t steps = as_run && instruction->op == OP_LOOP ? known_steps(instruction) : 1;
+    sum += (double)(steps < 0 ? USUAL_STEPS : steps) * measure(instruction->body->instructions, as_run);
+  }
+  return sum;
+}
+
+static double length_of(Instructions instructions) { return measure(instructions, false); }
+
+static Instructions slice(Instructions all, int begin, int end) { return (Instructions){all.items + begin, end - begin, 0}; }
+
+// Where the statement at `begin` ends. A loop goes with the loops and branches that do the rest of its range.
+static int end_of_statement(Instructions all, int begin) {
+  int end = begin + 1;
+  if (all.items[begin]->op != OP_LOOP) return end;
+  bool is_resumed = all.items[begin]->resumed;
+  for (int at = end; at < all.count; at++) {
+    const Instruction *next = all.items[at];
+    if (next->resumes) is_resumed = next->resumed;
+    if (next->resumes || next->op == OP_IF)
+      end = at + 1;
+    else if (!is_resumed && op_info(next->op)->kind >= KIND_MEMORY)
+      break;
+  }
+  return end;
+}
+
+static bool can_move(Instructions run) {
+  FOR_EACH (const Instruction *, instruction, run)
+    if (!can_extract(instruction)) return false;
+  return true;
+}
+
+static void keep(Arena *arena, Instructions run, Instructions *out) {
+  FOR_EACH (Instruction *, instruction, run) PUSH(arena, *out, instruction);
+}
+
+static void outline_block(Extractor *extractor, Block *block);
+
+static void outline_nests(Extractor *extractor, Block *block) {
+  const Instructions all = block->instructions;
+  Instructions out = {0};
+  for (int begin = 0, end; begin < all.count; begin = end) {
+    const Instructions nest = slice(all, begin, end = end_of_statement(all, begin));
+    const bool moves = nest.items[0]->op == OP_LOOP && can_move(nest) && length_of(nest) <= LONGEST_NEST;
+    if (moves && measure(nest, true) >= LEAST_WORK) {
+      extract(extractor, nest, &out);
+      continue;
+    }
+    FOR_EACH (const Instruction *, instruction, nest)
+      if (instruction->body && !moves) outline_block(extractor, instruction->body);
+    keep(extractor->caller->arena, nest, &out);
+  }
+  block->instructions = out;
+}
+
+static void outline_runs(Extractor *extractor, Block *block) {
+  const Instructions all = block->instructions;
+  Instructions out = {0};
+  for (int begin = 0, end = 0; begin < all.count; begin = end) {
+    double length = 0;
+    Instructions statement = {0};
+    while (end < all.count && length < RUN_LENGTH) {
+      statement = slice(all, end, end_of_statement(all, end));
+      if (!can_move(statement)) break;
+      length += length_of(statement);
+      end += statement.count;
+    }
+    if (end == begin) end += statement.count;
+    if (length >= RUN_LENGTH / 2)
+      extract(extractor, slice(all, begin, end), &out);
+    else
+      keep(extractor->caller->arena, slice(all, begin, end), &out);
+  }
+  block->instructions = out;
+}
+
+static void outline_block(Extractor *extractor, Block *block) {
+  outline_nests(extractor, block);
+  if (length_of(block->instructions) > LONGEST_BLOCK) outline_runs(extractor, block);
+}
+
+void outline_function(Builder *builder) {
+  Block *body = builder->function->body;
+  if (getenv("SHOW")) __builtin_printf("length %.0f\n", length_of(body->instructions));
+  if (length_of(body->instructions) <= LONGEST_FUNCTION) return;
+  Extractor extractor = start_extractor(builder);
+  outline_block(&extractor, body);
+  drop_unused(&extractor, body);
+}
