@@ -195,6 +195,7 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
     PUSH(arena, own_bytes, own);
   }
   fence_streams(&lowering);
+  simplify_offsets(builder);
   group_accesses(builder);
   finish_function(builder);
   outline_function(builder);

@@ -11,6 +11,9 @@ void finish_function(Builder *builder);
 // follow.
 void group_accesses(Builder *builder);
 
+// offsets.c. Comes before `finish_function`, which drops what it leaves unused.
+void simplify_offsets(Builder *builder);
+
 // outline.c. Cuts a long function, which is finished, into parts.
 void outline_function(Builder *builder);
 

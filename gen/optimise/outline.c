@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #define KNOB(name, value) (getenv(name) ? atoi(getenv(name)) : value)
-#define LONGEST_FUNCTION KNOB("LF", 4000)
+#define LONGEST_FUNCTION KNOB("LF", 2500)
 #define LONGEST_NEST KNOB("LN", 1000)
 #define LONGEST_BLOCK KNOB("LB", 3000)
 #define RUN_LENGTH KNOB("RL", 1000)
@@ -103,11 +103,23 @@ static void outline_block(Extractor *extractor, Block *block) {
   if (length_of(block->instructions) > LONGEST_BLOCK) outline_runs(extractor, block);
 }
 
+// A phase runs once in a call, so a function for each costs nothing.
+static void outline_branches(Extractor *extractor, const Block *block) {
+  FOR_EACH (const Instruction *, branch, block->instructions) {
+    if (branch->op != OP_IF || length_of(branch->body->instructions) < KNOB("LP", 50)) continue;
+    Instructions out = {0};
+    extract(extractor, branch->body->instructions, &out);
+    branch->body->instructions = out;
+  }
+}
+
 void outline_function(Builder *builder) {
   Block *body = builder->function->body;
   if (getenv("SHOW")) __builtin_printf("length %.0f\n", length_of(body->instructions));
   if (length_of(body->instructions) <= LONGEST_FUNCTION) return;
   Extractor extractor = start_extractor(builder);
-  outline_block(&extractor, body);
+  outline_nests(&extractor, body);
+  outline_branches(&extractor, body);
+  if (length_of(body->instructions) > LONGEST_BLOCK) outline_runs(&extractor, body);
   drop_unused(&extractor, body);
 }
