@@ -106,7 +106,14 @@ static void print_run(Body *body, const Instruction *run) {
     const bool by_reference = sets_input(run, MAX_INPUTS + argument_at);
     PUSH(printer->arena, arguments, typed(printer, by_reference ? body->values[argument->id] : value_of(body, argument)));
   }
-  statement(printer, "call void %s(%s)", part_symbol(printer, run->callee), join(printer->arena, arguments, ", "));
+  const char *target = format(printer->arena, "%s(%s)", part_symbol(printer, run->callee), join(printer->arena, arguments, ", "));
+  const Instruction *variable = run->operands[0];
+  if (!variable) {
+    statement(printer, "call void %s", target);
+    return;
+  }
+  const Value type = type_of_value(body, variable);
+  store_slot(printer, body->values[variable->id], emit(printer, type, "call %s %s", type_text(printer, type), target));
 }
 
 // An array lasts for its block, as in C, so that the versions of a loop can have theirs in the same bytes of stack.

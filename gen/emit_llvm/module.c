@@ -58,10 +58,11 @@ static Value load_argument(Printer *printer, const Tensor *tensor) {
 
 static void define_internal(LlvmModule *module, Printer *printer, const Function *function, Values arguments,
                             const char *head) {
-  print_inline(printer, function, arguments.items);
-  statement(printer, "ret void");
+  const Values results = print_inline(printer, function, arguments.items);
+  const char *type = results.count ? type_text(printer, results.items[0]) : "void";
+  statement(printer, "ret %s", results.count ? typed(printer, results.items[0]) : type);
   // LLVM does not otherwise align the registers that it spills.
-  end_function(module, printer, format(printer->arena, "internal void %s alignstack(%d)", head, WORKSPACE_ALIGNMENT));
+  end_function(module, printer, format(printer->arena, "internal %s %s alignstack(%d)", type, head, WORKSPACE_ALIGNMENT));
 }
 
 static void write_llvm_part(LlvmModule *module, Arena *scratch, const Function *part) {

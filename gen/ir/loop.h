@@ -154,8 +154,13 @@ static inline Instruction *input_of(const Instruction *user, int at) {
   return at < MAX_INPUTS ? user->operands[at] : user->arguments.items[at - MAX_INPUTS];
 }
 static inline bool sets_input(const Instruction *user, int at) {
-  if (at < MAX_INPUTS) return user->op == OP_SET && at == 0;
+  if (at < MAX_INPUTS) return (user->op == OP_SET || user->op == OP_RUN) && at == 0;
   return user->callee->parameters.items[at - MAX_INPUTS]->op == OP_VARIABLE;
+}
+// What a part returns, or NULL.
+static inline const Instruction *result_of(const Function *part) {
+  const Instruction *last = LAST(part->body->instructions);
+  return last->op == OP_RETURN ? last->operands[0] : NULL;
 }
 int64_t known_steps(const Instruction *loop); // or -1
 bool is_number(const Instruction *value, int64_t number);

@@ -1,10 +1,10 @@
 // Function extraction: replaces a run of one block's instructions by a call of a new function, a *part*.
 //
 //   total = 0                            total = 0
-//   for d < D: total += x[d] * scale     part(&total, D, x, scale)
+//   for d < D: total += x[d] * scale     total = part(D, x, scale, total)
 //
-// A part takes what it reads by value, and what it changes or leaves for later by reference. It works on copies of
-// those, which can stay in registers. Runs that differ only in their arguments get the same part.
+// A part returns the first value that it changes or leaves for later, and takes the others by reference. It works on
+// copies of those, which can stay in registers. Runs that differ only in their arguments get the same part.
 #include "gen/optimise/extract.h"
 
 typedef struct {
@@ -18,6 +18,7 @@ typedef struct {
   Extractor *extractor;
   Builder builder;
   Instructions inputs, arguments;
+  Instruction *returned; // the variable that gets the part's result
   Instructions made; // all that the part has, in order
   Instructions comments;
 } Extraction;
@@ -133,9 +134,9 @@ static Instruction *add_parameter(Extraction *extraction, Instruction *argument,
   const CkgenDtype dtype = argument->type == TYPE_POINTER ? argument->dtype
                            : is_real(argument->type)      ? dtype_of_real(argument->type)
                                                           : CKGEN_I64;
-  const char *name = wanted_name(builder->arena, argument);
-  Instruction *parameter =
-      build_parameter(builder, by_reference ? format(builder->arena, "%s_place", name) : name, argument->type, dtype);
+  const char *suffix = by_reference ? "_place" : argument == extraction->returned ? "_start" : "";
+  const char *name = format(builder->arena, "%s%s", wanted_name(builder->arena, argument), suffix);
+  Instruction *parameter = build_parameter(builder, name, argument->type, dtype);
   if (by_reference) parameter->op = OP_VARIABLE;
   parameter->varying = argument->varying;
   parameter->constant = argument->constant;
@@ -151,13 +152,26 @@ static void copy_inputs(Extraction *extraction) {
       copy_instruction(extraction, input);
       continue;
     }
-    note->copy = add_parameter(extraction, input, note->is_set);
+    if (note->is_set && !extraction->returned) extraction->returned = input;
+    note->copy = add_parameter(extraction, input, note->is_set && input != extraction->returned);
     if (note->is_set) note->copy = record(extraction, declare_variable(builder, input->name, note->copy));
   }
 }
 
-static void hand_back(Extraction *extraction, Instruction *place, Instruction *value) {
-  record(extraction, append(&extraction->builder, (Instruction){.op = OP_SET, .operands = {place, value}}));
+static void add_statement(Extraction *extraction, Op op, Instruction *first, Instruction *second) {
+  record(extraction, append(&extraction->builder, (Instruction){.op = op, .operands = {first, second}}));
+}
+
+static void hand_back(Extraction *extraction, Instructions results) {
+  FOR_EACH (Instruction *, result, results)
+    if (extraction->returned)
+      add_parameter(extraction, result, true);
+    else
+      extraction->returned = result;
+  FOR_EACH (Instruction *, parameter, extraction->builder.function->parameters)
+    if (parameter->op == OP_VARIABLE)
+      add_statement(extraction, OP_SET, parameter, copy_of(extraction, extraction->arguments.items[parameter_at]));
+  if (extraction->returned) add_statement(extraction, OP_RETURN, copy_of(extraction, extraction->returned), NULL);
 }
 
 // Turns a value into a variable for a part to set, so that its later uses need no change.
@@ -227,16 +241,12 @@ void extract(Extractor *extractor, Instructions run, Instructions *out) {
 
   copy_inputs(&extraction);
   FOR_EACH (Instruction *, instruction, moved) copy_instruction(&extraction, instruction);
-  FOR_EACH (const Instruction *, argument, extraction.arguments)
-    if (note_of(extractor, argument)->is_set)
-      hand_back(&extraction, extraction.builder.function->parameters.items[argument_at], copy_of(&extraction, argument));
-  FOR_EACH (Instruction *, result, results) {
-    hand_back(&extraction, add_parameter(&extraction, result, true), copy_of(&extraction, result));
-    make_variable(caller, result);
-  }
+  hand_back(&extraction, results);
+  FOR_EACH (Instruction *, result, results) make_variable(caller, result);
 
   Instruction *call = NEW(arena, Instruction);
   *call = (Instruction){.op = OP_RUN,
+.operands = {extraction.returned},
                         .callee = share_part(&extraction),
                         .arguments = extraction.arguments,
                         .block = run.items[0]->block,
