@@ -254,6 +254,20 @@ static int64_t count_copies(const Instruction *statement) {
   return lesser(inner * lesser(steps, MOST_COPIES + 1), MOST_COPIES + 1);
 }
 
+enum { MOST_FILLED_TENSORS = 24 };
+
+// Whether a loop of a CPU's kernel fills or copies so many tensors that it needs CKG_WHOLE_LOOP.
+static bool fills_many(const Writer *writer, const Instruction *loop) {
+  if (!writer->speller->variant) return false;
+  Map filled = {0};
+  FOR_EACH (const Instruction *, store, loop->body->instructions) {
+    const Instruction *value = store->operands[ACCESS_VALUE];
+    if (is_store(store->op) && (is_load(value->op) || value->block != loop->body))
+      map_put(writer->arena, &filled, store->operands[ACCESS_POINTER], store);
+  }
+  return filled.count > MOST_FILLED_TENSORS;
+}
+
 static void write_loop(const Writer *writer, Frame *frame, const Instruction *loop) {
   Arena *arena = writer->arena;
   const char *wanted = loop->counter->name, *name = map_get_name(&frame->counters, wanted), *start = "";
@@ -283,6 +297,7 @@ static void write_loop(const Writer *writer, Frame *frame, const Instruction *lo
   const char *attribute = writer->speller->dialect->fixed_loop_attribute;
   write_line(writer->lines, "%sfor (%s; %s%s %s; %s%s) {",
              attribute && count_copies(loop) <= MOST_COPIES ? attribute : "", start, name, test, end, name, advance);
+  if (fills_many(writer, loop)) write_line(writer->lines, "  CKG_WHOLE_LOOP;");
   write_inner_block(writer, loop->body, mark);
 }
 

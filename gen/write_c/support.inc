@@ -14,6 +14,13 @@
 #define CKG_PART static
 #endif
 
+// GCC would try to make a memset or a memcpy of each store, which takes it seconds where there are many.
+#if defined(__GNUC__) && !defined(__clang__)
+#define CKG_WHOLE_LOOP __asm__ volatile("" ::: "memory")
+#else
+#define CKG_WHOLE_LOOP (void)0
+#endif
+
 CKG_INLINE int64_t ckg_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 CKG_INLINE int64_t ckg_max(int64_t a, int64_t b) { return a > b ? a : b; }

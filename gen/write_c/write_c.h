@@ -94,7 +94,7 @@ typedef struct {
   Support *support;
   const Dialect *dialect;
   Type real;
-  const char *variant; // the function whose parts are named after it
+  const char *variant; // the name of a CPU's function, which its parts share; otherwise NULL
 } Speller;
 
 struct Dialect {
