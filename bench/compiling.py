@@ -18,6 +18,20 @@ def generating(runner: Runner, spec: Path) -> list[str | Path]:
     return [runner.toolchain.ckgen, spec, "-t", ALL_TARGETS, "-o", runner.toolchain.folder]
 
 
+def source_of(runner: Runner, spec: Path) -> Path:
+    return runner.toolchain.folder / f"{spec.stem}.c"
+
+
+def building(runner: Runner, spec: Path) -> list[str | Path]:
+    source = source_of(runner, spec)
+    return [*CC, "-O2", "-c", source, "-o", source.with_suffix(".o")]
+
+
+def generated_and_building(runner: Runner, spec: Path) -> list[str | Path]:
+    run(*generating(runner, spec))
+    return building(runner, spec)
+
+
 def usage(runner: Runner, *commands: list[str | Path]) -> list[tuple[float, ...]]:
     """Each command's median milliseconds and peak MiB, measured turn by turn."""
     meter = runner.toolchain.folder / "usage"
@@ -33,10 +47,8 @@ def usage(runner: Runner, *commands: list[str | Path]) -> list[tuple[float, ...]
 
 
 def output(runner: Runner) -> Figures:
-    source = runner.toolchain.folder / "wkv7.c"
-    building: list[str | Path] = [*CC, "-O2", "-c", source, "-o", source.with_suffix(".o")]
-    (ours, _), (theirs, _) = usage(runner, generating(runner, WKV7), building)
-    lines = source.read_text().splitlines()
+    (ours, _), (theirs, _) = usage(runner, generating(runner, WKV7), building(runner, WKV7))
+    lines = source_of(runner, WKV7).read_text().splitlines()
     size: Figures = {"lines": len(lines), "columns": max(map(len, lines))}
     return size | {"ckgen, ms": ours, "cc -O2, ms": theirs, "ckgen / cc": ours / theirs}
 
@@ -54,11 +66,17 @@ def many_statements(length: int) -> str:
     return "\n".join([*lines, f"  y[n, d] = x{10 * length}[n, d]", "}\n"])
 
 
-def growth(runner: Runner, text: Callable[[int], str]) -> Figures:
+def long_gradient(length: int) -> str:
+    return many_statements(length) + "kernel back = grad(chain, x0, w)\n"
+
+
+def growth(
+    runner: Runner, text: Callable[[int], str], command: Callable[[Runner, Path], list[str | Path]] = generating
+) -> Figures:
     specs = {length: runner.toolchain.folder / f"length{length}.ck" for length in (1, 10)}
     for length, spec in specs.items():
         spec.write_text(text(length))
-    short, long = usage(runner, *(generating(runner, spec) for spec in specs.values()))
+    short, long = usage(runner, *(command(runner, spec) for spec in specs.values()))
     times = {"short, ms": short[0], "long, ms": long[0], "time ratio": long[0] / short[0]}
     return times | {"short, MiB": short[1], "long, MiB": long[1], "memory ratio": long[1] / short[1]}
 
@@ -72,5 +90,11 @@ def compiling(runner: Runner) -> None:
     jobs = [
         ("wkv7/copies", "1 and 10 kernels", partial(growth, runner, many_kernels)),
         ("rmsnorm/chain", "10 and 100 norms in a kernel", partial(growth, runner, many_statements)),
+        (
+            "gradient/cc",
+            "10 and 100 norms, and their gradient",
+            partial(growth, runner, long_gradient, generated_and_building),
+        ),
     ]
-    runner.fill(Table("growth", "ckgen's time and peak memory for a spec ten times as long.", columns), jobs)
+    caption = "Time and peak memory for a spec ten times as long: ckgen's, and in the last row those of `cc -O2`."
+    runner.fill(Table("growth", caption, columns), jobs)

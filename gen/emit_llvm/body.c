@@ -104,9 +104,11 @@ static void print_run(Body *body, const Instruction *run) {
   Strings arguments = {0};
   FOR_EACH (const Instruction *, argument, run->arguments) {
     const bool by_reference = sets_input(run, MAX_INPUTS + argument_at);
-    PUSH(printer->arena, arguments, typed(printer, by_reference ? body->values[argument->id] : value_of(body, argument)));
+    PUSH(printer->arena, arguments,
+         typed(printer, by_reference ? body->values[argument->id] : value_of(body, argument)));
   }
-  const char *target = format(printer->arena, "%s(%s)", part_symbol(printer, run->callee), join(printer->arena, arguments, ", "));
+  const char *target =
+      format(printer->arena, "%s(%s)", part_symbol(printer, run->callee), join(printer->arena, arguments, ", "));
   const Instruction *variable = run->operands[0];
   if (!variable) {
     statement(printer, "call void %s", target);

@@ -34,7 +34,7 @@ static Printer begin_function(LlvmModule *module, Arena *arena) {
                    .declarations = &module->declarations,
                    .stack.arena = arena,
                    .code.arena = arena,
-.variant = module->variants.count};
+                   .variant = module->variants.count};
 }
 
 static void end_function(LlvmModule *module, const Printer *printer, const char *head) {
@@ -62,7 +62,8 @@ static void define_internal(LlvmModule *module, Printer *printer, const Function
   const char *type = results.count ? type_text(printer, results.items[0]) : "void";
   statement(printer, "ret %s", results.count ? typed(printer, results.items[0]) : type);
   // LLVM does not otherwise align the registers that it spills.
-  end_function(module, printer, format(printer->arena, "internal %s %s alignstack(%d)", type, head, WORKSPACE_ALIGNMENT));
+  end_function(module, printer,
+               format(printer->arena, "internal %s %s alignstack(%d)", type, head, WORKSPACE_ALIGNMENT));
 }
 
 static void write_llvm_part(LlvmModule *module, Arena *scratch, const Function *part) {
@@ -71,7 +72,8 @@ static void write_llvm_part(LlvmModule *module, Arena *scratch, const Function *
   Strings declarations = {0};
   FOR_EACH (const Instruction *, parameter, part->parameters) {
     Value argument = type_for(parameter->type, parameter->varying ? part->lanes : 1);
-    if (parameter->op == OP_VARIABLE) argument = (Value){format(scratch, "%s*", type_text(&printer, argument)), 1, NULL};
+    if (parameter->op == OP_VARIABLE)
+      argument = (Value){format(scratch, "%s*", type_text(&printer, argument)), 1, NULL};
     argument.text = format(scratch, "%%a%d", parameter_at);
     PUSH(scratch, arguments, argument);
     PUSH(scratch, declarations, typed(&printer, argument));

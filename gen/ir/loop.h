@@ -41,8 +41,8 @@ struct Instruction {
   const char *text;  // of an opaque instruction: a line for each statement
   const Function *callee;
   Instructions arguments; // of a part
-  const char *name;    // a suggestion; the text of a comment
-  const char *purpose; // the name of what it helps to compute
+  const char *name;       // a suggestion; the text of a comment
+  const char *purpose;    // the name of what it helps to compute
 
   // Loops and branches.
   Block *body;

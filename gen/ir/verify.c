@@ -97,7 +97,8 @@ static void verify_types(Arena *arena, const Instruction *instruction) {
     EXPECT(arena, a && a->type == TYPE_BOOL && !a->varying);
   } else if (instruction->op == OP_RUN) {
     const Instruction *result = result_of(instruction->callee);
-    EXPECT(arena, a ? result && a->op == OP_VARIABLE && a->type == result->type && a->varying == result->varying : !result);
+    EXPECT(arena,
+           a ? result && a->op == OP_VARIABLE && a->type == result->type && a->varying == result->varying : !result);
     EXPECT(arena, instruction->arguments.count == instruction->callee->parameters.count);
     FOR_EACH (const Instruction *, parameter, instruction->callee->parameters) {
       const Instruction *argument = instruction->arguments.items[parameter_at];

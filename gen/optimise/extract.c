@@ -19,7 +19,7 @@ typedef struct {
   Builder builder;
   Instructions inputs, arguments;
   Instruction *returned; // the variable that gets the part's result
-  Instructions made; // all that the part has, in order
+  Instructions made;     // all that the part has, in order
   Instructions comments;
 } Extraction;
 
@@ -246,7 +246,7 @@ void extract(Extractor *extractor, Instructions run, Instructions *out) {
 
   Instruction *call = NEW(arena, Instruction);
   *call = (Instruction){.op = OP_RUN,
-.operands = {extraction.returned},
+                        .operands = {extraction.returned},
                         .callee = share_part(&extraction),
                         .arguments = extraction.arguments,
                         .block = run.items[0]->block,

@@ -227,7 +227,8 @@ static void write_run(const Writer *writer, const Instruction *run) {
          format(writer->arena, "%s%s", sets_input(run, MAX_INPUTS + argument_at) ? "&" : "",
                 phrase_of(writer, argument).text));
   const char *target = run->operands[0] ? format(writer->arena, "%s = ", phrase_of(writer, run->operands[0]).text) : "";
-  write_line(writer->lines, "%s%s(%s);", target, part_name(writer->speller, run->callee), join(writer->arena, arguments, ", "));
+  write_line(writer->lines, "%s%s(%s);", target, part_name(writer->speller, run->callee),
+             join(writer->arena, arguments, ", "));
 }
 
 static void write_block(const Writer *writer, const Block *block);
@@ -413,11 +414,13 @@ void write_part(Lines *lines, const Speller *speller, const Function *part) {
     PUSH(arena, names, parameter->op == OP_VARIABLE ? format(arena, "*%s", name) : name);
     PUSH(arena, declarations,
          parameter->type == TYPE_POINTER
-             ? format(arena, "%s%s *%s", parameter->constant ? "const " : "", stored_type(speller, parameter->dtype), name)
+             ? format(arena, "%s%s *%s", parameter->constant ? "const " : "", stored_type(speller, parameter->dtype),
+                      name)
              : format(arena, "%s %s", c_type(speller, parameter->type, parameter->varying), LAST(names)));
   }
   const Instruction *result = result_of(part);
-  write_line(lines, "%sCKG_PART %s %s(%s) {", speller->dialect->attribute, result ? c_type(speller, result->type, result->varying) : "void", part_name(speller, part),
+  write_line(lines, "%sCKG_PART %s %s(%s) {", speller->dialect->attribute,
+             result ? c_type(speller, result->type, result->varying) : "void", part_name(speller, part),
              declarations.count ? join(arena, declarations, ", ") : "void");
   lines->depth++;
   write_body(lines, speller, &scope, part, names, NULL);
