@@ -111,7 +111,7 @@ static void outline_runs(Extractor *extractor, Block *block) {
       end += statement.count;
     }
     if (end == begin) end += statement.count;
-    if (length >= RUN_LENGTH / 2)
+    if (2 * length >= RUN_LENGTH)
       extract(extractor, slice(all, begin, end), &out);
     else
       keep(extractor->caller->arena, slice(all, begin, end), &out);
