@@ -113,7 +113,7 @@ def test_a_long_block_is_cut_into_runs(build):
 
 
 def test_a_loop_that_fills_many_tensors_stays_whole(build):
-    assert "  CKG_WHOLE_LOOP;" in source_of(build, scan(40, True), "avx2").read_text()
+    assert "  CKG_WHOLE_LOOP;" in source_of(build, SPECS["scan_of_loops"], "avx2").read_text()
 
 
 def test_a_short_kernel_has_no_parts(build):

@@ -255,7 +255,9 @@ static int64_t count_copies(const Instruction *statement) {
   return lesser(inner * lesser(steps, MOST_COPIES + 1), MOST_COPIES + 1);
 }
 
-enum { MOST_FILLED_TENSORS = 24 };
+// GCC takes about two seconds for this many, and seven times that for twice as many. Up to here its memsets are worth
+// it.
+enum { MOST_FILLED_TENSORS = 64 };
 
 // Whether a loop of a CPU's kernel fills or copies so many tensors that it needs CKG_WHOLE_LOOP.
 static bool fills_many(const Writer *writer, const Instruction *loop) {
