@@ -195,8 +195,10 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
     PUSH(arena, own_bytes, own);
   }
   fence_streams(&lowering);
+  simplify_offsets(builder);
   group_accesses(builder);
   finish_function(builder);
+  outline_function(builder);
   return (Program){schedule, builder->function, total_bytes(schedule->kernel->pool, &bytes, own_bytes)};
 }
 

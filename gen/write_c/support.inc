@@ -6,6 +6,21 @@
 #define CKG_INLINE static inline
 #endif
 
+// A long function is cut into parts, which compile faster. Statements that are alike share a part, which has the names
+// and comments of the first.
+#ifdef __GNUC__
+#define CKG_PART static __attribute__((noinline))
+#else
+#define CKG_PART static
+#endif
+
+// GCC would try to make a memset or a memcpy of each store, which takes it seconds where there are many.
+#if defined(__GNUC__) && !defined(__clang__)
+#define CKG_WHOLE_LOOP __asm__ volatile("" ::: "memory")
+#else
+#define CKG_WHOLE_LOOP (void)0
+#endif
+
 CKG_INLINE int64_t ckg_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 CKG_INLINE int64_t ckg_max(int64_t a, int64_t b) { return a > b ? a : b; }
