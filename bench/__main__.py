@@ -17,6 +17,7 @@ from pathlib import Path
 # Before NumPy loads: its BLAS threads would spin on after a reference, beside the kernels being timed.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 
+from chooser import chooser
 from cliffs import cliffs
 from compiling import compiling
 from gradients import gradients
@@ -32,6 +33,7 @@ SECTIONS = {
     "avx2": avx2,
     "more": more,
     "cliffs": cliffs,
+    "chooser": chooser,
     "compile": compiling,
     "runtime": runtime,
     "gradients": gradients,

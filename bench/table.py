@@ -18,23 +18,25 @@ class Table:
     name: str
     caption: str
     columns: list[str]
-    judged: str = ""  # the column to summarise
+    judged: str | list[str] = ""  # the column or columns to summarise
     lower_is_better: bool = False
     rows: list[Row] = field(default_factory=list)
 
     def cells(self, row: Row) -> list[str]:
         return [show(row.figures[column]) if column in row.figures else "-" for column in self.columns]
 
-    def scores(self) -> dict[str, float]:
-        return {row.name: row.figures[self.judged] for row in self.rows if self.judged in row.figures}
+    def scores(self, column: str) -> dict[str, float]:
+        return {row.name: row.figures[column] for row in self.rows if column in row.figures}
 
-    def summary(self) -> str:
-        scores = self.scores()
-        if not scores:
-            return ""
+    def summarise(self, column: str) -> str:
+        scores = self.scores(column)
         worst = (max if self.lower_is_better else min)(scores, key=lambda name: scores[name])
         mean = geometric_mean(scores.values())
-        return f'Column "{self.judged}": geometric mean {mean:.2f}, worst {scores[worst]:.2f} ({worst}).'
+        return f'Column "{column}": geometric mean {mean:.2f}, worst {scores[worst]:.2f} ({worst}).'
+
+    def summary(self) -> str:
+        columns = [self.judged] if isinstance(self.judged, str) else self.judged
+        return "\n".join(self.summarise(column) for column in columns if self.scores(column))
 
 
 def show(figure: float) -> str:

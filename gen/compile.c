@@ -29,7 +29,7 @@ typedef struct {
   DeviceOutput device_outputs[CKGEN_TARGET_COUNT];
   CpuKernel cpu;
   DeviceKernel device;
-  LlvmModule *llvm;
+  const Kernel *kernel; // the one at hand, with no size fixed
   bool names_targets;
   uint32_t holders; // the targets that could hold some kernel
   const char *first_notes[CKGEN_TARGET_COUNT];
@@ -173,7 +173,7 @@ static void lower_for_cpu(Job *job, const Routines *routines, CkgenTarget target
   if (job->goal == GOAL_CODE)
     write_cpu_variant(&job->cpu, arena, target_of(target)->cpu, variant.sizes, calls_served(job, variant, schedule),
                       &program);
-  if (job->goal == GOAL_LLVM) write_llvm_variant(job->llvm, arena, calls_served(job, variant, schedule), &program);
+  if (job->goal == GOAL_LLVM) text_add(&job->text, write_llvm_module(job->kernel, arena, &program));
 }
 
 static void lower_for_device(Job *job, const Routines *routines, CkgenTarget target, Variant variant,
@@ -246,14 +246,12 @@ static void compile_for_cpu(Job *job, const Kernel *kernel, const Routines *rout
     begin_cpu_kernel(&job->cpu, &job->cpu_output, kernel);
     describe_kernel(&job->cpu.writer);
   }
-  if (job->goal == GOAL_LLVM)
-    job->llvm = begin_llvm_module(kernel, machine_of((CkgenTarget)__builtin_ctz(job->options.targets)));
+  job->kernel = kernel;
   for (int target = CKGEN_TARGET_COUNT - 1; target >= 0; target--)
     FOR_EACH (Variant, variant, variants)
       if (job->options.targets & CKGEN_CPU_TARGETS & 1U << target)
         compile_variant(job, routines, (CkgenTarget)target, variant);
   if (job->goal == GOAL_CODE) end_cpu_kernel(&job->cpu);
-  if (job->goal == GOAL_LLVM) text_add(&job->text, end_llvm_module(job->llvm));
 }
 
 static bool device_holds(Job *job, CkgenTarget target, const Kernel *kernel) {
@@ -330,6 +328,7 @@ static Pass find_pass(Arena *arena, const char *name) {
 static void require_strategy(Job *job) {
   const char *wanted = job->options.strategy;
   PUSH(job->arena, job->strategies, EVERY_FORM);
+  PUSH(job->arena, job->strategies, EVERY_CLASS);
   for (int at = 0; at < COUNT_OF(CONTRACTION_STRATEGIES) && has_string(job->strategies, "1d"); at++)
     if (!has_string(job->strategies, CONTRACTION_STRATEGIES[at]))
       PUSH(job->arena, job->strategies, CONTRACTION_STRATEGIES[at]);

@@ -138,7 +138,7 @@ typedef struct MapEntry {
   void *value;
 } MapEntry;
 
-uint32_t hash_bytes(const char *key, size_t length) {
+static inline uint32_t hash_key(const char *key, size_t length) {
   uint64_t hash = length;
   for (size_t at = 0; at < length; at += 8) {
     uint64_t word = 0;
@@ -149,7 +149,9 @@ uint32_t hash_bytes(const char *key, size_t length) {
   return (uint32_t)((hash * 0x9E3779B97F4A7C15U) >> 32) | 1U << 31;
 }
 
-static MapEntry *probe(const Map *map, const void *key, size_t length, uint32_t hash) {
+uint32_t hash_bytes(const char *key, size_t length) { return hash_key(key, length); }
+
+static inline MapEntry *probe(const Map *map, const void *key, size_t length, uint32_t hash) {
   for (size_t at = hash;; at++) {
     MapEntry *entry = &map->entries[at & (map->capacity - 1)];
     if (!entry->hash) return entry;
@@ -190,7 +192,11 @@ void *map_find(const Map *map, const void *key, size_t length) {
   return map->count ? probe(map, key, length, hash_bytes(key, length))->value : NULL;
 }
 
-void *map_get(const Map *map, const void *pointer) { return map_find(map, &pointer, sizeof pointer); }
+// Apart from map_find, so that the key's length is a constant.
+void *map_get(const Map *map, const void *pointer) {
+  return map->count ? probe(map, &pointer, sizeof pointer, hash_key((const char *)&pointer, sizeof pointer))->value
+                    : NULL;
+}
 
 void map_put(Arena *arena, Map *map, const void *pointer, const void *value) {
   *map_place(arena, map, &pointer, sizeof pointer) = (void *)value;

@@ -53,15 +53,24 @@ static Value move_masked(Printer *printer, Transfer transfer, Value place, Value
 static Value move_adjacent(Printer *printer, Transfer transfer, Value value) {
   if (transfer.mask.text && transfer.stored.lanes > 1)
     return move_masked(printer, transfer, pointer_to(printer, transfer.address, transfer.stored), value);
-  if (transfer.mask.text) {
-    // A scalar that is not wanted goes to the stack, which spares a branch.
-    const Value spare = stack_slot(printer, transfer.stored, 1);
-    if (!value.text) store_slot(printer, spare, integer_like(printer, transfer.stored, 0));
-    transfer.address = choose(printer, transfer.mask, transfer.address, spare);
+  if (!transfer.mask.text && !value.text) return load_whole(printer, transfer.stored, transfer.address);
+  if (!transfer.mask.text) {
+    store_whole(printer, value, transfer.address);
+    return NOTHING;
   }
-  if (!value.text) return load_whole(printer, transfer.stored, transfer.address);
-  store_whole(printer, value, transfer.address);
-  return NOTHING;
+  // A scalar's guard seldom fails, and a branch that is foreseen keeps it out of the address's chain.
+  const Value loaded = value.text ? NOTHING : stack_slot(printer, transfer.stored, 1);
+  if (!value.text) store_slot(printer, loaded, integer_like(printer, transfer.stored, 0));
+  const char *inside = new_label(printer), *after = new_label(printer);
+  statement(printer, "br %s, label %s, label %s", typed(printer, transfer.mask), inside, after);
+  begin_block(printer, inside);
+  if (value.text)
+    store_whole(printer, value, transfer.address);
+  else
+    store_slot(printer, loaded, load_whole(printer, transfer.stored, transfer.address));
+  statement(printer, "br label %s", after);
+  begin_block(printer, after);
+  return value.text ? NOTHING : load_slot(printer, transfer.stored, loaded);
 }
 
 // As one long vector, of which every `step`th lane takes part.

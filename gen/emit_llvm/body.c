@@ -96,7 +96,7 @@ static void print_branch(Body *body, const Instruction *branch) {
 }
 
 const char *part_symbol(const Printer *printer, const Function *part) {
-  return format(printer->arena, "@variant.%d.%s", printer->variant, part->name);
+  return format(printer->arena, "@variant.%s", part->name);
 }
 
 static void print_run(Body *body, const Instruction *run) {

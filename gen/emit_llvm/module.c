@@ -1,40 +1,25 @@
-// Prints a kernel's variants as functions, and the dispatch that chooses among them.
+// Prints a variant of a kernel as a function, and the dispatch that calls it.
 #include "gen/emit_llvm/printer.h"
 
 #include <string.h>
 
 typedef struct {
-  const Expr *serves, *workspace_bytes;
-  int phases;
-} Variant;
-
-struct LlvmModule {
   const Kernel *kernel;
   const Machine *machine;
   Text functions;
   Declarations declarations;
-  VECTOR(Variant) variants;
-};
+} LlvmModule;
 
 #define VARIANT_PARAMETERS "i8** %arguments, i64* %numbers, i8* %workspace, i32 %phase, i32 %share, i32 %shares"
 
 static const Value PHASE = {"i32", 1, "%phase"}, SHARE = {"i32", 1, "%share"}, SHARES = {"i32", 1, "%shares"};
-
-LlvmModule *begin_llvm_module(const Kernel *kernel, const Machine *machine) {
-  Arena *arena = kernel->pool->arena;
-  LlvmModule *module = NEW(arena, LlvmModule);
-  *module =
-      (LlvmModule){.kernel = kernel, .machine = machine, .functions.arena = arena, .declarations.text.arena = arena};
-  return module;
-}
 
 static Printer begin_function(LlvmModule *module, Arena *arena) {
   return (Printer){.arena = arena,
                    .machine = module->machine,
                    .declarations = &module->declarations,
                    .stack.arena = arena,
-                   .code.arena = arena,
-                   .variant = module->variants.count};
+                   .code.arena = arena};
 }
 
 static void end_function(LlvmModule *module, const Printer *printer, const char *head) {
@@ -82,7 +67,14 @@ static void write_llvm_part(LlvmModule *module, Arena *scratch, const Function *
                   format(scratch, "%s(%s)", part_symbol(&printer, part), join(scratch, declarations, ", ")));
 }
 
-void write_llvm_variant(LlvmModule *module, Arena *scratch, const Expr *serves, const Program *program) {
+// LLVM makes one comparison of a bounds test once it knows that the size is not negative.
+static Value load_number(Printer *printer, const Kernel *kernel, int at) {
+  const Value number = load_item(printer, TYPE_I64, "%numbers", at);
+  return at < kernel->sizes.count ? emit(printer, number, "and %s, %lld", typed(printer, number), (long long)INT64_MAX)
+                                  : number;
+}
+
+static void write_variant(LlvmModule *module, Arena *scratch, const Program *program) {
   const Kernel *kernel = module->kernel;
   const Value call[] = {PHASE, SHARE, SHARES};
   const int numbers = program->function->parameters.count - kernel->parameters.count - 1 - COUNT_OF(call);
@@ -90,14 +82,11 @@ void write_llvm_variant(LlvmModule *module, Arena *scratch, const Expr *serves, 
   Values arguments = {0};
   for (int at = 0; at < kernel->parameters.count; at++)
     PUSH(scratch, arguments, load_argument(&printer, kernel->tensors.items[at]));
-  for (int at = 0; at < numbers; at++) PUSH(scratch, arguments, load_item(&printer, TYPE_I64, "%numbers", at));
+  for (int at = 0; at < numbers; at++) PUSH(scratch, arguments, load_number(&printer, kernel, at));
   PUSH(scratch, arguments, (Value){"i8*", 1, "%workspace"});
   for (int at = 0; at < COUNT_OF(call); at++) PUSH(scratch, arguments, cast(&printer, "zext", call[at], "i64"));
-  define_internal(module, &printer, program->function, arguments,
-                  format(scratch, "@variant.%d(%s)", printer.variant, VARIANT_PARAMETERS));
+  define_internal(module, &printer, program->function, arguments, format(scratch, "@variant(%s)", VARIANT_PARAMETERS));
   FOR_EACH (const Function *, part, program->function->parts) write_llvm_part(module, scratch, part);
-  PUSH(kernel->pool->arena, module->variants,
-       (Variant){serves, program->workspace_bytes, program->schedule->phases.count});
 }
 
 // `sizes` ends with the number of shares.
@@ -106,45 +95,43 @@ static Value print_count(Printer *printer, const Kernel *kernel, const Value *si
   return print_inline(printer, function, sizes).items[0];
 }
 
-static void dispatch_to(Printer *printer, const Kernel *kernel, const Value *sizes, Variant variant, int number) {
+static void dispatch_to(Printer *printer, const Kernel *kernel, const Value *sizes, const Program *program) {
   const char *run = new_label(printer), *answer = new_label(printer);
   statement(printer, "br %s, label %s, label %s", typed(printer, compare_with(printer, "sge", PHASE, 0)), run, answer);
   begin_block(printer, run);
-  statement(printer, "call void @variant.%d(%s)", number, VARIANT_PARAMETERS);
+  statement(printer, "call void @variant(%s)", VARIANT_PARAMETERS);
   statement(printer, "ret i64 0");
 
   begin_block(printer, answer);
-  const Value bytes = print_count(printer, kernel, sizes, variant.workspace_bytes);
+  const Value bytes = print_count(printer, kernel, sizes, program->workspace_bytes);
   const Value asks_phases = compare_with(printer, "eq", PHASE, CKGEN_ASK_PHASES);
   statement(printer, "ret %s",
-            typed(printer, choose(printer, asks_phases, integer_like(printer, bytes, variant.phases), bytes)));
+            typed(printer,
+                  choose(printer, asks_phases, integer_like(printer, bytes, program->schedule->phases.count), bytes)));
 }
 
-static void write_dispatch(LlvmModule *module) {
+static void write_dispatch(LlvmModule *module, const Program *program) {
   const Kernel *kernel = module->kernel;
   Printer printer = begin_function(module, kernel->pool->arena);
   Value *sizes = NEW_ARRAY(printer.arena, Value, kernel->sizes.count + 1);
   for (int at = 0; at < kernel->sizes.count; at++) sizes[at] = load_item(&printer, TYPE_I64, "%numbers", at);
   sizes[kernel->sizes.count] = cast(&printer, "zext", SHARES, "i64");
-  FOR_EACH (Variant, variant, module->variants) {
-    const char *taken = new_label(&printer), *next = new_label(&printer);
-    const Value serves = print_count(&printer, kernel, sizes, variant.serves);
-    statement(&printer, "br %s, label %s, label %s", typed(&printer, serves), taken, next);
-    begin_block(&printer, taken);
-    dispatch_to(&printer, kernel, sizes, variant, variant_at);
-    begin_block(&printer, next);
-  }
-  statement(&printer, "unreachable");
+  dispatch_to(&printer, kernel, sizes, program);
   end_function(
       module, &printer,
       "i64 @dispatch(i8** %arguments, i64* %numbers, i8* %workspace, i64 %bytes, i32 %phase, i32 %share, i32 %shares)");
 }
 
 // If LLVM knew the C library, it would turn pow(8, x) into exp2(3 * x), which is far less accurate.
-const char *end_llvm_module(LlvmModule *module) {
-  Arena *arena = module->kernel->pool->arena;
+const char *write_llvm_module(const Kernel *kernel, Arena *scratch, const Program *program) {
+  Arena *arena = kernel->pool->arena;
+  LlvmModule *module = &(LlvmModule){.kernel = kernel,
+                                     .machine = program->schedule->machine,
+                                     .functions.arena = arena,
+                                     .declarations.text.arena = arena};
+  write_variant(module, scratch, program);
   const char *signature = signature_text(module->kernel);
-  write_dispatch(module);
+  write_dispatch(module, program);
   return format(arena,
                 "@signature = constant [%zu x i8] c\"%s\\00\"\n%s\n%s\nattributes #0 = {nounwind \"no-builtins\" %s}\n",
                 strlen(signature) + 1, signature, module->functions.bytes, text_string(&module->declarations.text),

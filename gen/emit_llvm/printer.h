@@ -23,7 +23,6 @@ typedef struct {
   Declarations *declarations;
   Text stack, code; // the first is the start of the entry block
   int next_name;
-  int variant; // that it is, or is a part of
 } Printer;
 
 // values.c

@@ -89,7 +89,7 @@ static const Machine METAL = {.name = "metal",
                               .fragment_depth = 8,
                               .packs_groups = true,
                               .narrows_indices = true,
-                              .first_cache = 32 << 10,
+                              .caches[0].bytes = 32 << 10,
                               LARGE_GPU};
 
 const Dialect METAL_DIALECT = {.machine = &METAL,

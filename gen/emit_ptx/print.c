@@ -47,7 +47,7 @@ static const Machine CUDA = {.name = "cuda",
                              .fragment_type = TYPE_F64,
                              .fragment_depth = 4,
                              .copies_in_bulk = true,
-                             .first_cache = 48 << 10,
+                             .caches[0].bytes = 48 << 10,
                              LARGE_GPU};
 
 const Dialect CUDA_DIALECT = {.machine = &CUDA,

@@ -15,7 +15,7 @@ static const Machine ET = {.name = "et",
                            .flushes = true,
                            .has_fixed_lanes = true,
                            .stack_bytes = 1024,
-                           .first_cache = 1024,
+                           .caches[0].bytes = 1024,
                            .has_only_lanes = true,
                            .divides_roughly = true,
                            .gathers_by_bytes = true,
@@ -29,7 +29,8 @@ static const Machine ET = {.name = "et",
                            .load_width = 1,
                            .latency = 2,
                            .library_call = 4,
-                           .cache_bytes = 32};
+                           .division_slots = 16,
+                           .caches[0].refill_bytes = 32};
 
 const Dialect ET_DIALECT = {.machine = &ET, .attribute = ""};
 

@@ -128,6 +128,12 @@ static inline const Index *bare_index(const Expr *expr) { return op_of(expr) == 
 static inline bool is_place_of(const Expr *subscript, const Index *index) {
   return index && (bare_index(subscript) == index || subscript == index->whole);
 }
+// The index that a subscript is, or the inner half of the axis that it was; or NULL.
+static inline const Index *inner_index(const Expr *subscript) {
+  FOR_EACH (const Index *, index, subscript->free)
+    if (index->divided && is_place_of(subscript, index)) return index;
+  return bare_index(subscript);
+}
 static inline const Expr *read_guard(const Expr *read) { return read->operands[0]; }
 static inline const Expr *const *read_subscripts(const Expr *read) { return read->operands + 1; }
 static inline const Expr *bound_of(const Index *index) {

@@ -5,6 +5,7 @@
 #include "gen/ir/ops.h"
 
 enum { WARP = 32, GROUP_BYTES = 16 }; // threads that run in step, and the widest access of one
+enum { RESERVED_BYTES = 4 << 10 };    // of shared memory, for padding and for what threads pass to one another
 
 // One of a GPU's processors, for gpu_cost.c.
 typedef struct {
@@ -12,6 +13,14 @@ typedef struct {
   int memory_bytes; // a cycle
   int memory_latency, cache_latency, shuffle_latency, barrier_latency;
 } Processor;
+
+enum { CACHE_LEVELS = 3 };
+
+typedef struct {
+  int bytes;        // that a task can count on
+  int refill_bytes; // a cycle, from the next level
+  int jump_cycles;  // for a line that hardware did not foresee, with as many under way as it allows
+} Cache;
 
 typedef struct {
   const char *name;  // as `-t` takes it
@@ -33,11 +42,11 @@ typedef struct {
   const char *sleef_family, *llvm_attributes;
 
   // Memory, in bytes.
-  int line_bytes;                // of its caches; 0 if it can neither prefetch nor store past them
-  int first_cache, second_cache; // that a task can count on; the second may be 0
-  int stack_bytes;               // for the temporaries of a task; larger ones go to the workspace
-  int incoherent_bytes;          // that a worker writes back whole, over what others stored there; or 0
-  bool fetches_ahead;            // by itself, along a row
+  int line_bytes;             // of its caches; 0 if it can neither prefetch nor store past them
+  Cache caches[CACHE_LEVELS]; // the nearest first; any but that may have no bytes
+  int stack_bytes;            // for the temporaries of a task; larger ones go to the workspace
+  int incoherent_bytes;       // that a worker writes back whole, over what others stored there; or 0
+  bool fetches_ahead;         // by itself, along a row
 
   int workers; // that every call should keep busy; 0 if the caller brings a few threads
 
@@ -57,7 +66,9 @@ typedef struct {
   bool single_issue;           // a load or a store takes an operation's slot
   int latency;                 // of an add or a multiply
   int library_call;
-  int cache_bytes, far_bytes; // a cycle, from beyond the first level and from beyond the second
+  int gather_slots,
+      scatter_slots;  // for each lane, beside its load or store. Narrow elements are gathered at the second
+  int division_slots; // of two integers, which no lanes can do
 
   // As fractions of a call's time: for each phase after the first, and for each loop too few that gives tasks.
   double phase_cost, task_loop_cost;
@@ -65,12 +76,13 @@ typedef struct {
 
 // What recent cores of desktops and servers have in common, or at the least.
 #define USUAL_CPU                                                                                                      \
-  .first_cache = 32 << 10, .second_cache = 512 << 10, .stack_bytes = 32 << 10, .fetches_ahead = true,                  \
-  .issue_width = 2, .load_width = 2, .latency = 4, .library_call = 20, .far_bytes = 12, .task_loop_cost = 0.1
+  .caches = {{32 << 10, 48, 2}, {512 << 10, 20, 13}, {16 << 20, 8, 40}}, .stack_bytes = 32 << 10,                      \
+  .fetches_ahead = true, .issue_width = 2, .load_width = 2, .latency = 4, .library_call = 20, .gather_slots = 1,       \
+  .scatter_slots = 4, .division_slots = 16, .task_loop_cost = 0.1
 
 // The published figures of an H100. Apple publishes too few for its own.
 #define LARGE_GPU                                                                                                      \
-  .second_cache = 16 << 20, .cache_bytes = 32, .issue_width = 1, .latency = 2,                                         \
+  .caches[1].bytes = 16 << 20, .caches[0].refill_bytes = 32, .issue_width = 1, .latency = 2,                           \
   .processor = {.schedulers = 4,                                                                                       \
                 .resident_threads = 2048,                                                                              \
                 .resident_blocks = 32,                                                                                 \

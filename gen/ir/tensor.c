@@ -68,6 +68,28 @@ const Expr *substitute_indices(Pool *pool, const Map *values, const Expr *expr) 
   return rewrite(&(Rewriter){.pool = pool, .rule = look_up_index, .data = (void *)values}, expr);
 }
 
+typedef struct {
+  Pool *pool;
+  const Stage *let;
+  const Expr *guard, *const *subscripts;
+} Inlining;
+
+static const Expr *inline_node(void *data, const Expr *old, const Expr *const *operands) {
+  const Inlining *inlining = data;
+  Pool *pool = inlining->pool;
+  const int axis = find_index(inlining->let->axes, bare_index(old));
+  if (axis >= 0) return inlining->subscripts[axis];
+  if (op_of(old) != OP_READ || !old->head.tensor->rank) return NULL;
+  return expr_read(pool, old->head.tensor, expr_binary(pool, OP_AND, inlining->guard, operands[0]), operands + 1);
+}
+
+const Expr *value_at(Pool *pool, const Stage *let, const Expr *guard, const Expr *const *subscripts) {
+  Inlining inlining = {pool, let, guard, subscripts};
+  const Expr *value = rewrite(&(Rewriter){.pool = pool, .rule = inline_node, .data = &inlining}, let->body);
+  expr_suggest_name(value, let->target->name, false);
+  return value;
+}
+
 const Index *twin_of(Pool *pool, Map *twins, const Index *axis) {
   Index *twin = map_get(twins, axis);
   if (twin) return twin;
@@ -286,12 +308,15 @@ bool may_reorder(const Kernel *kernel, const Stage *stage) {
 }
 
 const Scan *find_open_scan(const Kernel *kernel) {
-  const Scan *scan = NULL;
+  const Scan *open = NULL, *brief = NULL;
   FOR_EACH (const Stage *, stage, kernel->stages) {
-    if (stage->scan && stage->scan->outer) return NULL;
-    if (stage->scan && !scan && !is_constant(stage->scan->index->extent)) scan = stage->scan;
+    if (!stage->scan) continue;
+    if (stage->scan->outer) return NULL;
+    const Expr *extent = stage->scan->index->extent;
+    if (!open && !is_constant(extent)) open = stage->scan;
+    if (!brief && range_within(extent->range, 1, LONGEST_SHORT_SCAN)) brief = stage->scan;
   }
-  return scan;
+  return open ? open : brief;
 }
 
 const Expr *redirect_read(void *redirection, const Expr *old, const Expr *const *operands) {

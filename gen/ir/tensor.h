@@ -41,10 +41,6 @@ typedef struct {
   bool adds;        // `+=`; only before `normalise`
   const Scan *scan; // the stages of a scan, and of those within it, are adjacent
   bool accumulates; // it adds to what its own earlier iterations stored, and the first reads nothing
-  // Values of this axis store to the same elements only within a block of this many. The first of a block reads none.
-  // NULL in most stages.
-  const Index *blocked;
-  const Expr *block_length;
   Manner manner;
   Strings texts; // the statements that it computes, for comments
 } Stage;
@@ -100,7 +96,10 @@ Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *sc
 
 static inline bool is_reduced(const Stage *stage, int axis) { return axis >= stage->axes.count - stage->reduced; }
 
-// The first scan whose length comes with the call; NULL if there is none, or if any has segments.
+enum { LONGEST_SHORT_SCAN = 31 };
+
+// The first scan whose length comes with the call, or else the first short one; NULL if there is none, or if any has
+// segments.
 const Scan *find_open_scan(const Kernel *kernel);
 
 // Whether the stage's terms may be taken in any order.
@@ -117,6 +116,9 @@ void rewrite_stage(Rewriter *rewriter, Stage *stage);
 
 // The expression with each index replaced by what `values` maps it to, if anything.
 const Expr *substitute_indices(Pool *pool, const Map *values, const Expr *expr);
+
+// What a read of a `let` becomes when that is inlined. The subscripts stand for its axes, in order.
+const Expr *value_at(Pool *pool, const Stage *let, const Expr *guard, const Expr *const *subscripts);
 
 // A Rewriter's rule and its data, for reading some tensors in place of others.
 typedef struct {

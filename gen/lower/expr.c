@@ -251,6 +251,8 @@ static bool branches(const Lowering *lowering, const Expr *expr) {
 
 static Lowered lower_node(Lowering *lowering, const Expr *expr) {
   Builder *builder = &lowering->builder;
+  const Expr *settled = lowering->settled ? map_get(lowering->settled, expr) : NULL;
+  if (settled && settled != expr) return lower_expr(lowering, settled);
   switch (op_of(expr)) {
   case OP_CONSTANT: return (Lowered){.value = build_constant(builder, type_of(expr), expr->head.number)};
   case OP_SIZE: return (Lowered){.value = lowering->sizes[integer_of(expr)]};

@@ -62,11 +62,18 @@ const Expr *kept_count(Pool *pool, const Home *home, int dimension) {
   const Expr *count = home->tensor->dimensions[dimension];
   if (is_parameter(home->tensor)) return count;
   count = expr_binary(pool, OP_MAX, count, expr_integer(pool, 0));
-  if (dimension != home->innermost || home->padding == 1) return count;
-  // A count that is too large to round up is far too large to allocate.
-  count = expr_binary(pool, OP_ADD, expr_binary(pool, OP_MIN, count, expr_integer(pool, INT64_MAX - home->padding)),
-                      expr_integer(pool, home->padding - 1));
-  count = expr_binary(pool, OP_BIT_AND, count, expr_integer(pool, -home->padding));
+  const bool is_padded = dimension == home->innermost && home->padding > 1,
+             is_skewed = dimension == home->skewed && home->skew;
+  if (!is_padded && !is_skewed) return count;
+  if (is_padded) {
+    // A count that is too large to round up is far too large to allocate.
+    count = expr_binary(pool, OP_ADD, expr_binary(pool, OP_MIN, count, expr_integer(pool, INT64_MAX - home->padding)),
+                        expr_integer(pool, home->padding - 1));
+    count = expr_binary(pool, OP_BIT_AND, count, expr_integer(pool, -home->padding));
+  }
+  if (is_skewed)
+    count = expr_select(pool, expr_binary(pool, OP_LESS, count, expr_integer(pool, (int64_t)FEWEST_SKEWS * home->skew)),
+                        count, expr_binary(pool, OP_BIT_OR, count, expr_integer(pool, home->skew)));
   expr_suggest_name(count, format(pool->arena, "%s_row", home->tensor->name), true);
   return count;
 }

@@ -102,9 +102,21 @@ static void follow_slope(Lowering *lowering, const Expr *expr, const Lowered *op
   if (result->slope) result->start = build(&lowering->builder, model);
 }
 
+// The remainders of a run of integers take one division, beside those of the lanes' numbers, which leave the loop.
+static Instruction *wrap_lanes(Builder *builder, Instruction *start, Instruction *divisor) {
+  Instruction *lane = build(builder, (Instruction){.op = OP_LANE, .type = TYPE_I64, .varying = true});
+  Instruction *below = build_binary(builder, OP_SUBTRACT, build_binary(builder, OP_MODULO, start, divisor), divisor);
+  Instruction *sum = build_binary(builder, OP_ADD, below, build_binary(builder, OP_MODULO, lane, divisor));
+  return build_select(builder, build_binary(builder, OP_LESS, sum, build_integer(builder, 0)),
+                      build_binary(builder, OP_ADD, sum, divisor), sum);
+}
+
 Lowered lower_integer_op(Lowering *lowering, const Expr *expr, const Lowered *operands) {
   Builder *builder = &lowering->builder;
   const Instruction model = choose_operation(lowering, expr, operands);
+  if (model.op == OP_MODULO && operands[0].slope == 1 && !operands[1].value->varying && !expr->operands[0]->wraps &&
+      expr->operands[1]->range.low >= 0)
+    return lowered_from(lowering, wrap_lanes(builder, operands[0].start, operands[1].value));
   Lowered result = {.value = build(builder, model)};
   result.value->is_data = true;
   if (!result.value->varying) return result;

@@ -168,10 +168,47 @@ static void lower_last_register(Lowering *lowering, const Nest *loop, Stretch st
   close_block(builder);
 }
 
+// One copy at a time, from where `before` stopped, or else from the stretch's beginning.
+static Instruction *lower_single_steps(Lowering *lowering, const Nest *loop, Stretch stretch, Instruction *before,
+                                       Instruction *end, bool quoted) {
+  Instruction *steps =
+      open_loop(&lowering->builder, loop->index->name, before ? NULL : stretch.begin, end, loop->lanes);
+  steps->resumes = before;
+  Instruction *mask = loop->lanes > 1 ? lanes_below(lowering, steps->counter, stretch.end) : NULL;
+  lower_body(lowering, loop, (Cursor){.start = steps->counter, .copies = 1, .last_mask = mask}, quoted);
+  close_block(&lowering->builder);
+  return steps;
+}
+
+static void lower_around_interior(Lowering *lowering, const Nest *loop, Stretch stretch, const Interior *interior,
+                                  bool quoted) {
+  Builder *builder = &lowering->builder;
+  const char *name = loop->index->name;
+  Instruction *begin = named(lowering, build_binary(builder, OP_MIN, interior->begin, stretch.end), name, "_inside"),
+              *end = named(lowering, build_binary(builder, OP_MIN, interior->end, stretch.end), name, "_inside_end");
+  Instruction *edge =
+      is_number(interior->begin, 0) ? NULL : lower_single_steps(lowering, loop, stretch, NULL, begin, quoted);
+  Instruction *whole = open_loop(builder, name, edge ? NULL : stretch.begin, end, step_of(loop));
+  whole->resumes = edge;
+  whole->least_left = step_of(loop);
+  lowering->settled = &interior->settled;
+  lower_body(lowering, loop, (Cursor){.start = whole->counter, .copies = loop->copies}, quoted);
+  lowering->settled = NULL;
+  close_block(builder);
+  lower_single_steps(lowering, loop, stretch, whole, stretch.end, quoted);
+}
+
 static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
   Builder *builder = &lowering->builder;
   if (lowering->root) {
     (loop->tile_steps ? lower_tiled_steps : lower_thread_steps)(lowering, loop, stretch, quoted);
+    return;
+  }
+  Interior interior;
+  if (find_interior(lowering, loop, &interior)) {
+    lowering->is_around_interior = true;
+    lower_around_interior(lowering, loop, stretch, &interior, quoted);
+    lowering->is_around_interior = false;
     return;
   }
   if (is_constant(loop->index->extent)) {
@@ -188,11 +225,15 @@ static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, b
     lower_last_register(lowering, loop, stretch, quoted);
     return;
   }
-  Instruction *rest = open_loop(builder, loop->index->name, whole ? NULL : stretch.begin, stretch.end, loop->lanes);
-  rest->resumes = whole;
-  Instruction *mask = loop->lanes > 1 ? lanes_below(lowering, rest->counter, stretch.end) : NULL;
-  lower_body(lowering, loop, (Cursor){.start = rest->counter, .copies = 1, .last_mask = mask}, quoted);
-  close_block(builder);
+  if (pairs_rest(lowering->machine, loop)) {
+    Instruction *pairs = open_loop(builder, loop->index->name, NULL, stretch.end, 2);
+    pairs->resumes = whole;
+    pairs->least_left = 2;
+    lower_body(lowering, loop, (Cursor){.start = pairs->counter, .copies = 2}, quoted);
+    close_block(builder);
+    whole = pairs;
+  }
+  lower_single_steps(lowering, loop, stretch, whole, stretch.end, quoted);
 }
 
 Instruction *named(Lowering *lowering, Instruction *value, const char *name, const char *suffix) {

@@ -58,6 +58,8 @@ typedef struct {
   Map cursors; // by index
   Map values;  // by expression, while `stamp` stays the same
   int stamp;
+  bool is_around_interior; // a loop has been cut at its edges, so those inside it are not
+  const Map *settled;      // by expression: what it comes to in the interior that is being written; or NULL
   Exprs pending;
   int branch_depth;
   const Nest *leaf;
@@ -110,6 +112,14 @@ Instruction *lower_extent(Lowering *lowering, const Nest *loop);
 void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch *tasks);
 
 void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted);
+
+// interior.c
+typedef struct {
+  Instruction *begin, *end; // they may lie outside the loop's extent, or cross
+  Map settled;
+} Interior;
+
+bool find_interior(Lowering *lowering, const Nest *loop, Interior *interior);
 
 // threads.c
 Cursor spread_cursor(Lowering *lowering, const Nest *loop, Instruction *origin, Instruction *extent);

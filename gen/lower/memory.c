@@ -3,6 +3,8 @@
 #include "gen/lower/storage.h"
 #include "gen/schedule/threads.h"
 
+enum { SHORTEST_STREAMED_ROW = 8192 }; // in bytes, of one with edges
+
 // When an access may be made.
 typedef struct {
   Instruction *guard, *mask; // for all lanes, and for each; NULL if it always holds
@@ -48,6 +50,7 @@ static Permit permit_for(Lowering *lowering, const Storage *storage, const Expr 
       raise_floor(&permit, proving_loop(lowering, term)->block);
     } else {
       Instruction *holds = lower_expr(lowering, term).value, **all = holds->varying ? &permit.mask : &permit.guard;
+      if (is_number(holds, 1)) continue;
       *all = *all ? build_binary(&lowering->builder, OP_AND, *all, holds) : holds;
       suggest_name(*all, "inside");
     }
@@ -171,13 +174,9 @@ static Instruction *load_from_table(Lowering *lowering, const Storage *storage, 
   const Tensor *tensor = read->head.tensor;
   Instruction *keys = load.operands[ACCESS_SPREAD];
   if (load.op != OP_GATHER || keys->type != TYPE_I32 || load.type == TYPE_I64 || load.type == TYPE_F64 ||
-      !is_true(read_guard(read)) || !is_parameter(tensor) || lowering->machine->has_fixed_lanes)
-    return NULL;
-  const Range range = read_subscripts(read)[tensor->rank - 1]->range;
-  const Expr *count = tensor->dimensions[tensor->rank - 1];
-  const int lanes = builder->function->lanes;
-  if (keys != lower_expr(lowering, read_subscripts(read)[tensor->rank - 1]).low || !range_within(range, 0, lanes - 1) ||
-      count->range.low < lanes)
+      !is_true(read_guard(read)) || lowering->machine->has_fixed_lanes ||
+      !is_table_read(tensor, read_subscripts(read), builder->function->lanes) ||
+      keys != lower_expr(lowering, read_subscripts(read)[tensor->rank - 1]).low)
     return NULL;
   load.op = OP_LOAD;
   load.operands[ACCESS_MASK] = load.operands[ACCESS_SPREAD] = NULL;
@@ -291,6 +290,16 @@ void lower_store(Lowering *lowering, Lowered value) {
       !is_number(is_large(lowering, stage->target), 0)) {
     store.op = OP_STREAM;
     store.operands[ACCESS_SPREAD] = is_large(lowering, stage->target);
+    // The edges of a row are stored in the usual way, and nothing fetches their lines ahead.
+    if (lowering->settled) {
+      Pool *pool = lowering->kernel->pool;
+      const Expr *is_long =
+          expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, stage->target, stage->target->rank - 1),
+                      expr_integer(pool, SHORTEST_STREAMED_ROW));
+      store.operands[ACCESS_SPREAD] = named(
+          lowering, build_binary(builder, OP_AND, store.operands[ACCESS_SPREAD], lower_expr(lowering, is_long).value),
+          stage->target->name, "_streams");
+    }
     storage->streamed = true;
   }
   Instruction *made = append(builder, store);

@@ -10,8 +10,8 @@ static void prefetch_stretch(Lowering *lowering, Use use, Instruction *bytes_ahe
   const Cursor *along = cursor_of(lowering, last_axis(use));
   Indices axes = {0};
   for (int at = 0; at < tensor->rank; at++)
-    if (!has_index(axes, bare_index(use.access->subscripts[at])))
-      PUSH(lowering->arena, axes, bare_index(use.access->subscripts[at]));
+    if (!has_index(axes, inner_index(use.access->subscripts[at])))
+      PUSH(lowering->arena, axes, inner_index(use.access->subscripts[at]));
   first_copy(lowering, use.leaf, axes);
   do
     if (along->copy * along->lanes % line == 0) lower_prefetch(lowering, use.access, bytes_ahead);

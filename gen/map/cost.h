@@ -11,13 +11,15 @@ typedef struct {
   double text_budget;   // the instructions that are as bad as doubling the time, to the caches, the C compiler and the
                         // reader
   const int64_t *sizes; // of a typical call, with 0 for one that is left to guesses; or NULL
-  Map *lengths;         // by expression: what those make it, once asked for
+  Map *lengths;         // by expression or index: what those make it, once asked for
+  int64_t *effort;      // counts the accesses that have been costed, as a measure of the time spent that repeats
   Map ranks;            // by index: the stage with the most axes that holds it
 } Assumptions;
 
 typedef struct {
   double cycles;
   double by_limit[LIMIT_COUNT]; // the cycles of the loops that each one bounds
+  double far;                   // those that traffic from beyond the second cache would take alone
   double instructions;          // in the text, not executed
 } Cost;
 
@@ -29,11 +31,27 @@ double likely_length(const Assumptions *assumptions, const Index *index);
 // The value of an expression of sizes alone, in the typical call; or -1 if that leaves it open.
 double typical_value(const Assumptions *assumptions, const Expr *expr);
 double likely_steps(const Scan *scan, int64_t steps); // of one run, if the whole recurrence takes `steps`
-double iteration_count(const Assumptions *assumptions, const Nest *loop);
+
+// What lowering makes of a loop: whole steps first, and then what they leave over.
+typedef struct {
+  int copies;
+  double runs;
+} Body;
+
+typedef struct {
+  int count; // 0 if the loop's length is not known
+  Body items[3];
+} Bodies;
+
+Bodies list_bodies(const Assumptions *assumptions, const Nest *loop);
+double iteration_count(const Assumptions *assumptions, const Nest *loop); // in whole steps
 Cost estimate(const Assumptions *assumptions, const Homes *homes, const Nest *root);
 
-// What a root brings from beyond the second cache, in the typical call.
-double count_far_bytes(const Assumptions *assumptions, const Homes *homes, const Nest *root);
+// Whether the code will fetch ahead for an access that hardware would not follow.
+bool is_prefetched(const Assumptions *assumptions, Use use);
+
+// Whether an output is stored in whole registers, one after another through all of it.
+bool can_stream(const Kernel *kernel, const Home *home);
 
 // Fills in the prefetches of loops, and the homes that stream.
 void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes);

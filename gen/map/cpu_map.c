@@ -12,7 +12,7 @@ enum {
   LARGE_TASK_CYCLES = 20000, // a task that takes longer is split along its next loop
 };
 
-static const double NEAR_THE_BEST = 1.3;
+static const double NEAR_THE_BEST = 1.3, CLOSE = 1.6;
 
 typedef VECTOR(Candidate *) Candidates;
 
@@ -21,6 +21,7 @@ typedef struct {
   Indices *shared[FUSE_ALL + 1]; // by fusion and stage: the axes of the loops that hold all the stages of its root
   bool tunable;
   Candidates candidates;
+  double least; // of their scores
 } Group;
 
 struct Mapper {
@@ -111,7 +112,11 @@ static void add_candidate(const Mapper *mapper, Group *group, const char *name, 
   FOR_EACH (const Candidate *, other, group->candidates)
     if (fusion != FUSE_NONE && same_name(other->shape, candidate->shape)) return;
   candidate->homes = find_homes(arena, number_leaves(arena, candidate->roots), mapper->use_counts);
-  if (fusion != FUSE_NONE) tune(arena, &mapper->assumptions, candidate, group->tunable ? TUNE_SINGLY : TUNE_LITTLE);
+  // A kernel is mapped for many samples, but only once in general.
+  const double rival = mapper->assumptions.sizes ? group->least : INFINITY;
+  if (fusion != FUSE_NONE)
+    tune(arena, &mapper->assumptions, candidate, group->tunable ? TUNE_SINGLY : TUNE_LITTLE, rival);
+  group->least = fmin(group->least, score(&mapper->assumptions, candidate));
   PUSH(arena, group->candidates, candidate);
 }
 
@@ -134,12 +139,10 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
     }
 }
 
-static void refine_candidates(const Mapper *mapper, Candidates candidates) {
-  double best = INFINITY;
-  FOR_EACH (const Candidate *, candidate, candidates) best = fmin(best, score(&mapper->assumptions, candidate));
-  FOR_EACH (const Candidate *, candidate, candidates)
-    if (score(&mapper->assumptions, candidate) <= NEAR_THE_BEST * best)
-      tune(mapper->arena, &mapper->assumptions, candidate, TUNE_IN_PAIRS);
+static void refine_candidates(const Mapper *mapper, const Group *group) {
+  FOR_EACH (const Candidate *, candidate, group->candidates)
+    if (score(&mapper->assumptions, candidate) <= NEAR_THE_BEST * group->least)
+      tune(mapper->arena, &mapper->assumptions, candidate, TUNE_IN_PAIRS, INFINITY);
 }
 
 // Two axes may have one name, and a strategy then means the cheaper of their candidates.
@@ -173,7 +176,7 @@ static void list_candidates(const Mapper *mapper, Group *group) {
   if (has_panels) add_lane_candidates(mapper, group, NULL);
   add_candidate(mapper, group, "scalar", NULL, FUSE_ALL);
   add_candidate(mapper, group, "scalar-rows", NULL, FUSE_IN_ORDER);
-  if (group->tunable) refine_candidates(mapper, group->candidates);
+  if (group->tunable) refine_candidates(mapper, group);
   drop_namesakes(mapper, &group->candidates);
   add_candidate(mapper, group, "trivial", NULL, FUSE_NONE);
 }
@@ -210,7 +213,8 @@ static void find_groups(Mapper *mapper, Profiles stages) {
     int accesses = 0;
     do accesses += stages.items[end]->accesses.count;
     while (tied[end++]);
-    Group group = {.stages = {stages.items + first, end - first, 0}, .tunable = accesses <= MAX_TUNED_ACCESSES};
+    Group group = {
+        .stages = {stages.items + first, end - first, 0}, .tunable = accesses <= MAX_TUNED_ACCESSES, .least = INFINITY};
     group.shared[FUSE_IN_ORDER] = in_order + first;
     group.shared[FUSE_ALL] = all + first;
     list_candidates(mapper, &group);
@@ -218,19 +222,25 @@ static void find_groups(Mapper *mapper, Profiles stages) {
   }
 }
 
-static const Candidate *choose(const Mapper *mapper, const Group *group, const char *strategy, Choice *choice) {
-  *choice = (Choice){.stages = group->stages, .declined = strategy != NULL};
+static int find_option(const Choice *choice, const char *name) {
+  FOR_EACH (Option, option, choice->options)
+    if (name && same_name(option.name, name)) return option_at;
+  return -1;
+}
+
+static const Candidate *choose(const Mapper *mapper, const Group *group, const char *preferred, const char *forced,
+                               Choice *choice) {
+  *choice = (Choice){.stages = group->stages};
+  int best = 0;
   FOR_EACH (const Candidate *, candidate, group->candidates) {
     PUSH(mapper->arena, choice->options,
          (Option){candidate->name, score(&mapper->assumptions, candidate),
                   greatest_limit(&mapper->assumptions, candidate), false});
-    choice->declined = choice->declined && !same_name(candidate->name, strategy);
+    if (LAST(choice->options).cycles < choice->options.items[best].cycles) best = candidate_at;
   }
-  int best = -1;
-  FOR_EACH (Option, option, choice->options) {
-    if (strategy && !choice->declined && !same_name(option.name, strategy)) continue;
-    if (best < 0 || option.cycles < choice->options.items[best].cycles) best = option_at;
-  }
+  if (find_option(choice, preferred) >= 0) best = find_option(choice, preferred);
+  if (find_option(choice, forced) >= 0) best = find_option(choice, forced);
+  choice->declined = forced && find_option(choice, forced) < 0;
   choice->options.items[best].chosen = true;
   return group->candidates.items[best];
 }
@@ -243,7 +253,8 @@ static Nests find_task_loops(const Mapper *mapper, const Homes *homes, Nest *roo
   Nests loops = {0};
   for (Nest *loop = root; loop->kind == NEST_LOOP && !loop->sequential && !loop->unrolled;
        loop = loop->children.items[0]) {
-    const bool second = loops.count == 1 && !is_constant(loop->index->extent);
+    const bool second =
+        loops.count == 1 && (!is_constant(loop->index->extent) || is_integer_constant(root->index->extent, 1));
     if (loops.count && !second && !mapper->assumptions.machine->workers &&
         estimate(&mapper->assumptions, homes, loop).cycles < LARGE_TASK_CYCLES)
       break;
@@ -265,27 +276,51 @@ static void give_tasks_whole_lines(const Schedule *schedule, Nest *loop) {
 }
 
 // One candidate of each group, in turn. `choices` may be NULL.
-static Candidate join_groups(const Mapper *mapper, const char *strategy, Choices *choices) {
+static Candidate join_groups(const Mapper *mapper, const char *preferred, const char *forced, Choices *choices) {
   Arena *arena = mapper->arena;
   Candidate whole = {0};
   FOR_EACH (Group, group, mapper->groups) {
     Choice choice;
-    const Candidate *best = choose(mapper, &group, strategy, &choice);
+    const Candidate *best = choose(mapper, &group, preferred, forced, &choice);
     if (choices) PUSH(arena, *choices, choice);
     FOR_EACH (Nest *, root, best->roots) PUSH(arena, whole.roots, root);
   }
   whole.homes = find_homes(arena, number_leaves(arena, whole.roots), mapper->use_counts);
+  place_homes(mapper->assumptions.machine, &whole.homes);
   return whole;
 }
 
-Schedule *assemble_schedule(const Mapper *mapper, const char *strategy) {
+Mappings list_close_mappings(Mapping mapping) {
+  enum { MOST_MAPPINGS = 4 };
+  const Mapper *mapper = mapping.mapper;
+  Choices choices = {0};
+  join_groups(mapper, NULL, NULL, &choices);
+  const Group *heaviest = mapper->groups.items;
+  FOR_EACH (Group, group, mapper->groups)
+    if (group.least > heaviest->least) heaviest = &mapper->groups.items[group_at];
+  Mappings mappings = {0};
+  PUSH(mapper->arena, mappings, mapping);
+  while (choices.count && mappings.count < MOST_MAPPINGS) {
+    const Choice *choice = &choices.items[heaviest - mapper->groups.items];
+    Option *next = NULL;
+    FOR_EACH (Option, option, choice->options)
+      if (!option.chosen && (!next || option.cycles < next->cycles)) next = &choice->options.items[option_at];
+    if (!next || next->cycles > CLOSE * heaviest->least) break;
+    next->chosen = true;
+    PUSH(mapper->arena, mappings,
+         (Mapping){mapper, mapping.assumptions, next->name, join_groups(mapper, next->name, NULL, NULL)});
+  }
+  return mappings;
+}
+
+Schedule *assemble_schedule(Mapping mapping, const char *forced) {
+  const Mapper *mapper = mapping.mapper;
   Arena *arena = mapper->arena;
   Schedule *schedule = NEW(arena, Schedule);
   *schedule = (Schedule){.kernel = mapper->assumptions.kernel, .machine = mapper->assumptions.machine};
-  const Candidate whole = join_groups(mapper, strategy, &schedule->choices);
+  const Candidate whole = join_groups(mapper, mapping.strategy, forced, &schedule->choices);
   schedule->leaves = number_leaves(arena, whole.roots);
   schedule->homes = whole.homes;
-  place_homes(schedule->machine, &schedule->homes);
   plan_traffic(arena, &mapper->assumptions, &schedule->homes);
   FOR_EACH (Nest *, root, whole.roots) {
     const Nests task_loops = find_task_loops(mapper, &schedule->homes, root);
@@ -308,5 +343,5 @@ Mapping map_form(Arena *arena, const Kernel *kernel, Assumptions assumptions) {
                      .lanes = machine_lanes(assumptions.machine, kernel->real),
                      .use_counts = count_uses(arena, kernel, stages)};
   find_groups(mapper, stages);
-  return (Mapping){mapper, assumptions, join_groups(mapper, NULL, NULL)};
+  return (Mapping){mapper, assumptions, NULL, join_groups(mapper, NULL, NULL, NULL)};
 }

@@ -9,12 +9,18 @@ typedef struct Mapper Mapper;
 typedef struct {
   const Mapper *mapper;
   Assumptions assumptions; // with the form as their kernel
-  Candidate whole;         // the cheapest candidate of each group, in turn
+  const char *strategy;    // for the groups that have it; or NULL
+  Candidate whole;         // that or else the cheapest candidate of each group, in turn
 } Mapping;
+
+typedef VECTOR(Mapping) Mappings;
 
 Mapping map_form(Arena *arena, const Kernel *kernel, Assumptions assumptions);
 
-// `strategy` may be NULL.
-Schedule *assemble_schedule(const Mapper *mapper, const char *strategy);
+// The mapping itself, and then those in the strategies that come nearest to it. They may well win at other sizes.
+Mappings list_close_mappings(Mapping mapping);
+
+// `forced` is a strategy, or NULL.
+Schedule *assemble_schedule(Mapping mapping, const char *forced);
 
 #endif

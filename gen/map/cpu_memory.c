@@ -1,13 +1,17 @@
-// Counts what a tree of loops brings from beyond the second cache. A loop whose single iteration fits that cache
-// fetches all that it touches once; any other fetches again in each iteration.
-#include "gen/map/cost.h"
+// What an access brings through each level of cache, in a call whose sizes are known. The outermost loop whose single
+// iteration fits a cache fetches all that it touches once; the loops around it fetch that again in each iteration.
+#include "gen/map/cpu_memory.h"
 
 #include <math.h>
 
+enum { LEARNT_BYTES = 512 }; // of a stretch, after which hardware fetches the rest ahead
+
+static const double LEFT_BY_PREFETCHES = 0.3; // of the stalls
+
+// The elements that an access touches, as stretches of adjacent bytes.
 typedef struct {
-  const Assumptions *assumptions;
-  const Homes *homes;
-} Counter;
+  double stretches, stretch_bytes;
+} Footprint;
 
 double typical_bytes(const Assumptions *assumptions, const Tensor *tensor) {
   double bytes = ckgen_dtype(tensor->dtype)->bytes;
@@ -18,52 +22,164 @@ double typical_bytes(const Assumptions *assumptions, const Tensor *tensor) {
   return bytes;
 }
 
-// What one access touches in all the iterations of the loops from `depth` inward.
-static double bytes_of_use(const Counter *counter, const Home *home, Use use, int depth) {
-  const Stage *stage = use.leaf->profile->stage;
-  const Tensor *tensor = home->tensor;
-  const double element = ckgen_dtype(tensor->dtype)->bytes;
-  double bytes = element, adjacent = element;
-  if (home->scope) depth = (int)greater(depth, home->scope->depth + 1);
-  for (const Nest *loop = use.leaf->parent; loop; loop = loop->parent) {
-    const AxisSet bit = axis_bit(stage, loop->index) & use.access->axes;
-    if (!bit || (loop->scan && !is_parameter(tensor) && home->scope)) continue;
-    const double length =
-        loop->scan ? iteration_count(counter->assumptions, loop) : likely_length(counter->assumptions, loop->index);
-    const double covered = loop->depth >= depth ? length : fmin((double)step_of(loop), length);
-    bytes *= covered;
-    if (bit & use.access->contiguous) adjacent *= covered;
-  }
-  const double columns = tensor->rank ? typical_value(counter->assumptions, tensor->dimensions[tensor->rank - 1]) : 1,
-               row = columns < 0 ? INFINITY : columns * element, whole = typical_bytes(counter->assumptions, tensor);
-  // A column brings whole lines.
-  const double line = fmin(counter->assumptions->machine->line_bytes, row);
-  return fmin(is_parameter(tensor) ? bytes * fmax(line / adjacent, 1) : bytes, whole);
+static double length_of(const Assumptions *assumptions, const Nest *loop) {
+  return loop->scan ? iteration_count(assumptions, loop) : likely_length(assumptions, loop->index);
 }
 
-static double footprint(const Counter *counter, const Nest *nest, int depth) {
+// How many values a subscript takes in the loops from `depth` inward. Axes that both move by one element overlap.
+static double count_values(const Assumptions *assumptions, Use use, const Expr *subscript, int depth) {
+  double product = 1, sum = 1;
+  FOR_EACH (const Index *, index, subscript->free) {
+    const Nest *loop = enclosing_loop(use.leaf, index);
+    if (!loop) continue;
+    const double length = length_of(assumptions, loop),
+                 covered = loop->depth >= depth ? length : fmin((double)step_of(loop), length);
+    if (use.access->contiguous & axis_bit(use.leaf->profile->stage, index))
+      sum += covered - 1;
+    else
+      product *= covered;
+  }
+  return product * sum;
+}
+
+static double kept_values(const Assumptions *assumptions, const Home *home, int dimension) {
+  if (home->tiles[dimension]) return (double)step_of(home->tiles[dimension]);
+  const double count = typical_value(assumptions, home->tensor->dimensions[dimension]);
+  return count < 0 ? INFINITY : dimension == home->innermost ? ceil(count / home->padding) * home->padding : count;
+}
+
+static Footprint footprint_of(const Assumptions *assumptions, const Home *home, Use use, int depth) {
+  const int rank = home->tensor->rank;
+  const double line = assumptions->machine->line_bytes;
+  Footprint footprint = {1, ckgen_dtype(home->tensor->dtype)->bytes};
+  double pitch = footprint.stretch_bytes;
+  for (int place = rank - 1; place >= 0; place--) {
+    const int at = place == rank - 1 ? home->innermost : place + (place >= home->innermost);
+    const Expr *subscript = use.access->subscripts[at];
+    const double kept = kept_values(assumptions, home, at),
+                 values = fmin(count_values(assumptions, use, subscript, depth), kept);
+    // A gap shorter than a line saves nothing.
+    if (footprint.stretches > 1 || pitch - footprint.stretch_bytes >= line)
+      footprint.stretches *= values;
+    else
+      footprint.stretch_bytes += (values - 1) * pitch;
+    pitch *= kept;
+  }
+  // A panel is laid out in the order in which it is used.
+  if (home->has_strips) return (Footprint){1, footprint.stretches * footprint.stretch_bytes};
+  if (footprint.stretches > 1) footprint.stretch_bytes = fmax(footprint.stretch_bytes, line);
+  return footprint;
+}
+
+static double bytes_of(Footprint footprint) { return footprint.stretches * footprint.stretch_bytes; }
+
+static bool takes_memory(const Home *home) { return home->kind != HOME_REGISTERS && home->kind != HOME_OUTPUT; }
+
+// Of one iteration of a loop, or of the whole call if that is NULL. It stops counting past `limit`.
+static double count_live_bytes(const Assumptions *assumptions, const Homes *homes, const Nest *loop, double limit) {
+  enum { MOST_COUNTED_USES = 4 };
   double total = 0;
-  FOR_EACH (const Home *, home, counter->homes->list) {
-    if (home->kind == HOME_REGISTERS || home->kind == HOME_STACK || home->kind == HOME_OUTPUT) continue;
+  FOR_EACH (const Home *, home, homes->list) {
     double most = 0;
+    int counted = 0;
     FOR_EACH (Use, use, home->uses)
-      if (encloses(nest, use.leaf)) most = fmax(most, bytes_of_use(counter, home, use, depth));
+      if (takes_memory(home) && (!loop || encloses(loop, use.leaf)) && counted++ < MOST_COUNTED_USES)
+        most = fmax(most, bytes_of(footprint_of(assumptions, home, use, loop ? loop->depth + 1 : 0)));
     total += most;
+    if (total > limit) break;
   }
   return total;
 }
 
-static double count_nest(const Counter *counter, const Nest *nest) {
-  if (nest->kind == NEST_STAGE || is_innermost(nest) ||
-      footprint(counter, nest, nest->depth + 1) <= counter->assumptions->machine->second_cache)
-    return footprint(counter, nest, nest->depth);
-  double each = 0;
-  FOR_EACH (const Nest *, child, nest->children) each += count_nest(counter, child);
-  return each * fmax(iteration_count(counter->assumptions, nest), 1);
+Residence enter_loop(const Assumptions *assumptions, const Homes *homes, const Nest *loop, double entries,
+                     Residence residence) {
+  if (!residence.outgrown) return residence;
+  const double bytes =
+      loop && is_innermost(loop)
+          ? 0
+          : count_live_bytes(assumptions, homes, loop, assumptions->machine->caches[residence.outgrown - 1].bytes);
+  while (residence.outgrown && bytes <= assumptions->machine->caches[residence.outgrown - 1].bytes) {
+    residence.loops[--residence.outgrown] = loop;
+    residence.entries[residence.outgrown] = entries;
+  }
+  return residence;
 }
 
-double count_far_bytes(const Assumptions *assumptions, const Homes *homes, const Nest *root) {
-  const Counter counter = {assumptions, homes};
-  if (!assumptions->sizes || !assumptions->machine->second_cache) return 0;
-  return footprint(&counter, root, 0) <= assumptions->machine->second_cache ? 0 : count_nest(&counter, root);
+// The adjacent bytes that it takes in turn: before it has been to more places than hardware follows, or until the rows
+// that it runs along together end.
+static double stretch_of(const Assumptions *assumptions, const Home *home, Use use) {
+  double stretch = INFINITY, rows = 1;
+  for (int depth = use.leaf->depth; depth >= 0; depth--) {
+    const Footprint footprint = footprint_of(assumptions, home, use, depth);
+    if (footprint.stretches > FOLLOWED_STREAMS) return footprint.stretch_bytes;
+    if (footprint.stretches == 1 && rows > 1) return footprint.stretch_bytes / rows;
+    rows = footprint.stretches;
+    if (rows > 1) stretch = footprint.stretch_bytes;
+  }
+  return stretch;
+}
+
+// The part of a tensor's traffic within a loop that falls to one use. Those in the first body that has any share it.
+static double part_of(const Home *home, Use use, const Nest *loop) {
+  int sharers = 0;
+  FOR_EACH (Use, other, home->uses) {
+    if (other.leaf->parent == use.leaf->parent)
+      sharers++;
+    else if (!sharers && encloses(loop, other.leaf))
+      return 0;
+  }
+  return 1.0 / sharers;
+}
+
+// What is stored is fetched first and written back later, unless it is streamed. Masked stores that overlap each wait
+// for their lines.
+static double weight_of_store(const Assumptions *assumptions, const Home *home, Use use) {
+  const Index *index = home->tensor->rank ? bare_index(use.access->subscripts[home->innermost]) : NULL;
+  const Nest *loop = index && home->padding == 1 ? enclosing_loop(use.leaf, index) : NULL;
+  const double overlap = loop && loop->lanes > 1 ? fmin(loop->lanes / likely_length(assumptions, index), 4) : 1;
+  const bool streams = overlap <= 1 && can_stream(assumptions->kernel, home) &&
+                       typical_bytes(assumptions, home->tensor) >= STREAMED_BYTES &&
+                       !masks_wide_steps(assumptions->machine, loop);
+  return streams ? 0.75 : 1.5 * fmax(overlap, 1);
+}
+
+Traffic count_traffic(const Assumptions *assumptions, const Home *home, Use use, Residence residence, bool is_gather) {
+  const Machine *machine = assumptions->machine;
+  Traffic traffic = {0};
+  double stretch = is_gather ? machine->line_bytes : 0;
+  for (int level = 0; level < CACHE_LEVELS; level++) {
+    const Nest *loop = residence.loops[level];
+    if (!loop || (home->scope && home->scope->depth >= loop->depth && home->kind != HOME_OUTPUT)) continue;
+    double bytes = part_of(home, use, loop);
+    if (bytes == 0) continue;
+    bytes *= residence.entries[level] * bytes_of(footprint_of(assumptions, home, use, loop->depth));
+    if (stretch == 0) stretch = stretch_of(assumptions, home, use);
+    // Each level adds what it is slower by than the one before.
+    const Cache *cache = &machine->caches[level];
+    const double moved = bytes * (use.access->writes ? weight_of_store(assumptions, home, use) : 1);
+    *(level ? &traffic.far : &traffic.near) +=
+        moved / cache->refill_bytes - (level > 1 ? moved / cache[-1].refill_bytes : 0);
+    traffic.stalls += bytes / machine->line_bytes * (cache->jump_cycles - (level ? cache[-1].jump_cycles : 0)) /
+                      (1 + stretch / LEARNT_BYTES);
+  }
+  if (traffic.stalls > 0 && is_prefetched(assumptions, use)) traffic.stalls *= LEFT_BY_PREFETCHES;
+  // A stage that sums nothing has the misses of many iterations under way at once.
+  if (!use.leaf->profile->stage->reduction) traffic.stalls /= 2;
+  return traffic;
+}
+
+// The system clears each page of a workspace that is too large for the allocator to keep. One that outgrows the call's
+// own tensors is charged again, since its memory is dear too.
+double count_page_cycles(const Assumptions *assumptions, const Homes *homes) {
+  static const double CYCLES_FOR_A_BYTE = 0.25;
+  const Machine *machine = assumptions->machine;
+  double total = 0, given = machine->caches[1].bytes;
+  FOR_EACH (const Home *, home, homes->list) {
+    double bytes = ckgen_dtype(home->tensor->dtype)->bytes;
+    for (int at = 0; at < home->tensor->rank; at++) bytes *= kept_values(assumptions, home, at);
+    if (home->kind == HOME_PARAMETER) given += bytes;
+    if ((home->kind == HOME_SHARE || home->kind == HOME_WORKSPACE) && isfinite(bytes)) total += bytes;
+  }
+  const double kept = machine->caches[CACHE_LEVELS - 1].bytes;
+  return kept > 0 ? CYCLES_FOR_A_BYTE * (fmax(total - kept, 0) + 2 * fmax(total - given, 0)) : 0;
 }

@@ -2,10 +2,13 @@
 // Neither changes a result.
 #include "gen/map/cost.h"
 
+#include <math.h>
+
 enum {
   MEMORY_LATENCY = 600,
   NEAREST_PREFETCH = 2,
-  FARTHEST_PREFETCH = 4,
+  FARTHEST_STEP = 4,
+  FARTHEST_TERM = 16,
   SHORTEST_PREFETCHED_LOOP = 16,
   MOST_LINES_IN_A_STEP = 16,
   FEW_STREAMS = 2,
@@ -20,8 +23,15 @@ static bool all_bare(const Access *access) {
   return access->tensor->rank > 0;
 }
 
+// As all_bare, but an axis before the last may have been cut into blocks.
+static bool is_in_order(const Access *access) {
+  for (int at = 0; at < access->tensor->rank; at++)
+    if (!inner_index(access->subscripts[at])) return false;
+  return access->tensor->rank > 0 && bare_index(access->subscripts[access->tensor->rank - 1]);
+}
+
 static const Nest *loop_of(Use use, int dimension) {
-  return enclosing_loop(use.leaf, bare_index(use.access->subscripts[dimension]));
+  return enclosing_loop(use.leaf, inner_index(use.access->subscripts[dimension]));
 }
 
 // The loop in which an access jumps from one short stretch of memory to another, which hardware does not foresee.
@@ -33,18 +43,19 @@ static Nest *jumping_loop(Use use) {
     if (!loop || loop->lanes > 1) return NULL;
     if (!across || loop->depth > across->depth) across = loop;
   }
-  if (!along || !across || along == across || !is_static(along->index->extent) || !is_static(across->index->extent) ||
+  if (!along || !across || along == across || !is_static(along->index->extent) || across->index->extent->reads ||
       across->unrolled || !across->sequential)
     return NULL;
   const bool whole_rows = along->depth > across->depth || along->unrolled;
   return whole_rows && across == loop_of(use, last - 1) ? NULL : (Nest *)across;
 }
 
-// Whether no other iteration of the outermost loop touches the same elements.
-static bool is_fresh(Use use) {
-  const Nest *root = use.leaf;
-  while (root->parent) root = root->parent;
-  return use.access->axes & axis_bit(use.leaf->profile->stage, root->index);
+// Whether the next task touches other elements.
+static bool is_fresh(const Machine *machine, Use use) {
+  for (const Nest *loop = root_of(use.leaf);; loop = loop->children.items[0]) {
+    if (use.access->axes & axis_bit(use.leaf->profile->stage, loop->index)) return true;
+    if (ends_task_loops(machine, loop) || loop->children.items[0]->sequential || is_innermost(loop)) return false;
+  }
 }
 
 static void add_prefetch(Arena *arena, Nest *loop, Prefetch kind, Use use) {
@@ -53,12 +64,24 @@ static void add_prefetch(Arena *arena, Nest *loop, Prefetch kind, Use use) {
   PUSH(arena, loop->prefetched[kind], use);
 }
 
+static Nest *find_prefetching_loop(const Assumptions *assumptions, Use use) {
+  const Machine *machine = assumptions->machine;
+  Nest *loop = is_parameter(use.access->tensor) && all_bare(use.access) ? jumping_loop(use) : NULL;
+  if (!loop || iteration_count(assumptions, loop) < SHORTEST_PREFETCHED_LOOP) return NULL;
+  // What comes round again may still have left the caches.
+  return is_fresh(machine, use) ||
+                 (assumptions->sizes && typical_bytes(assumptions, use.access->tensor) > machine->caches[1].bytes)
+             ? loop
+             : NULL;
+}
+
 static void plan_later_step(Arena *arena, const Assumptions *assumptions, const Homes *homes, Use use) {
-  Nest *loop = jumping_loop(use);
-  if (!loop || !is_fresh(use) || iteration_count(assumptions, loop) < SHORTEST_PREFETCHED_LOOP) return;
+  Nest *loop = find_prefetching_loop(assumptions, use);
+  if (!loop) return;
   if (!loop->prefetch_steps) {
     const double step = estimate(assumptions, homes, loop).cycles / iteration_count(assumptions, loop);
-    loop->prefetch_steps = (int)greater(NEAREST_PREFETCH, lesser((int64_t)(MEMORY_LATENCY / step), FARTHEST_PREFETCH));
+    loop->prefetch_steps = (int)greater(
+        NEAREST_PREFETCH, lesser((int64_t)(MEMORY_LATENCY / step), loop->scan ? FARTHEST_STEP : FARTHEST_TERM));
   }
   add_prefetch(arena, loop, PREFETCH_LATER_STEP, use);
 }
@@ -67,42 +90,51 @@ static bool covers(Use use, int dimension) {
   return spans(use.access->subscripts[dimension], use.access->tensor, dimension);
 }
 
-// A tile of rows that are each read once makes several short streams, which end before hardware has learnt them.
-static void plan_next_rows(Arena *arena, const Assumptions *assumptions, Use use) {
+// A tile of rows that are each read once makes several short streams, which end before hardware has learnt them. This
+// gives the loop along such rows, or NULL.
+static Nest *loop_along_rows(const Assumptions *assumptions, Use use) {
   const Tensor *tensor = use.access->tensor;
   const Stage *stage = use.leaf->profile->stage;
-  if (tensor->role != ROLE_IN || tensor->strided || !stage->reduction || stage->scan) return;
+  if (tensor->role != ROLE_IN || tensor->strided || !stage->reduction || stage->scan) return NULL;
   for (int at = 0; at + 1 < tensor->rank; at++) {
-    if (!covers(use, at) || !covers(use, at + 1)) return;
+    if (!covers(use, at) || !covers(use, at + 1)) return NULL;
     const Nest *rows = loop_of(use, at);
     Nest *along = (Nest *)loop_of(use, at + 1);
-    if (!rows || !along || rows->lanes > 1 || along->depth <= rows->depth) return;
+    if (!rows || !along || rows->lanes > 1 || along->depth <= rows->depth) return NULL;
     if (rows->copies == 1) continue;
-    if (rows->unrolled || along->unrolled || along->parent != rows) return;
-    if (is_constant(along->index->extent) && iteration_count(assumptions, along) < SHORTEST_PREFETCHED_LOOP) return;
+    if (rows->unrolled || along->unrolled || along->parent != rows) return NULL;
+    if (is_constant(along->index->extent) && iteration_count(assumptions, along) < SHORTEST_PREFETCHED_LOOP &&
+        is_innermost(along))
+      return NULL;
     // An operand that is broadcast is read too slowly to need it.
     bool on_lanes = along->lanes > 1;
     for (const Nest *inner = use.leaf->parent; inner != along; inner = inner->parent) {
-      if (!inner->unrolled) return;
+      if (!is_constant(inner->index->extent)) return NULL;
       on_lanes |= inner->lanes > 1 && use.access->axes & axis_bit(stage, inner->index);
     }
-    if (!on_lanes) return;
-    const Expr *item = tensor_bytes(assumptions->kernel->pool, tensor, at + 2);
-    if (!is_constant(item) || integer_of(item) > (int64_t)MOST_LINES_IN_A_STEP * assumptions->machine->line_bytes /
-                                                     (rows->copies * step_of(along)))
-      return;
-    add_prefetch(arena, along, PREFETCH_NEXT_ROWS, use);
-    return;
+    double item = ckgen_dtype(tensor->dtype)->bytes;
+    for (int inner = at + 2; inner < tensor->rank; inner++)
+      item *= is_constant(tensor->dimensions[inner]) ? (double)integer_of(tensor->dimensions[inner]) : INFINITY;
+    const double step_bytes = item * rows->copies * (double)step_of(along);
+    return on_lanes && step_bytes <= MOST_LINES_IN_A_STEP * assumptions->machine->line_bytes ? along : NULL;
   }
+  return NULL;
 }
 
-// Whether the store fills whole registers, one after another through all of its tensor.
-static bool is_sequential(const Kernel *kernel, Use use) {
-  const Tensor *tensor = use.access->tensor;
-  if (tensor->role != ROLE_OUT || tensor->dtype != dtype_of_real(kernel->real)) return false;
-  for (int at = 0; at < tensor->rank; at++) {
+bool is_prefetched(const Assumptions *assumptions, Use use) {
+  return loop_along_rows(assumptions, use) || find_prefetching_loop(assumptions, use);
+}
+
+bool can_stream(const Kernel *kernel, const Home *home) {
+  const Use use = home->uses.items[0];
+  const Tensor *tensor = home->tensor;
+  if (tensor->role != ROLE_OUT || home->uses.count > 1 || !is_in_order(use.access) ||
+      tensor->dtype != dtype_of_real(kernel->real))
+    return false;
+  for (int at = 0, depth = 0; at < tensor->rank; at++) {
     const Nest *loop = loop_of(use, at);
-    if (loop->depth != at || loop->scan || (loop->lanes > 1) != (at == tensor->rank - 1)) return false;
+    depth += loop->index->divided != NULL;
+    if (loop->depth != depth++ || loop->scan || (loop->lanes > 1) != (at == tensor->rank - 1)) return false;
   }
   return true;
 }
@@ -112,7 +144,7 @@ static bool runs_beside_store(Use use) {
   const Stage *stage = use.leaf->profile->stage;
   const Tensor *tensor = use.access->tensor;
   return tensor->role == ROLE_IN && !stage->reduction && !stage->scan && tensor->rank == stage->target->rank &&
-         all_bare(use.access) && same_subscripts(use.access->subscripts, stage->subscripts, tensor->rank) &&
+         is_in_order(use.access) && same_subscripts(use.access->subscripts, stage->subscripts, tensor->rank) &&
          loop_of(use, tensor->rank - 1)->lanes > 1;
 }
 
@@ -122,7 +154,7 @@ static void plan_next_items(Arena *arena, const Assumptions *assumptions, const 
   const Use stream = loop->prefetched[PREFETCH_STREAM].items[0];
   Pool *pool = assumptions->kernel->pool;
   const Expr *item = tensor_bytes(pool, stream.access->tensor, 1);
-  if (!is_constant(item) || integer_of(item) > assumptions->machine->first_cache) return;
+  if (!is_constant(item) || integer_of(item) > assumptions->machine->caches[0].bytes) return;
   FOR_EACH (const Home *, home, homes->list) {
     bool fits = home->tensor->role == ROLE_IN && are_alike(pool, home->tensor, stream.access->tensor);
     FOR_EACH (Use, use, home->uses)
@@ -174,10 +206,10 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
   FOR_EACH (Home *, home, homes->list)
     FOR_EACH (Use, use, home->uses) {
       if (home->kind != HOME_PARAMETER) continue;
-      plan_next_rows(arena, assumptions, use);
-      if (!all_bare(use.access)) continue;
+      if (loop_along_rows(assumptions, use))
+        add_prefetch(arena, loop_along_rows(assumptions, use), PREFETCH_NEXT_ROWS, use);
       plan_later_step(arena, assumptions, homes, use);
-      home->streams = home->uses.count == 1 && is_sequential(assumptions->kernel, use);
+      home->streams = can_stream(assumptions->kernel, home);
     }
   FOR_EACH (const Home *, home, homes->list)
     if (home->kind == HOME_OUTPUT)

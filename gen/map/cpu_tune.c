@@ -1,6 +1,8 @@
 // Hill climbing on the copies of loops.
 #include "gen/map/cpu_tune.h"
 
+#include "gen/map/cpu_memory.h"
+
 #include <math.h>
 
 enum {
@@ -11,10 +13,14 @@ enum {
   WIDE_TILE = 16, // for a sum down the columns of a matrix, so that each visit to a page takes a good part of it
   MAX_INSTRUCTIONS = 1500,
   MAX_PAIRED_MOVES = 6,
+  MOST_LOOPS_APART = 32, // of more, only those over one index move, and together
   ROUNDS = 3,
   FEWEST_LONG_STEPS = 64,
   ALLOCATION_CYCLES = 200,
 };
+
+// That the rounds from each on can bring, as a rule.
+static const double MOST_GAIN[ROUNDS] = {8, 1.6, 1.3};
 
 static const int OPTIONS[] = {1, 2, 4, 6, 8, WIDE_TILE, UNROLL};
 
@@ -48,10 +54,15 @@ static bool is_long_call(const Assumptions *assumptions) {
   return assumptions->sizes && assumptions->scan_steps >= FEWEST_LONG_STEPS;
 }
 
-// Whether a size that the class of calls knows to be small is all that gives tasks.
+// Whether nothing gives tasks but sizes that the class of calls knows to be small.
 static bool lacks_tasks(const Assumptions *assumptions, const Nest *root) {
-  return is_long_call(assumptions) && missing_task_loops(assumptions->machine, root) == 1 &&
-         !root->index->origin.parts[0] && iteration_count(assumptions, root) <= 2;
+  if (!is_long_call(assumptions)) return false;
+  for (const Nest *loop = root; loop->kind == NEST_LOOP && !loop->sequential && !loop->unrolled;
+       loop = loop->children.items[0]) {
+    if (loop->index->origin.divisor > 1 || iteration_count(assumptions, loop) > 2) return false;
+    if (ends_task_loops(assumptions->machine, loop)) break;
+  }
+  return true;
 }
 
 static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
@@ -68,7 +79,8 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
   bool allocates = false;
   FOR_EACH (const Home *, home, candidate->homes.list)
     allocates |= home->kind == HOME_SHARE || home->kind == HOME_WORKSPACE;
-  if (allocates && assumptions->sizes) total.cycles += ALLOCATION_CYCLES;
+  if (allocates && assumptions->sizes)
+    total.cycles += ALLOCATION_CYCLES + count_page_cycles(assumptions, &candidate->homes);
   // Text that only a class of long calls runs is repaid sooner than text that every call must bring in.
   const double budget = assumptions->text_budget * (is_long_call(assumptions) ? 4 : 1);
   total.cycles *=
@@ -78,6 +90,10 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
 
 double score(const Assumptions *assumptions, const Candidate *candidate) {
   return total_cost(assumptions, candidate).cycles;
+}
+
+double count_instructions(const Assumptions *assumptions, const Candidate *candidate) {
+  return total_cost(assumptions, candidate).instructions;
 }
 
 Limit greatest_limit(const Assumptions *assumptions, const Candidate *candidate) {
@@ -90,10 +106,17 @@ Limit greatest_limit(const Assumptions *assumptions, const Candidate *candidate)
 
 static int copies_of(const Nest *loop) { return loop->unrolled ? UNROLL : loop->copies; }
 
+static bool crosses_rows(const Nest *leaf) {
+  FOR_EACH (Access, access, leaf->profile->accesses)
+    if (access.outer_axes & axis_bit(leaf->profile->stage, leaf->parent->index)) return true;
+  return false;
+}
+
 static bool sums_columns(const Nest *loop) {
   const Nest *inner = loop->children.items[0];
   return loop->lanes > 1 && !loop->parent && inner->kind == NEST_LOOP && inner->sequential && is_innermost(inner) &&
-         inner->children.count == 1 && !has_functions(inner->children.items[0]);
+         inner->children.count == 1 && !has_functions(inner->children.items[0]) &&
+         crosses_rows(inner->children.items[0]);
 }
 
 static bool holds_scan(const Nest *nest) {
@@ -114,15 +137,21 @@ static int packing_copies(const Machine *machine, const Nest *loop) {
   return leaf->kind == NEST_STAGE && leaf->profile->stage->target->in_strips ? transposing_copies(machine, loop) : 0;
 }
 
+// The outermost loops with loops inside are where the tasks come from, even past one that runs once.
+static bool gives_tasks(const Nest *loop) {
+  if (loop->sequential || is_innermost(loop)) return false;
+  const Nest *outer = loop->parent;
+  return !outer || (outer->children.count == 1 && is_integer_constant(outer->index->extent, 1) && gives_tasks(outer));
+}
+
 // False, with nothing changed, if the loop cannot have that many.
 static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   const Expr *extent = loop->index->extent;
   const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
   if (loop->copies > 1 && loop->copies == packing_copies(machine, loop)) return false;
   if (copies == UNROLL) {
-    // An outermost loop with loops inside is where the tasks come from.
-    const bool has_tasks = !loop->parent && !loop->sequential && !is_innermost(loop);
-    if (registers < 1 || registers > (loop->pinned || has_tasks ? 1 : MAX_UNROLLED)) return false;
+    if (gives_tasks(loop) && loop->lanes == 1) return false;
+    if (registers < 1 || registers > (loop->pinned || gives_tasks(loop) ? 1 : MAX_UNROLLED)) return false;
   } else {
     if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers || counts_sequences(loop)))) return false;
     const bool is_usual = copies <= (loop->lanes > 1 ? MAX_LANE_COPIES : MAX_ROW_COPIES);
@@ -148,6 +177,9 @@ typedef struct {
   Nests loops;
   int *best_copies; // by loop
   Cost best;
+  Arena *arena;
+  Map judged; // by the copies of all loops
+  int *copies;
 } Climb;
 
 // Whether that changed any of the loops.
@@ -160,7 +192,10 @@ static bool move(const Climb *climb, Nests loops, int copies) {
 
 // Keeps the loops as they are if that is better, and otherwise goes back.
 static bool judge(Climb *climb) {
-  const Cost cost = total_cost(climb->assumptions, climb->candidate);
+  FOR_EACH (const Nest *, loop, climb->loops) climb->copies[loop_at] = copies_of(loop);
+  void **judged = map_place(climb->arena, &climb->judged, climb->copies, (size_t)climb->loops.count * sizeof(int));
+  const Cost cost = *judged ? climb->best : total_cost(climb->assumptions, climb->candidate);
+  *judged = climb;
   const bool grows = cost.instructions > climb->best.instructions;
   const bool better = cost.cycles < climb->best.cycles * (grows ? WORTH_MORE_TEXT : 1) &&
                       (!grows || cost.instructions <= MAX_INSTRUCTIONS);
@@ -188,19 +223,20 @@ static bool try_pair(Climb *climb, Nests first, Nests second) {
   return improved;
 }
 
-void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candidate, Search search) {
-  Climb climb = {.assumptions = assumptions, .candidate = candidate};
+void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candidate, Tuning tuning, double rival) {
+  Climb climb = {.assumptions = assumptions, .candidate = candidate, .arena = arena};
   collect_loops(arena, candidate->roots, &climb.loops);
   FOR_EACH (Nest *, loop, climb.loops)
     if (is_constant(loop->index->extent) && integer_of(loop->index->extent) <= loop->lanes)
       set_copies(assumptions->machine, loop, UNROLL);
     else if (packing_copies(assumptions->machine, loop))
       set_copies(assumptions->machine, loop, packing_copies(assumptions->machine, loop));
-  if (search == TUNE_LITTLE) return;
+  if (tuning == TUNE_LITTLE) return;
 
   // A value reaches registers only when all the loops over its index unroll, so those move together too.
   VECTOR(Nests) kinds = {0};
   climb.best_copies = NEW_ARRAY(arena, int, climb.loops.count);
+  climb.copies = NEW_ARRAY(arena, int, climb.loops.count);
   FOR_EACH (Nest *, loop, climb.loops) {
     Nests alike = {0};
     FOR_EACH (Nest *, other, climb.loops)
@@ -211,9 +247,11 @@ void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candida
   climb.best = total_cost(assumptions, candidate);
 
   // The innermost indices shape the tiles.
-  const int first_paired = search == TUNE_IN_PAIRS ? (int)greater(kinds.count - MAX_PAIRED_MOVES, 0) : kinds.count;
+  const bool is_large = climb.loops.count > MOST_LOOPS_APART;
+  const int first_paired =
+      tuning == TUNE_IN_PAIRS ? (int)greater(kinds.count - MAX_PAIRED_MOVES / (is_large ? 2 : 1), 0) : kinds.count;
   bool improved = true;
-  for (int round = 0; round < ROUNDS && improved; round++) {
+  for (int round = 0; round < ROUNDS && improved && climb.best.cycles < rival * MOST_GAIN[round]; round++) {
     improved = false;
     for (int at = first_paired; at < kinds.count && !round; at++)
       for (int other = at + 1; other < kinds.count; other++)
@@ -221,7 +259,7 @@ void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candida
     for (int at = kinds.count - 1; at >= 0; at--) {
       const Nests alike = kinds.items[at];
       improved |= try_singly(&climb, alike);
-      for (int one = 0; one < alike.count && alike.count > 1; one++)
+      for (int one = 0; one < alike.count && alike.count > 1 && !is_large; one++)
         improved |= try_singly(&climb, (Nests){&alike.items[one], 1, 0});
     }
   }

@@ -13,14 +13,16 @@ typedef struct {
 // Cycles, with charges for the length of the text and for each phase.
 double score(const Assumptions *assumptions, const Candidate *candidate);
 
+double count_instructions(const Assumptions *assumptions, const Candidate *candidate);
 Limit greatest_limit(const Assumptions *assumptions, const Candidate *candidate);
 
 typedef enum {
   TUNE_LITTLE,  // unrolls only the loops that run once
   TUNE_SINGLY,  // then changes one index at a time
   TUNE_IN_PAIRS // goes on from there with two at a time, which finds the shapes of register tiles
-} Search;
+} Tuning;
 
-void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candidate, Search search);
+// It gives up where it has no hope of a score below `rival`.
+void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candidate, Tuning tuning, double rival);
 
 #endif

@@ -161,7 +161,7 @@ static void count_traffic(Estimator *estimator, const Home *home, const Access *
   estimator->block_bytes += reach.in_task;
   if (is_tensor && (home->uses.items[0].access == access || access->writes))
     estimator->memory_bytes += bytes;
-  else if (bytes > estimator->outlook->assumptions.machine->second_cache)
+  else if (bytes > estimator->outlook->assumptions.machine->caches[1].bytes)
     estimator->memory_bytes += bytes / (is_tensor ? 2 : 8);
 }
 
@@ -169,7 +169,8 @@ static void count_traffic(Estimator *estimator, const Home *home, const Access *
 static void count_wait(Estimator *estimator, const Home *home, const Nest *leaf, const Access *access, Repeats repeats,
                        Reach reach) {
   if (access->writes || leaf->profile->stage->manner == MANNER_AHEAD) return;
-  const bool is_near = home->kind == HOME_STACK || reach.in_all < estimator->outlook->assumptions.machine->first_cache;
+  const bool is_near =
+      home->kind == HOME_STACK || reach.in_all < estimator->outlook->assumptions.machine->caches[0].bytes;
   if (is_near) estimator->waits += repeats.trips * estimator->processor->cache_latency / leaf->profile->accesses.count;
   if (is_near || (estimator->has_waited && estimator->waited_in == repeats.loop)) return;
   estimator->waits += repeats.trips * estimator->processor->memory_latency;
@@ -341,7 +342,8 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
   FOR_EACH (Work, work, profile->work) {
     const Repeats repeats = repeats_of(estimator, leaf, work.axes);
     estimator->slots += repeats.copies * repeats.trips *
-                        (words * (work.slots + work.function_slots) + LIBRARY_SLOTS * work.library_calls);
+                        (words * (work.slots + work.function_slots + op_info(OP_MODULO)->cost * work.divisions) +
+                         LIBRARY_SLOTS * work.library_calls);
     estimator->instructions += repeats.copies * (work.slots + 4 * (work.functions + work.library_calls));
   }
   estimator->slots += LOOP_SLOTS * repeats_of(estimator, leaf, ~0U).trips;
@@ -371,7 +373,7 @@ static Cost estimate_launch(Estimator *estimator, Nests leaves, const Nest *root
   cost.by_limit[LIMIT_ARITHMETIC] = each * (threads / WARP * slots / estimator->processor->schedulers + BLOCK_CYCLES);
   cost.by_limit[LIMIT_ACCESSES] = each * threads / WARP * estimator->passes;
   cost.by_limit[LIMIT_TRAFFIC] =
-      most_of(each * estimator->block_bytes / machine->cache_bytes,
+      most_of(each * estimator->block_bytes / machine->caches[0].refill_bytes,
               estimator->memory_bytes / estimator->processor->memory_bytes / machine->processors);
   cost.by_limit[LIMIT_LATENCY] = most_of(each / resident, 1) * (estimator->waits + 1.5 * slots);
   // Nothing overlaps perfectly, so the lesser limits still count a little.

@@ -1,13 +1,12 @@
 // Chooses a kernel's schedules for blocks of threads. A candidate is a form of the kernel, fused in some way and tuned.
 // Each of its roots is a launch.
-#include "gen/ir/contraction.h"
+#include "gen/map/forms.h"
 #include "gen/map/gpu.h"
 #include "gen/map/map.h"
-#include "gen/rewrite/rewrite.h"
 
 #include <math.h>
 
-enum { LONG_SCAN = 256, TEXT_BUDGET = 4000, FALLBACK_TEXT_BUDGET = 500, MOST_SPLIT_AXES = 3, MOST_CUT_STAGES = 24 };
+enum { LONG_SCAN = 256, TEXT_BUDGET = 4000, FALLBACK_TEXT_BUDGET = 500, MOST_SITES = 3, MOST_CUT_STAGES = 24 };
 
 // The most that a schedule for short rows may cost, beside the general one. That reads each row again, and the model
 // trusts the caches with it more than a busy device deserves.
@@ -53,9 +52,7 @@ static Nests build_cut_nests(Arena *arena, Profiles stages) {
 
 static Candidate make_candidate(const Mapper *mapper, const char *name, const Kernel *kernel, Fusion fusion,
                                 Style style) {
-  if (!kernel) return (Candidate){.cost.cycles = INFINITY};
   Arena *arena = mapper->arena;
-  verify_kernel(kernel, true);
   Candidate candidate = {.name = name, .kernel = kernel, .stages = profile_stages(arena, kernel)};
   const int *use_counts = count_uses(arena, kernel, candidate.stages);
   candidate.roots = build_nests(arena, candidate.stages, NULL, 1, fusion);
@@ -87,27 +84,6 @@ static void offer(Mapper *mapper, const char *name, const Kernel *kernel, Fusion
     LAST(mapper->candidates) = candidate;
 }
 
-static void offer_contractions(Mapper *mapper, const Kernel *kernel) {
-  const Machine *machine = mapper->outlook.assumptions.machine;
-  const int64_t room = machine->stack_bytes - RESERVED_BYTES;
-  const Kernel *staged = with_staged_inputs(kernel, false, room);
-  bool contracts = false;
-  FOR_EACH (const Stage *, stage, kernel->stages) contracts |= is_small_contraction(stage);
-  if (!contracts) {
-    offer(mapper, "staged", staged, FUSE_FOR_THREADS, STYLE_FREE);
-    return;
-  }
-  const Kernel *apart = with_own_sums(staged ? staged : kernel);
-  offer(mapper, "1d", apart, FUSE_FOR_THREADS, STYLE_POINTS);
-  offer(mapper, "kstep", apart, FUSE_FOR_THREADS, STYLE_SLABS);
-  const Kernel *products = with_products(kernel, machine->fragment_type);
-  if (!products) return;
-  staged = with_staged_inputs(products, false, room);
-  offer(mapper, machine->products, staged ? staged : products, FUSE_FOR_THREADS, STYLE_FREE);
-  if (machine->copies_in_bulk)
-    offer(mapper, "dmma_tma", with_staged_inputs(products, true, room), FUSE_FOR_THREADS, STYLE_FREE);
-}
-
 static const Stage *find_large_contraction(Arena *arena, const Kernel *kernel) {
   const Profiles stages = profile_stages(arena, kernel);
   FOR_EACH (const Profile *, profile, stages)
@@ -115,19 +91,19 @@ static const Stage *find_large_contraction(Arena *arena, const Kernel *kernel) {
   return NULL;
 }
 
-// Short blocks suit a sum down columns, and long ones a single result.
-static void offer_splits(Mapper *mapper, const Kernel *kernel) {
-  static const int shifts[] = {6, 13};
-  Indices axes = {0};
-  FOR_EACH (const Stage *, stage, kernel->stages) {
-    const Index *axis = stage->reduced ? stage->axes.items[stage->axes.count - stage->reduced] : NULL;
-    if (axis && limit_of(&mapper->outlook, axis) == axis->extent->range.high && !has_index(axes, axis) &&
-        axes.count < MOST_SPLIT_AXES)
-      PUSH(mapper->arena, axes, axis);
-  }
-  FOR_EACH (const Index *, axis, axes)
-    for (int at = 0; at < COUNT_OF(shifts); at++)
-      offer(mapper, "split", with_split_axis(kernel, axis, shifts[at]), FUSE_FOR_THREADS, STYLE_FREE);
+static Outcome map_fused(const void *mapper, const Kernel *form) {
+  Candidate *candidate = NEW(((const Mapper *)mapper)->arena, Candidate);
+  *candidate = make_candidate(mapper, "fused", form, FUSE_FOR_THREADS, STYLE_FREE);
+  return (Outcome){.form.kernel = form, .cost = candidate->cost.cycles, .mapping = candidate};
+}
+
+static void offer_rewrite(Mapper *mapper, const Rewrite *rewrite, const Kernel *kernel) {
+  const Machine *machine = mapper->outlook.assumptions.machine;
+  const char *name = same_name(rewrite->name, "products") ? machine->products : rewrite->name;
+  const Style style = same_name(name, "1d") ? STYLE_POINTS : same_name(name, "kstep") ? STYLE_SLABS : STYLE_FREE;
+  int place = 0, sites = 0;
+  for (Form form; sites++ < MOST_SITES && (form = next_form(machine, rewrite, kernel, NULL, &place)).kernel; place++)
+    offer(mapper, name, form.kernel, FUSE_FOR_THREADS, style);
 }
 
 static bool has_scan(const Kernel *kernel) {
@@ -137,17 +113,16 @@ static bool has_scan(const Kernel *kernel) {
 }
 
 static void list_candidates(Mapper *mapper, const Kernel *kernel) {
-  const Machine *machine = mapper->outlook.assumptions.machine;
-  const Kernel *recomputed = with_recomputed_values(kernel, machine, 0).kernel, *flat = kernel;
-  for (const Kernel *flatter = kernel; flatter; flatter = with_flat_rows(flat, machine, 0).kernel) flat = flatter;
-  const Kernel *forms[] = {kernel, recomputed, flat == kernel ? NULL : flat};
-  for (int at = 0; at < COUNT_OF(forms); at++) offer(mapper, "fused", forms[at], FUSE_FOR_THREADS, STYLE_FREE);
-  offer(mapper, "ahead", with_reads_ahead(recomputed ? recomputed : kernel, false), FUSE_FOR_THREADS, STYLE_FREE);
-  offer(mapper, "ahead-shared", with_reads_ahead(kernel, true), FUSE_FOR_THREADS, STYLE_FREE);
-  offer_contractions(mapper, kernel);
+  const Assumptions *assumptions = &mapper->outlook.assumptions;
+  const Search search = {assumptions->machine, map_fused, mapper, false, assumptions->effort, INT64_MAX};
+  const Outcome fused = best_form(&search, map_fused(mapper, kernel), FOR_EVERY_CALL);
+  if (isfinite(fused.cost)) PUSH(mapper->arena, mapper->candidates, *(const Candidate *)fused.mapping);
+  for (const Rewrite *rewrite = REWRITES; rewrite->name; rewrite++) {
+    if (rewrite->occasion != FOR_A_STRATEGY) continue;
+    offer_rewrite(mapper, rewrite, kernel);
+    if (fused.form.kernel != kernel) offer_rewrite(mapper, rewrite, fused.form.kernel);
+  }
   if (find_large_contraction(mapper->arena, kernel)) offer(mapper, "tiled", kernel, FUSE_FOR_THREADS, STYLE_TILES);
-  offer_splits(mapper, kernel);
-  if (flat != kernel) offer_splits(mapper, flat);
   if (kernel->stages.count <= MOST_CUT_STAGES && !has_scan(kernel))
     offer(mapper, "cut", kernel, FUSE_FOR_THREADS, STYLE_CUT);
   // Without fusion each step of a scan goes through memory, which no layout mends.
@@ -297,7 +272,7 @@ Schedules map_grid(Arena *arena, const Kernel *kernel, const Machine *machine, c
           stage->axes.count == ((const Stage *)map_get(&general.outlook.assumptions.ranks, axis))->axes.count)
         map_put(arena, &general.outlook.assumptions.ranks, axis, stage);
   }
-  if (strategy && same_name(strategy, EVERY_FORM)) strategy = NULL;
+  if (strategy && (same_name(strategy, EVERY_FORM) || same_name(strategy, EVERY_CLASS))) strategy = NULL;
   list_candidates(&general, kernel);
   EXPECT(arena, general.candidates.count);
 

@@ -53,8 +53,11 @@ void guess_lengths(const Outlook *outlook, Nest *nest) {
 }
 
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps) {
-  Assumptions assumptions = {
-      .machine = machine, .kernel = kernel, .scan_steps = scan_steps, .text_budget = TEXT_BUDGET};
+  Assumptions assumptions = {.machine = machine,
+                             .kernel = kernel,
+                             .scan_steps = scan_steps,
+                             .text_budget = TEXT_BUDGET,
+                             .effort = NEW(arena, int64_t)};
   // Less is spent on what seldom runs: portable code, and the fallback of a kernel whose author has named its sizes.
   if (kernel->is_fallback) assumptions.text_budget /= 4;
   if (!machine->register_bytes) assumptions.text_budget /= 8;
@@ -79,12 +82,8 @@ Assumptions assume_sizes(Arena *arena, Assumptions general, const int64_t *sizes
   general.sizes = sizes;
   general.lengths = NEW(arena, Map);
   const Scan *scan = find_open_scan(general.kernel);
-  if (!scan || typical_value(&general, scan->index->extent) <= 0) return general;
-  general.scan_steps = (int64_t)typical_value(&general, scan->index->extent);
-  // The steps alone say nothing of what the caches hold.
-  int known = 0;
-  for (int at = 0; at < general.kernel->sizes.count; at++) known += sizes[at] != 0;
-  if (known == 1) general.sizes = NULL;
+  if (scan && typical_value(&general, scan->index->extent) > 0)
+    general.scan_steps = (int64_t)typical_value(&general, scan->index->extent);
   return general;
 }
 
@@ -95,21 +94,25 @@ static double evaluate_typical(const Assumptions *assumptions, const Expr *expr)
   Number *values = NEW_ARRAY(arena, Number, nodes.count);
   Map by_node = {0};
   int sizes = 0;
+  bool divides = false;
   FOR_EACH (const Expr *, node, nodes) {
     Number operands[MAX_OPERANDS] = {0};
     for (int at = 0; at < node->count; at++) operands[at] = *(Number *)map_get(&by_node, node->operands[at]);
     if (node == expr_shares(assumptions->kernel))
       values[node_at].integer = 1;
     else if (op_of(node) == OP_SIZE)
-      values[node_at].integer = ++sizes == 1 ? assumptions->sizes[integer_of(node)] : 0;
+      values[node_at].integer = assumptions->sizes[integer_of(node)];
     else if (op_of(node) == OP_SELECT)
       values[node_at] = operands[operands[0].integer ? 1 : 2];
     else if (!is_function(op_of(node)))
       values[node_at] = is_constant(node) ? node->head.number
                                           : apply_op(op_of(node), type_of(node), type_of(node->operands[0]), operands);
     if (is_function(op_of(node)) || (op_of(node) == OP_SIZE && !values[node_at].integer)) return -1;
+    sizes += op_of(node) == OP_SIZE && node != expr_shares(assumptions->kernel);
+    divides |= op_of(node) == OP_FLOOR_DIVIDE || op_of(node) == OP_MODULO;
     map_put(arena, &by_node, node, &values[node_at]);
   }
+  if (sizes > 1 && (divides || values[nodes.count - 1].integer < 1)) return -1;
   return (double)greater(values[nodes.count - 1].integer, 1);
 }
 
@@ -123,24 +126,38 @@ double typical_value(const Assumptions *assumptions, const Expr *expr) {
   return *value = evaluate_typical(assumptions, expr);
 }
 
-// The length of an index in the typical call, or -1. The last block of an axis counts as a fraction.
-static double typical_length(const Assumptions *assumptions, const Index *index) {
+static double typical_length(const Assumptions *assumptions, const Index *index);
+
+static double evaluate_length(const Assumptions *assumptions, const Index *index) {
   const Origin origin = index->origin;
-  if (!assumptions->sizes) return -1;
   if (index->divided) {
     const double whole = typical_length(assumptions, index->divided);
     return whole < 0 ? -1 : fmin(whole, (double)index->extent->range.high);
   }
-  if (!origin.parts[0]) return typical_value(assumptions, index->extent);
+  // The bound of an extent that is read may be only that of a type.
+  const Expr *bound = bound_of(index);
+  if (!origin.parts[0])
+    return !bound || (index->extent->reads && is_constant(bound)) ? -1 : typical_value(assumptions, bound);
   const double first = typical_length(assumptions, origin.parts[0]),
                second = origin.parts[1] ? typical_length(assumptions, origin.parts[1]) : 1;
   return first < 0 || second < 0 ? -1 : fmax(first * second / origin.divisor, 1);
 }
 
+// The length of an index in the typical call, or -1. The last block of an axis counts as a fraction.
+static double typical_length(const Assumptions *assumptions, const Index *index) {
+  if (!assumptions->sizes) return -1;
+  Arena *arena = assumptions->kernel->pool->arena;
+  double *length = map_get(assumptions->lengths, index);
+  if (length) return *length;
+  map_put(arena, assumptions->lengths, index, length = NEW(arena, double));
+  return *length = evaluate_length(assumptions, index);
+}
+
 // An unknown extent is taken to be the shorter, the more axes it shares a stage with.
 double likely_length(const Assumptions *assumptions, const Index *index) {
   const Origin origin = index->origin;
-  if (typical_length(assumptions, index) > 0) return typical_length(assumptions, index);
+  const double typical = typical_length(assumptions, index);
+  if (typical > 0) return typical;
   if (is_constant(index->extent)) return (double)greater(integer_of(index->extent), 1);
   if (index->divided) return (double)index->extent->range.high;
   if (origin.parts[0])
@@ -156,15 +173,31 @@ double likely_steps(const Scan *scan, int64_t steps) {
   return scan->outer || scan->has_segments ? sqrt((double)steps) : (double)steps;
 }
 
+Bodies list_bodies(const Assumptions *assumptions, const Nest *loop) {
+  const double length = loop->scan || loop->unrolled ? -1 : typical_length(assumptions, loop->index);
+  if (length <= 0) return (Bodies){0};
+  const double copies = loop->lanes > 1 ? ceil(length / loop->lanes) : length, whole = floor(copies / loop->copies),
+               rest = copies - whole * loop->copies;
+  Bodies bodies = {1, {{loop->copies, whole}}};
+  if (rest == 0) return bodies;
+  // The last block of an axis counts as a fraction of one.
+  const int width = is_constant(loop->index->extent)                      ? (int)ceil(rest)
+                    : rest >= 2 && pairs_rest(assumptions->machine, loop) ? 2
+                                                                          : 1;
+  const double wide = width > 1 ? floor(rest / width) : 0;
+  if (wide > 0) bodies.items[bodies.count++] = (Body){width, wide};
+  if (rest > wide * width) bodies.items[bodies.count++] = (Body){1, rest - wide * width};
+  return bodies;
+}
+
 double iteration_count(const Assumptions *assumptions, const Nest *loop) {
   const Expr *extent = loop->index->extent;
   if (loop->scan && loop->scan->outer) extent = loop->scan->segment_length;
-  const double typical = loop->scan || loop->unrolled ? -1 : typical_length(assumptions, loop->index);
-  if (typical > 0) {
-    // What whole steps leave runs a copy at a time, and so has less to overlap.
-    const double copies = loop->lanes > 1 ? ceil(typical / loop->lanes) : typical, whole = floor(copies / loop->copies);
-    return whole + (copies - whole * loop->copies) / sqrt(loop->copies);
-  }
+  const Bodies bodies = list_bodies(assumptions, loop);
+  // A body with fewer copies has less to overlap.
+  double count = 0;
+  FOR_EACH (Body, body, bodies) count += body.runs * sqrt((double)body.copies / loop->copies);
+  if (bodies.count) return count;
   if (is_constant(extent)) return (double)divide_up(greater(integer_of(extent), 1), loop->lanes) / loop->copies;
   if (loop->scan) return likely_steps(loop->scan, assumptions->scan_steps);
   const double length = likely_length(assumptions, loop->index), steps = length / (double)step_of(loop);

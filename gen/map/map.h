@@ -4,11 +4,12 @@
 
 #include "gen/schedule/schedule.h"
 
-// The strategy that keeps every form of a kernel that applies, whatever it costs.
+// Strategies for testing. One keeps every form of a kernel that applies, whatever it costs. In the other the classes
+// take turns, by the sum of the sizes, so that small calls reach them all.
 #define EVERY_FORM "every-form"
+#define EVERY_CLASS "every-class"
 
-// One schedule, or two where short scans or large tensors are better served by another. A call takes the first
-// whose condition holds.
+// A schedule for each class of call. A call takes the first whose condition holds, and the last has none.
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy);
 
 // Each gives way to the next where it cannot be followed.

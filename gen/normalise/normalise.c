@@ -133,30 +133,11 @@ static const Expr *extract_if_repeated(Normaliser *normaliser, const Expr *value
                                              : "factor");
 }
 
-typedef struct {
-  Pool *pool;
-  const Stage *let;
-  const Expr *guard, *const *subscripts;
-} Inlining;
-
-static const Expr *inline_node(void *data, const Expr *old, const Expr *const *operands) {
-  const Inlining *inlining = data;
-  Pool *pool = inlining->pool;
-  const int axis = find_index(inlining->let->axes, bare_index(old));
-  if (axis >= 0) return inlining->subscripts[axis];
-  if (op_of(old) != OP_READ || !old->head.tensor->rank) return NULL;
-  return expr_read(pool, old->head.tensor, expr_binary(pool, OP_AND, inlining->guard, operands[0]), operands + 1);
-}
-
 static const Expr *inline_let(Normaliser *normaliser, Stage *let, const Expr *const *operands) {
-  Inlining inlining = {normaliser->pool, let, operands[0], operands + 1};
-  Rewriter rewriter = {.pool = normaliser->pool, .rule = inline_node, .data = &inlining};
   // Only the first reader quotes it.
   FOR_EACH (const char *, text, let->texts) PUSH(normaliser->pool->arena, normaliser->texts, text);
   let->texts.count = 0;
-  const Expr *value = rewrite(&rewriter, let->body);
-  expr_suggest_name(value, let->target->name, false);
-  return value;
+  return value_at(normaliser->pool, let, operands[0], operands + 1);
 }
 
 static const Expr *rebuild(Normaliser *normaliser, const Expr *old, const Expr *const *operands) {

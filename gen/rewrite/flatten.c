@@ -135,7 +135,13 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   Map merged = {0};
   for (int at = 0; at < old->tensors.count; at++)
     if (flattener.flat[at]) kernel->tensors.items[at] = flattener.flat[at];
-  FOR_EACH (const Stage *, stage, old->stages)
+  FOR_EACH (const Stage *, stage, old->stages) {
     PUSH(arena, kernel->stages, flatten_stage(&flattener, &merged, stage, merges[stage_at]));
+    // A stage that keeps its axes must not lose their tasks and lanes to a subscript that cannot be seen through.
+    FOR_EACH (const Index *, axis, stage->axes)
+      if (!merges[stage_at] && !is_reduced(stage, axis_at) && is_parallel(old->pool, stage, axis) &&
+          !is_parallel(old->pool, LAST(kernel->stages), axis))
+        return (Form){0};
+  }
   return (Form){kernel, NULL};
 }

@@ -93,7 +93,7 @@ static void set_apart(Pool *pool, Stage *copy) {
 static Form pack_operands(const Kernel *old, const Machine *machine, int place, bool is_apart) {
   Arena *arena = old->pool->arena;
   Contraction contraction;
-  if (!machine->second_cache || !find_contraction(arena, old->stages.items[place], &contraction) ||
+  if (!machine->caches[1].bytes || !find_contraction(arena, old->stages.items[place], &contraction) ||
       is_slight(&contraction))
     return (Form){0};
   Kernel *kernel = begin_form(old);

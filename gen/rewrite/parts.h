@@ -19,6 +19,10 @@ bool can_tile(const Kernel *kernel, const Stage *stage, const Index *axis);
 // Has each stage of a scan, or outside all, do so if it can. The stages keep their places. `leader` may be NULL.
 Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, const Index *leader, const Scan *scan);
 
+// The kernel with an axis that a reduction runs over cut into blocks of `1 << shift`, each with a partial result; or
+// NULL if that cannot be done.
+const Kernel *with_split_axis(const Kernel *old, const Index *axis, int shift);
+
 // pack.c. The first gives a stage that stores an operand over `shape`, and has `reader` read that instead.
 Stage *pack_operand(Kernel *kernel, Stage *reader, const Expr *operand, Indices shape);
 bool runs_along(Arena *arena, const Expr *operand, const Index *axis); // in memory

@@ -125,7 +125,7 @@ static void add_scan(Kernel *kernel, Stages stages, bool shares) {
   }
 }
 
-const Kernel *with_reads_ahead(const Kernel *old, bool shares) {
+static const Kernel *with_reads_ahead(const Kernel *old, bool shares) {
   Kernel *kernel = begin_form(old);
   for (int first = 0, end = 1; first < old->stages.count; first = end++) {
     const Scan *scan = old->stages.items[first]->scan;
@@ -136,4 +136,15 @@ const Kernel *with_reads_ahead(const Kernel *old, bool shares) {
       PUSH(old->pool->arena, kernel->stages, old->stages.items[first]);
   }
   return kernel->stages.count > old->stages.count ? kernel : NULL;
+}
+
+// A value that all rows share would otherwise keep them in step.
+Form with_own_reads_ahead(const Kernel *old, const Machine *machine, int place) {
+  const Kernel *recomputed = with_recomputed_values(old, machine, place).kernel;
+  return (Form){with_reads_ahead(recomputed ? recomputed : old, false), NULL};
+}
+
+Form with_shared_reads_ahead(const Kernel *old, const Machine *machine, int place) {
+  (void)machine, (void)place;
+  return (Form){with_reads_ahead(old, true), NULL};
 }

@@ -7,21 +7,30 @@
 
 typedef struct {
   const Kernel *kernel; // NULL if the rewrite does not fit
-  const Expr *needs;    // the condition on the sizes under which it is right; or NULL
+  const Expr *needs;    // the condition on the sizes under which it may be used; or NULL
 } Form;
 
 // The calls for which a rewrite is tried.
 typedef enum {
   FOR_EVERY_CALL,
-  FOR_LARGE_CALLS, // it pays only where no size is short
-  FOR_A_CLASS,     // it pays only at some sizes
-  FOR_SHORT_SCANS, // a long scan repays moving its state into a better layout
+  FOR_LARGE_CALLS,  // it pays only where no size is short
+  FOR_A_CLASS,      // it pays only at some sizes
+  FOR_SHORT_SCANS,  // a long scan repays moving its state into a better layout
+  FOR_MANY_WORKERS, // it gives tasks, whose gain a model that times a single task cannot see
+  FOR_A_STRATEGY,   // of blocks of threads, which has the rewrite's name and is tuned apart
 } Occasion;
+
+typedef enum {
+  AT_THE_KERNEL, // it ignores the place
+  AT_ANY_STAGE,
+  AT_CONTRACTIONS,
+  AT_STORED_VALUES, // the stages whose values have to wait in a workspace
+} Sites;
 
 typedef struct {
   const char *name;                                                    // one word, for the variants that have it
   Form (*apply)(const Kernel *old, const Machine *machine, int place); // at the stage with that place
-  bool is_local; // otherwise it rewrites the whole kernel, and ignores the place
+  Sites sites;
   Occasion occasion;
   double worth; // the most that its form may cost, as a fraction of the one that it replaces
 } Rewrite;
@@ -32,13 +41,22 @@ extern const Rewrite REWRITES[];
 // Moves carries into the outputs that they end in.
 Form with_carries_in_place(const Kernel *old, const Machine *machine, int place);
 
+// Stores integers in 32 bits where they fit.
+Form with_narrow_integers(const Kernel *old, const Machine *machine, int place);
+
+// Inlines a `let` that is computed from inputs alone.
+Form with_inlined_value(const Kernel *old, const Machine *machine, int place);
+
 // Inlines the values that keep a loop from going around a scan.
 Form with_recomputed_values(const Kernel *old, const Machine *machine, int place);
 
 // Merges the last two axes of stages, where rows may not fill the lanes.
 Form with_flat_rows(const Kernel *old, const Machine *machine, int place);
 
-// Makes the sums down the rows of tensors in blocks of rows.
+// Keeps the stages from this one on out of the loops of those before.
+Form with_cut(const Kernel *old, const Machine *machine, int place);
+
+// Makes a sum down the rows of a tensor in blocks of rows, and so the others down those rows.
 Form with_sums_in_blocks(const Kernel *old, const Machine *machine, int place);
 
 // For a contraction. These copy its reused operands: a panel for each task, all of them before any task, or a block at
@@ -47,24 +65,23 @@ Form with_packed_operands(const Kernel *old, const Machine *machine, int place);
 Form with_operands_packed_first(const Kernel *old, const Machine *machine, int place);
 Form with_cache_blocks(const Kernel *old, const Machine *machine, int place);
 
-// The rest serve machines with many workers, whose mappers choose their parameters.
+// These cut the axis of a reduction into blocks, each with a partial result. Short ones suit a sum down columns, and
+// long ones a single result. The third cuts every reduction to one value.
+Form with_short_parts(const Kernel *old, const Machine *machine, int place);
+Form with_long_parts(const Kernel *old, const Machine *machine, int place);
+Form with_spread_totals(const Kernel *old, const Machine *machine, int place);
 
-// The kernel with an axis that a reduction runs over cut into blocks of `1 << shift`, each with a partial result; or
-// NULL if that cannot be done.
-const Kernel *with_split_axis(const Kernel *old, const Index *axis, int shift);
+// Read a scan's inputs a step before they are used. In the second, one that several rows use is read once for all.
+Form with_own_reads_ahead(const Kernel *old, const Machine *machine, int place);
+Form with_shared_reads_ahead(const Kernel *old, const Machine *machine, int place);
 
-// The kernel with its scans' inputs read a step before they are used, or NULL if there are none. If `shares`, one that
-// several rows use is read once for all of them.
-const Kernel *with_reads_ahead(const Kernel *old, bool shares);
+// Copies the small slices of inputs that stages read more than once, in a kernel without small contractions.
+Form with_staged_inputs(const Kernel *old, const Machine *machine, int place);
 
-// The kernel with the small contractions that a matrix instruction can do marked as products, or NULL if none can be.
-const Kernel *with_products(const Kernel *old, Type fragment_type);
-
-// The kernel with an index of their own for the sums of its small contractions.
-const Kernel *with_own_sums(const Kernel *old);
-
-// The kernel with copies of the small slices of inputs that stages read more than once, or NULL if it has none. With
-// `in_bulk`, those that are read only once are copied too. `room` bounds the bytes of the copies and the products.
-const Kernel *with_staged_inputs(const Kernel *old, bool in_bulk, int64_t room);
+// For small contractions, whose inputs they also copy. These give the sums indices of their own; mark those that a
+// matrix instruction can do as products; or do that and copy even what is read only once, in bulk.
+Form with_own_sums(const Kernel *old, const Machine *machine, int place);
+Form with_products(const Kernel *old, const Machine *machine, int place);
+Form with_products_in_bulk(const Kernel *old, const Machine *machine, int place);
 
 #endif

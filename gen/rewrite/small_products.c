@@ -27,7 +27,7 @@ static Stage *as_product(Pool *pool, const Stage *old) {
   return stage;
 }
 
-const Kernel *with_products(const Kernel *old, Type fragment_type) {
+static const Kernel *mark_products(const Kernel *old, Type fragment_type) {
   if (old->real != fragment_type) return NULL;
   Kernel *kernel = begin_form(old);
   bool any = false;
@@ -39,7 +39,7 @@ const Kernel *with_products(const Kernel *old, Type fragment_type) {
 }
 
 // An index that one stage sums over may be an axis of another, and would then be spread over threads in both.
-const Kernel *with_own_sums(const Kernel *old) {
+static const Kernel *part_sums(const Kernel *old) {
   Kernel *kernel = begin_form(old);
   Map twins = {0};
   FOR_EACH (const Stage *, original, old->stages) {
@@ -116,7 +116,9 @@ static Stage *copy_of(Kernel *kernel, const Tensor *input, const Index *slices, 
   return copy;
 }
 
-const Kernel *with_staged_inputs(const Kernel *old, bool in_bulk, int64_t room) {
+// NULL if there is nothing to copy. The room bounds the bytes of the copies and the products.
+static const Kernel *stage_inputs(const Kernel *old, const Machine *machine, bool in_bulk) {
+  int64_t room = machine->stack_bytes - RESERVED_BYTES;
   Arena *arena = old->pool->arena;
   const Reads *all = survey_reads(old);
   Kernel *kernel = begin_form(old);
@@ -149,4 +151,37 @@ const Kernel *with_staged_inputs(const Kernel *old, bool in_bulk, int64_t room) 
     PUSH(arena, kernel->stages, stage);
   }
   return kernel;
+}
+
+static bool has_small_contraction(const Kernel *kernel) {
+  FOR_EACH (const Stage *, stage, kernel->stages)
+    if (is_small_contraction(stage)) return true;
+  return false;
+}
+
+static const Kernel *staged_if_any(const Kernel *kernel, const Machine *machine) {
+  const Kernel *staged = stage_inputs(kernel, machine, false);
+  return staged ? staged : kernel;
+}
+
+Form with_staged_inputs(const Kernel *old, const Machine *machine, int place) {
+  (void)place;
+  return (Form){has_small_contraction(old) ? NULL : stage_inputs(old, machine, false), NULL};
+}
+
+Form with_own_sums(const Kernel *old, const Machine *machine, int place) {
+  (void)place;
+  return (Form){has_small_contraction(old) ? part_sums(staged_if_any(old, machine)) : NULL, NULL};
+}
+
+Form with_products(const Kernel *old, const Machine *machine, int place) {
+  (void)place;
+  const Kernel *products = mark_products(old, machine->fragment_type);
+  return (Form){products ? staged_if_any(products, machine) : NULL, NULL};
+}
+
+Form with_products_in_bulk(const Kernel *old, const Machine *machine, int place) {
+  (void)place;
+  const Kernel *products = machine->copies_in_bulk ? mark_products(old, machine->fragment_type) : NULL;
+  return (Form){products ? stage_inputs(products, machine, true) : NULL, NULL};
 }

@@ -147,7 +147,7 @@ static Indices split_axes(const Splitter *splitter, Indices old, const Index *le
 
 bool can_tile(const Kernel *kernel, const Stage *stage, const Index *axis) {
   const int place = find_index(stage->axes, axis);
-  if (place < 0 || is_reduced(stage, place) || stage->axes.count == MAX_AXES || stage->blocked || stage->accumulates ||
+  if (place < 0 || is_reduced(stage, place) || stage->axes.count == MAX_AXES || stage->accumulates ||
       !is_static(axis->extent) || !is_parallel(kernel->pool, stage, axis))
     return false;
   FOR_EACH (const Index *, other, stage->axes)

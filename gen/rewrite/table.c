@@ -1,15 +1,32 @@
-// The rewrites that the chooser tries.
+// The rewrites that the choosers try.
 #include "gen/rewrite/rewrite.h"
 
 const Rewrite REWRITES[] = {
-    {"recomputed", with_recomputed_values, false, FOR_EVERY_CALL, 1},
-    {"flat", with_flat_rows, false, FOR_EVERY_CALL, 1},
-    {"short", with_carries_in_place, false, FOR_SHORT_SCANS, 1},
+    // It loses nothing, and a model may not see what it gains.
+    {"narrow", with_narrow_integers, AT_THE_KERNEL, FOR_EVERY_CALL, 1.1},
+    {"recomputed", with_recomputed_values, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
+    {"flat", with_flat_rows, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
+
+    {"short", with_carries_in_place, AT_THE_KERNEL, FOR_SHORT_SCANS, 1},
     // The walk down columns that blocks replace is helped by prefetching, and needs no workspace.
-    {"blocks", with_sums_in_blocks, false, FOR_LARGE_CALLS, 0.75},
+    {"blocks", with_sums_in_blocks, AT_ANY_STAGE, FOR_LARGE_CALLS, 0.8},
+    // A value in a workspace costs more than a sample shows, once the call is larger.
+    {"inlined", with_inlined_value, AT_STORED_VALUES, FOR_A_CLASS, 1.1},
+    {"cut", with_cut, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     // Blocks of the depth break up the rows that hardware fetches ahead.
-    {"blocked", with_cache_blocks, true, FOR_A_CLASS, 0.9},
-    {"packed", with_packed_operands, true, FOR_A_CLASS, 1},
-    {"prepacked", with_operands_packed_first, true, FOR_A_CLASS, 1},
+    {"blocked", with_cache_blocks, AT_CONTRACTIONS, FOR_A_CLASS, 0.9},
+    {"packed", with_packed_operands, AT_CONTRACTIONS, FOR_A_CLASS, 1},
+    {"prepacked", with_operands_packed_first, AT_CONTRACTIONS, FOR_A_CLASS, 1},
+    {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},
+
+    {"ahead", with_own_reads_ahead, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"ahead-shared", with_shared_reads_ahead, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"staged", with_staged_inputs, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"1d", with_own_sums, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"kstep", with_own_sums, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"products", with_products, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"dmma_tma", with_products_in_bulk, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"split", with_short_parts, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
+    {"split", with_long_parts, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
     {0},
 };

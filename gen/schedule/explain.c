@@ -68,7 +68,6 @@ static const char *describe_constraint(const Schedule *schedule, const Nest *loo
   for (int at = loop->first; at <= loop->last; at++) {
     const Profile *profile = schedule->leaves.items[at]->profile;
     const int axis = find_index(profile->stage->axes, loop->index);
-    if (profile->stage->blocked == loop->index) return "a block of rows adds to the same partial sums";
     if (profile->ordered & 1U << axis)
       return is_reduced(profile->stage, axis)
                  ? (profile->stage->in_order ? "another sum has the same terms, so both take them in order"

@@ -32,7 +32,6 @@ static void find_scope(Home *home) {
 
 // The last use with lanes decides, as values are read more often than written.
 static void find_innermost(Home *home) {
-  home->innermost = home->tensor->rank - 1;
   FOR_EACH (Use, use, home->uses)
     for (int at = 0; at < home->tensor->rank && !is_parameter(home->tensor); at++) {
       const Index *index = bare_index(use.access->subscripts[at]);
@@ -57,6 +56,25 @@ static void find_padding(Home *home) {
     const Index *index = home->has_strips ? bare_index(use.access->subscripts[home->innermost]) : NULL;
     home->has_strips = index && enclosing_loop(use.leaf, index)->lanes > 1;
   }
+}
+
+// Only a walk across rows or strips suffers if they are a power of two apart.
+static void find_skew(const Machine *machine, Home *home) {
+  const Tensor *tensor = home->tensor;
+  home->skew = 0;
+  if (!machine->line_bytes || is_parameter(tensor) || tensor->rank < 2 || home->host) return;
+  home->skewed = !home->has_strips ? home->innermost : tensor->rank - 1 - (home->innermost == tensor->rank - 1);
+  const int line = home->has_strips ? 1 : machine->line_bytes / ckgen_dtype(tensor->dtype)->bytes;
+  if (home->tiles[home->skewed] || tensor->dimensions[home->skewed]->range.high < (int64_t)FEWEST_SKEWS * line) return;
+  bool is_crossed = home->has_strips;
+  FOR_EACH (Use, use, home->uses) {
+    const Nest *loop = use.leaf->parent;
+    while (loop && (loop->unrolled || !(use.access->axes & axis_bit(use.leaf->profile->stage, loop->index))))
+      loop = loop->parent;
+    is_crossed |= loop && !loop->scan && (!home->scope || loop->depth > home->scope->depth) &&
+                  !has_index(use.access->subscripts[home->innermost]->free, loop->index);
+  }
+  if (is_crossed) home->skew = home->has_strips ? 1 : (int)greater(line, home->padding);
 }
 
 // A value can wait in the output that its last reader stores at the same element, once nothing more is to be read from
@@ -98,8 +116,11 @@ Homes find_homes(Arena *arena, Nests leaves, const int *use_counts) {
       PUSH(arena, home->uses, (Use){leaf, access});
     }
   FOR_EACH (Home *, home, homes.list) {
-    if (!is_parameter(home->tensor) && home->uses.count == use_counts[home->tensor->id]) find_scope(home);
-    find_innermost(home);
+    const bool has_all_uses = home->uses.count == use_counts[home->tensor->id];
+    if (!is_parameter(home->tensor) && has_all_uses) find_scope(home);
+    home->innermost = home->tensor->rank - 1;
+    // Some of its users cannot choose its layout for the others.
+    if (has_all_uses || home->tensor->in_strips) find_innermost(home);
     find_padding(home);
     if (home->scope && home->innermost == home->tensor->rank - 1) home->host = find_host(&homes, home, leaves);
   }
@@ -128,6 +149,8 @@ static bool fits_registers(const Home *home) {
       earlier = loop;
     }
   }
+  // A running total is read before it is first stored, where its guard fails.
+  if (!home->uses.items[0].access->writes) return false;
   // A store that may be skipped needs memory to mask.
   FOR_EACH (Use, use, home->uses)
     if (use.leaf->cooperates || (use.access->writes && !is_true(use.leaf->profile->stage->guard))) return false;
@@ -142,6 +165,7 @@ static int64_t count_elements(const Home *home) {
     int64_t count = home->tiles[at] ? step_of(home->tiles[at]) : greater(integer_of(dimension), 0);
     if (at == home->innermost && __builtin_mul_overflow(divide_up(count, home->padding), home->padding, &count))
       return -1;
+    if (at == home->skewed && count >= (int64_t)FEWEST_SKEWS * home->skew) count |= home->skew;
     if (__builtin_mul_overflow(elements, count, &elements)) return -1;
   }
   return elements;
@@ -163,6 +187,7 @@ void place_homes(const Machine *machine, const Homes *homes) {
       stack_left = machine->stack_bytes - (int64_t)WORD_BYTES * launch->block_threads - SIGNAL_BYTES;
     }
     const int bytes = ckgen_dtype(home->tensor->dtype)->bytes;
+    find_skew(machine, home);
     home->elements = count_elements(home);
     if (!home->scope) {
       home->kind = is_parameter(home->tensor) ? HOME_PARAMETER : HOME_WORKSPACE;
@@ -177,7 +202,7 @@ void place_homes(const Machine *machine, const Homes *homes) {
   }
 }
 
-static const Nest *lane_loop(const Nest *leaf) {
+const Nest *lane_loop(const Nest *leaf) {
   while (leaf && leaf->lanes == 1) leaf = leaf->parent;
   return leaf;
 }

@@ -184,10 +184,7 @@ static void place_loop(const Nester *nester, Run run, Nest *parent, Nests *sibli
       const Profile *profile = nester->stages.items[place];
       const int axis = find_index(profile->stage->axes, run.index);
       nester->bound[place] |= 1U << axis;
-      if (profile->stage->blocked == run.index)
-        loop->task_length = profile->stage->block_length;
-      else
-        loop->sequential |= is_reduced(profile->stage, axis) || profile->ordered & 1U << axis;
+      loop->sequential |= is_reduced(profile->stage, axis) || profile->ordered & 1U << axis;
       loop->sequential |= !is_static(run.index->extent); // tasks are counted before any index has a value
       loop->pinned |= (profile->pinned & 1U << axis) != 0;
     }
@@ -288,8 +285,25 @@ bool has_functions(const Nest *leaf) {
   return false;
 }
 
+static bool holds_sum(const Nest *loop) {
+  FOR_EACH (const Nest *, child, loop->children)
+    if (child->kind == NEST_STAGE ? child->profile->stage->reduction != REDUCE_NONE : !child->scan && holds_sum(child))
+      return true;
+  return false;
+}
+
+// A lone copy is bound by memory, and hardware may not fetch ahead for masked loads that jump.
 bool masks_wide_steps(const Machine *machine, const Nest *loop) {
-  return machine->cheap_masks && loop->lanes > 1 && holds_rolled_loop(loop) && !is_constant(loop->index->extent);
+  return machine->cheap_masks && loop->lanes > 1 && holds_rolled_loop(loop) && !is_constant(loop->index->extent) &&
+         (loop->first < loop->last || holds_sum(loop) || loop->children.items[0]->scan);
+}
+
+bool pairs_rest(const Machine *machine, const Nest *loop) {
+  enum { FEWEST_ROWS = 4 };
+  for (const Nest *outer = loop; outer; outer = outer->parent)
+    if (outer->scan) return false;
+  return machine->register_bytes && !machine->workers && loop->lanes == 1 && loop->copies >= FEWEST_ROWS &&
+         !is_constant(loop->index->extent) && holds_rolled_loop(loop) && holds_sum(loop);
 }
 
 int accumulator_count(const Machine *machine, const Nest *leaf) {

@@ -17,12 +17,25 @@ static AxisSet axes_of(const Stage *stage, const Expr *expr) {
   return axes;
 }
 
+// What a subscript is away from the edges, where lowering drops a `%` and a clamp.
+static const Expr *inner_subscript(const Expr *subscript, const Index *axis) {
+  for (;;) {
+    const Op op = op_of(subscript);
+    if ((op != OP_MODULO && op != OP_MIN && op != OP_MAX) || subscript->reads) return subscript;
+    const bool is_first = has_index(subscript->operands[0]->free, axis);
+    if (!is_static(subscript->operands[is_first]) || (op == OP_MODULO && !is_first)) return subscript;
+    // Only a period as long as the axis leaves much of it between the edges.
+    if (op == OP_MODULO && subscript->operands[1] != axis->extent) return subscript;
+    subscript = subscript->operands[!is_first];
+  }
+}
+
 // The elements by which the address moves along an axis, if that is a small constant; otherwise 0.
 static int64_t step_along(Pool *pool, const Tensor *tensor, const Expr *const *subscripts, const Index *axis) {
   int64_t step = 0, stride = 1;
   for (int at = tensor->rank - 1; at >= 0; at--) {
     if (has_index(subscripts[at]->free, axis)) {
-      const int64_t slope = poly_slope(pool, subscripts[at], axis);
+      const int64_t slope = poly_slope(pool, inner_subscript(subscripts[at], axis), axis);
       if (step || !stride || slope < 1 || slope > MOST_INTERLEAVED) return 0;
       step = slope * stride;
     }
@@ -40,9 +53,18 @@ static bool has_rows_to_group(const Tensor *tensor) {
   return is_constant(length) && is_group_size(integer_of(length));
 }
 
+bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes) {
+  return is_parameter(tensor) && ckgen_dtype(tensor->dtype)->bytes <= 4 &&
+         range_within(subscripts[tensor->rank - 1]->range, 0, lanes - 1) &&
+         tensor->dimensions[tensor->rank - 1]->range.low >= lanes;
+}
+
 static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts) {
   Access access = {.tensor = tensor, .subscripts = subscripts};
-  for (int at = 0; at < tensor->rank; at++) access.axes |= axes_of(stage, subscripts[at]);
+  for (int at = 0; at < tensor->rank; at++) {
+    access.outer_axes = access.axes;
+    access.axes |= axes_of(stage, subscripts[at]);
+  }
   FOR_EACH (const Index *, axis, stage->axes) {
     const int64_t step = step_along(pool, tensor, subscripts, axis);
     if (step == 1) access.contiguous |= 1U << axis_at;
@@ -53,16 +75,28 @@ static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tens
   return access;
 }
 
+static bool is_division(const Expr *node) {
+  if ((op_of(node) != OP_FLOOR_DIVIDE && op_of(node) != OP_MODULO) || type_of(node) != TYPE_I64) return false;
+  const Range divisor = node->operands[1]->range;
+  return divisor.low != divisor.high || __builtin_popcountll((uint64_t)divisor.low) != 1;
+}
+
 static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const Expr *node, AxisSet axes) {
   const Op op = op_of(node);
-  // Subscripts cost next to nothing, and a sum takes in one product.
-  if (op == OP_READ || (!is_real(type_of(node)) && !node->reads) || fused_product(node)) return;
+  // Other arithmetic on subscripts costs next to nothing, and a sum takes in one product.
+  const bool divides =
+      is_division(node) && !is_static(node) &&
+      (node->free.count > 1 || !node->free.count || inner_subscript(node, node->free.items[0]) == node);
+  if (op == OP_READ || (!is_real(type_of(node)) && !node->reads && !divides) || fused_product(node)) return;
   int at = 0;
   while (at < profile->work.count && profile->work.items[at].axes != axes) at++;
   if (at == profile->work.count) PUSH(arena, profile->work, (Work){.axes = axes});
   Work *work = &profile->work.items[at];
-  if (!is_function(op)) {
+  if (divides) {
+    work->divisions++;
+  } else if (!is_function(op)) {
     work->slots += op_info(op)->cost;
+    if (!is_real(type_of(node))) work->integer_slots += op_info(op)->cost;
   } else if (node->head.library == LIBRARY_C || (node->head.library == LIBRARY_ANY && kernel->real == TYPE_F64)) {
     work->library_calls++;
   } else {
@@ -144,6 +178,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
     if (!tensor || is_by_value(tensor)) continue;
     Access access = describe_access(kernel->pool, stage, tensor, read_subscripts(node));
     access.factor = node == factor;
+    access.is_tested = read_guard(node)->reads;
     PUSH(arena, profile->accesses, access);
     access.aliased = true;
     FOR_EACH (int, output, partners[tensor->id]) {

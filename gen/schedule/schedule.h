@@ -22,8 +22,10 @@ typedef struct {
   const Expr *const *subscripts;
   bool writes;
   bool aliased;        // it stands for a read of an input that may be this output's buffer
+  bool is_tested;      // whether it is made depends on data
   bool factor;         // it reads another stage's sum, and this stage sums a multiple of that
   AxisSet axes;        // that the address or the value depends on
+  AxisSet outer_axes;  // that the subscripts before the last depend on
   AxisSet contiguous;  // along which the address moves by one element
   AxisSet interleaved; // along which it moves by a few
   AxisSet grouped;     // along which it moves by rows that can be shuffled, if all their elements are accessed
@@ -32,8 +34,9 @@ typedef struct {
 // The operations of a stage that depend on one set of axes.
 typedef struct {
   AxisSet axes;
-  int slots;
+  int slots, integer_slots;      // the second are among the first
   int functions, function_slots; // the prelude's on lanes, and the C library's on scalars
+  int divisions;                 // of integers, by what is no power of two
   int library_calls;             // the C library's everywhere
 } Work;
 
@@ -51,6 +54,9 @@ typedef struct {
 typedef VECTOR(const Profile *) Profiles;
 
 Profiles profile_stages(Arena *arena, const Kernel *kernel);
+
+// Whether a read takes from one register's worth of an input's row, so that a permute can do for a gather.
+bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes);
 
 // The bit for `index`, or 0 if the stage does not hold it.
 AxisSet axis_bit(const Stage *stage, const Index *index);
@@ -128,6 +134,7 @@ Nests number_leaves(Arena *arena, Nests roots);
 const Nest *enclosing_loop(const Nest *nest, const Index *index);
 
 const Nest *root_of(const Nest *nest);
+const Nest *lane_loop(const Nest *leaf); // or NULL
 
 static inline bool encloses(const Nest *outer, const Nest *leaf) {
   return outer->first <= leaf->first && leaf->first <= outer->last;
@@ -141,6 +148,9 @@ bool has_functions(const Nest *leaf); // that lanes would take from the prelude
 // Whether a loop over lanes masks its last copy in every step. That costs little where inner loops do most of the work.
 bool masks_wide_steps(const Machine *machine, const Nest *loop);
 
+// Whether the rows that a tile leaves over go two at a time. Each pass over them reads the other operand again.
+bool pairs_rest(const Machine *machine, const Nest *loop);
+
 // The copies at which an innermost loop reads or stores squares of a matrix whose rows are the lanes; or 0.
 int transposing_copies(const Machine *machine, const Nest *loop);
 
@@ -148,6 +158,8 @@ int transposing_copies(const Machine *machine, const Nest *loop);
 int accumulator_count(const Machine *machine, const Nest *leaf);
 
 // Homes ---------------------------------------------------------------------------------------------------------------
+
+enum { FEWEST_SKEWS = 8 }; // a dimension that is shorter than so many gets none
 
 typedef enum { HOME_PARAMETER, HOME_REGISTERS, HOME_STACK, HOME_SHARE, HOME_WORKSPACE, HOME_OUTPUT } HomeKind;
 
@@ -160,6 +172,7 @@ typedef struct {
   int innermost;                     // the dimension that is adjacent in memory, unless a tile has lanes
   int padding;        // `innermost` is rounded up to this, and written in whole registers; 1 if it is not
   bool has_strips;    // each register's width of `innermost` lies together, with all the other dimensions within it
+  int skewed, skew;   // a dimension, and a bit that is set in its length so that rows do not meet in a cache's sets
   int64_t elements;   // or -1 if that depends on the sizes
   const Tensor *host; // the output in which it can wait, or NULL
   bool streams;       // a large one is stored past the caches

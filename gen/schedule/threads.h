@@ -9,8 +9,6 @@
 
 enum { FRAGMENT_SIDE = 8 };
 
-enum { RESERVED_BYTES = 4 << 10 }; // of shared memory, for padding and for what threads pass to one another
-
 // Tiles ---------------------------------------------------------------------------------------------------------------
 
 enum { TILE_DEPTH = 16, MOST_TILE_AXES = 4 };

@@ -11,8 +11,7 @@ static void verify_leaf(Arena *arena, const Nest *leaf) {
     const AxisSet bit = axis_bit(stage, loop->index);
     EXPECT(arena, bit && !(held & bit));
     EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1);
-    EXPECT(arena, !(profile->ordered & bit) ||
-                      (loop->lanes * loop->threads == 1 && (loop->sequential || loop->index == stage->blocked)));
+    EXPECT(arena, !(profile->ordered & bit) || (loop->lanes * loop->threads == 1 && loop->sequential));
     FOR_EACH (const Index *, needed, loop->index->extent->free) EXPECT(arena, enclosing_loop(loop, needed));
     // A reduction's own loops are its innermost, in the order of its binders.
     if (reduced_loops < stage->reduced)
@@ -49,7 +48,5 @@ void verify_schedule(Arena *arena, const Schedule *schedule) {
   FOR_EACH (const Nest *, leaf, schedule->leaves) verify_leaf(arena, leaf);
   verify_order(arena, schedule);
   FOR_EACH (Phase, phase, schedule->phases)
-    FOR_EACH (const Nest *, loop, phase.task_loops)
-      EXPECT(arena, !loop->sequential && phase.roots.count == 1 &&
-                        (!loop->task_length || loop->lanes > 1 || loop == LAST(phase.task_loops)));
+    FOR_EACH (const Nest *, loop, phase.task_loops) EXPECT(arena, !loop->sequential && phase.roots.count == 1);
 }

@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Machine SCALAR = {
-    .name = "c", .title = "any CPU", .registers = 16, .llvm_attributes = "", USUAL_CPU, .cache_bytes = 32};
+static const Machine SCALAR = {.name = "c", .title = "any CPU", .registers = 16, .llvm_attributes = "", USUAL_CPU};
 
 const Dialect PORTABLE_C = {
     .machine = &SCALAR, .attribute = "", .from_f16 = "ckg_from_f16($0)", .to_f16 = "ckg_to_f16($0)"};

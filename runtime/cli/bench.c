@@ -12,7 +12,10 @@
 #include "runtime/cli/roofline.h"
 #include "runtime/cli/sizes.h"
 #include "runtime/cli/timing.h"
+#include "runtime/cli/tune.h"
 #include "runtime/cli/values.h"
+
+enum { MEASURED = 6, COUNTED = 17 }; // the digits of a figure in JSON
 
 static const double BUDGET_SECONDS = 0.45, GIGA = 1e9;
 
@@ -130,7 +133,6 @@ static void print_field(const char *name, double value, int digits) {
 }
 
 static void print_json(const Bench *bench) {
-  enum { MEASURED = 6, COUNTED = 17 };
   const Timing *timing = &bench->timing;
   print_field("seconds", timing->median, MEASURED);
   print_field("fastest_seconds", timing->fastest, MEASURED);
@@ -150,33 +152,25 @@ static void print_json(const Bench *bench) {
 
 // Strategies ----------------------------------------------------------------------------------------------------------
 
-static Timing time_strategy(const Bench *bench, const CkgenSpec *spec, int number, const CkrtThreads *threads,
-                            const char *strategy) {
-  const Loaded loaded = cli_load_kernel(spec, number, bench->backend, strategy);
-  const Timing timing = cli_time_kernel(spec, number, loaded.kernel, threads, bench->sizes, BUDGET_SECONDS);
-  ckrt_unload(loaded.module);
-  return timing;
-}
-
 // The choice is printed rather than kept, since strategies differ in the last bits and a build must repeat.
 static void tune(const Bench *bench, const CkgenSpec *spec, int number, const CkrtThreads *threads, bool as_json) {
-  char *listed, *rest = NULL;
-  CkgenError error;
-  if (!ckgen_list_strategies(spec, number, bench->backend.target, bench->sizes, &listed, &error)) cli_fail_with(&error);
-  char *names = cli_format("%s", listed);
-  free(listed);
-  const char *winner = "", *rows = "";
-  double least = INFINITY;
-  for (const char *name = strtok_r(names, " ", &rest); name; name = strtok_r(NULL, " ", &rest)) {
-    const double seconds = time_strategy(bench, spec, number, threads, name).median;
-    rows = as_json ? cli_format("%s%s\"%s\": %.6g", rows, *rows ? ", " : "", name, seconds)
-                   : cli_format("%s%-20s %s\n", rows, name, format_seconds(seconds));
-    if (seconds < least) winner = name;
-    least = fmin(least, seconds);
-  }
+  const Tuning tuning = cli_tune(spec, number, bench->backend, threads, bench->sizes);
+  const char *winner = tuning.count ? tuning.strategies[tuning.winner] : "";
   print_subject(bench, as_json);
-  printf(as_json ? ", \"strategies\": {%s}, \"winner\": \"%s\"}\n" : "%sTo pin the fastest: --strategy %s\n", rows,
-         winner);
+  if (as_json) {
+    print_field("chosen_seconds", tuning.chosen, MEASURED);
+    print_field("fixed_seconds", tuning.fixed, MEASURED);
+    fputs(", \"strategies\": {", stdout);
+    for (int at = 0; at < tuning.count; at++)
+      printf("%s\"%s\": %.6g", at ? ", " : "", tuning.strategies[at], tuning.seconds[at]);
+    printf("}, \"winner\": \"%s\"}\n", winner);
+    return;
+  }
+  for (int at = 0; at < tuning.count; at++)
+    printf("%-20s %s\n", tuning.strategies[at], format_seconds(tuning.seconds[at]));
+  printf("As chosen: %s\n", format_seconds(tuning.chosen));
+  if (!isnan(tuning.fixed)) printf("With every size fixed by -D: %s\n", format_seconds(tuning.fixed));
+  printf("To pin the fastest: --strategy %s\n", winner);
 }
 
 // The command ---------------------------------------------------------------------------------------------------------
@@ -193,7 +187,9 @@ static void count(const Bench *bench, const CkgenSpec *spec, int number, const O
 
 static void measure(Bench *bench, const CkgenSpec *spec, int number, const CkrtThreads *threads,
                     const Options *options) {
-  bench->timing = time_strategy(bench, spec, number, threads, options->strategy);
+  const Loaded loaded = cli_load_kernel(spec, number, bench->backend, options->strategy);
+  bench->timing = *cli_time_kernels(spec, number, &loaded.kernel, 1, threads, bench->sizes, BUDGET_SECONDS);
+  ckrt_unload(loaded.module);
   bench->operations = count_operations(bench, spec, number); // only now, as it is slow at sizes that no memory holds
   bench->bandwidth = cli_measure_bandwidth(bench->backend, threads, bench->working_set);
   bench->peak = fmin(bench->threads, ckrt_count_cpus()) * cli_measure_peak(bench->backend, bench->kernel->working_type);

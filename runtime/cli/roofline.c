@@ -18,7 +18,7 @@ static double time_text(const char *text, Backend backend, const CkrtThreads *th
   if (!ckgen_open(&(CkgenSource){.path = "roofline.ck", .text = text, .length = strlen(text)}, &spec, &error))
     cli_fail_with(&error);
   const Loaded loaded = cli_load_kernel(spec, 0, backend, NULL);
-  const Timing timing = cli_time_kernel(spec, 0, loaded.kernel, threads, sizes, BUDGET_SECONDS);
+  const Timing timing = *cli_time_kernels(spec, 0, &loaded.kernel, 1, threads, sizes, BUDGET_SECONDS);
   ckrt_unload(loaded.module);
   ckgen_close(spec);
   return timing.fastest;

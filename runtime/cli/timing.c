@@ -14,7 +14,7 @@
 #include "runtime/cli/trial.h"
 #include "runtime/cli/values.h"
 
-enum { ALIGNMENT = 64, MOST_ROUNDS = 15, FEWEST_ROUNDS = 3, BATCHES_IN_A_ROUND = 8, SEED = 1 };
+enum { ALIGNMENT = 64, MOST_ROUNDS = 15, FEWEST_ROUNDS = 3, BATCHES_IN_A_ROUND = 8, HOPELESS = 4, SEED = 1 };
 
 typedef struct {
   CkrtCall *call;
@@ -116,33 +116,68 @@ static int compare_times(const void *a, const void *b) {
   return (first > second) - (first < second);
 }
 
-Timing cli_time_kernel(const CkgenSpec *spec, int kernel, const CkrtKernel *loaded, const CkrtThreads *threads,
-                       const int64_t *sizes, double budget) {
+typedef struct {
+  CkrtCall *call;
+  int64_t batch;
+  int rounds;
+  double times[MOST_ROUNDS];
+} Contender;
+
+// A round of it has been run if it is hopeless, and then it keeps no workspace.
+static Contender enter(Timer *timer, const CkrtKernel *loaded, const CkrtThreads *threads, double budget,
+                       double *first) {
+  Contender contender = {.rounds = MOST_ROUNDS};
+  CkgenError error;
+  if (!ckrt_prepare(loaded, timer->trial->sizes, NULL, &(CkrtPlace){.threads = threads}, &contender.call, &error))
+    cli_fail_with(&error);
+  timer->call = contender.call;
+  double *seconds = contender.times;
+  contender.batch = choose_batch(timer, budget / MOST_ROUNDS / BATCHES_IN_A_ROUND, seconds);
+  while (contender.rounds > FEWEST_ROUNDS && contender.rounds * *seconds > budget)
+    contender.rounds -= 2; // odd, so that one round is the median
+  *seconds /= (double)contender.batch;
+  if (*first == 0) *first = *seconds;
+  if (*seconds <= HOPELESS * *first) return contender;
+  ckrt_release(contender.call);
+  return (Contender){NULL, contender.batch, 1, {*seconds}};
+}
+
+const Timing *cli_time_kernels(const CkgenSpec *spec, int kernel, const CkrtKernel *const *loaded, int count,
+                               const CkrtThreads *threads, const int64_t *sizes, double budget) {
   const char *name = ckgen_kernel(spec, kernel)->name;
   cli_show_progress("%s: making inputs", name);
-  Timer timer = {.trial = cli_begin_trial(spec, kernel, sizes, SEED, loaded)};
-  CkgenError error;
-  if (!ckrt_prepare(loaded, sizes, NULL, &(CkrtPlace){.threads = threads}, &timer.call, &error)) cli_fail_with(&error);
-  const int count = timer.trial->kernel->parameter_count;
-  timer.arguments = cli_allocate((size_t)count, sizeof(void *));
+  Timer timer = {.trial = cli_begin_trial(spec, kernel, sizes, SEED, loaded[0])};
+  const int parameters = timer.trial->kernel->parameter_count;
+  timer.arguments = cli_allocate((size_t)parameters, sizeof(void *));
   make_arguments(&timer);
-  if (!cli_place(loaded, timer.trial->shapes, timer.arguments, &timer.placed, &error)) cli_fail_with(&error);
+  CkgenError error;
+  if (!cli_place(loaded[0], timer.trial->shapes, timer.arguments, &timer.placed, &error)) cli_fail_with(&error);
 
-  const double duration = budget / MOST_ROUNDS;
-  double seconds = 0, times[MOST_ROUNDS];
-  const int64_t batch = choose_batch(&timer, duration / BATCHES_IN_A_ROUND, &seconds);
-  int rounds = MOST_ROUNDS;
-  while (rounds > FEWEST_ROUNDS && rounds * seconds > budget) rounds -= 2; // odd, so that one round is the median
-  for (int round = 0; round < rounds; round++) {
-    cli_show_progress("%s: round %d of %d", name, round + 1, rounds);
-    times[round] = time_round(&timer, batch, duration);
+  Contender *contenders = cli_allocate((size_t)count, sizeof *contenders);
+  double first = 0;
+  for (int at = 0; at < count; at++) {
+    cli_show_progress("%s: preparing %d of %d", name, at + 1, count);
+    contenders[at] = enter(&timer, loaded[at], threads, budget, &first);
   }
+  for (int round = 0; round < MOST_ROUNDS; round++)
+    for (Contender *each = contenders; each < contenders + count; each++) {
+      if (!each->call || round >= each->rounds) continue;
+      cli_show_progress("%s: round %d of %d", name, round + 1, each->rounds);
+      timer.call = each->call;
+      each->times[round] = time_round(&timer, each->batch, budget / MOST_ROUNDS);
+    }
   cli_clear_progress();
-  qsort(times, (size_t)rounds, sizeof *times, compare_times);
 
+  Timing *timings = cli_allocate((size_t)count, sizeof *timings);
+  for (int at = 0; at < count; at++) {
+    Contender *each = &contenders[at];
+    qsort(each->times, (size_t)each->rounds, sizeof *each->times, compare_times);
+    timings[at] = (Timing){each->times[each->rounds / 2], each->times[0], each->times[each->rounds - 1], each->rounds,
+                           each->batch};
+    ckrt_release(each->call);
+  }
   cli_unplace(&timer.placed);
-  for (int p = 0; p < count; p++) free(timer.arguments[p]);
+  for (int p = 0; p < parameters; p++) free(timer.arguments[p]);
   cli_end_trial(timer.trial);
-  ckrt_release(timer.call);
-  return (Timing){times[rounds / 2], times[0], times[rounds - 1], rounds, batch};
+  return timings;
 }

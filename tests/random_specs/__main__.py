@@ -26,6 +26,11 @@ def parse_options():
     add("--cc", default=os.environ.get("CC", "cc"), help="the C compiler, with any flags")
     add("-O", dest="optimize", default="2", help="its optimization level (default: 2; 1 is quicker)")
     add("--gradients", action="store_true", help="make every kernel a gradient, and not only every fourth")
+    add(
+        "--products",
+        action="store_true",
+        help="give every kernel several products and sizes of 1, and not only every fifth",
+    )
     add("--keep-going", action="store_true", help="go on after a failure")
     add("--batch", type=int, default=12, help="kernels in a file (default: 12)")
     add("--cases", type=int, default=6, help="sets of sizes for a kernel (default: 6)")

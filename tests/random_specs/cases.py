@@ -57,7 +57,9 @@ def random_case(kernel, random):
     sizes = {}
     for name, limit in kernel.limits.items():
         sizes[name] = 0 if random.random() < 0.06 else random.choice(AWKWARD)
-        if name in kernel.specialized and random.random() < 0.6:
+        if kernel.share_of_ones and random.random() < kernel.share_of_ones:
+            sizes[name] = 1
+        elif name in kernel.specialized and random.random() < 0.6:
             sizes[name] = random.choice(kernel.specialized[name])
         elif limit > 1000 and random.random() < 0.4:
             sizes[name] = random.choice([1025, 4096, 4099, random.randint(1000, limit)])

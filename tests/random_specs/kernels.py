@@ -6,6 +6,7 @@ from .expressions import TAME
 from .gradients import Differentiable
 from .identities import Identities
 from .model import Kernel, Tensor
+from .products import Products
 
 FLUSHING = {"metal", "et"}  # They have no f64 either.
 
@@ -14,14 +15,19 @@ def flushes(targets):
     return not FLUSHING.isdisjoint(targets)
 
 
-def random_kernel(seed, targets=(), gradient=False):
+def random_kernel(seed, targets=(), gradient=False, products=False):
     random = Random(seed)
-    sizes = ["N", "M", "K"][: random.choice([1, 2, 2, 3, 3])]
+    products = products or seed % 5 == 1
+    sizes = ["N", "M", "K"][: 3 if products else random.choice([1, 2, 2, 3, 3])]
     limits = dict.fromkeys(sizes, 130)
     if random.random() < 0.2:
         limits[random.choice(sizes)] = 9000
     kernel = Kernel(
-        f"k{seed}", random.random() < 0.35, limits, {"cuda", *FLUSHING}.isdisjoint(targets), flushes(targets)
+        f"k{seed}",
+        random.random() < 0.35 and not products,
+        limits,
+        {"cuda", *FLUSHING}.isdisjoint(targets),
+        flushes(targets),
     )
     dimensions = sizes * 3
     if random.random() < 0.3:
@@ -41,5 +47,9 @@ def random_kernel(seed, targets=(), gradient=False):
     if wide:
         kernel.tensors.append(Tensor("wide", "in", "f64", (), TAME))
     kernel.gradient = gradient or seed % 4 == 3
-    kernel.body = (Differentiable if kernel.gradient else Identities)(random, kernel, dimensions, wide).body()
+    kernel.share_of_ones = 0.25 if products else 0
+    generator = Differentiable if kernel.gradient else Identities
+    if products:
+        generator = type("Generator", (Products, generator), {})
+    kernel.body = generator(random, kernel, dimensions, wide).body()
     return kernel

@@ -105,8 +105,9 @@ class Trials:
         words += ["--strategy", strategy] if strategy else []
         command = shlex.join(map(str, [self.program.path, *words, "-o", folder / "out"]))
         again = f"--seed {kernel.name[1:]} --count 1 --cases {self.options.cases} -O{self.options.optimize}"
-        again += f" --cc {shlex.quote(self.options.cc)}{' --gradients' * kernel.gradient} --strategies 99" + (
-            f" --targets {target.name}" if target else ""
+        again += (
+            f" --cc {shlex.quote(self.options.cc)}{' --gradients' * kernel.gradient}{' --products' * self.options.products} --strategies 99"
+            + (f" --targets {target.name}" if target else "")
         )
         text = f"FAILED {kernel.name}, {fault.kind}\n{fault.detail}\n{spec.read_text()}{command}\nUnshrunk: {again}\n"
         (folder / "report.txt").write_text(text)
@@ -158,13 +159,15 @@ class Trials:
 
     def run_batch(self, seeds):
         self.totals["kernels"] += len(seeds)
-        kernels = (random_kernel(seed, self.options.targets, self.options.gradients) for seed in seeds)
+        kernels = (
+            random_kernel(seed, self.options.targets, self.options.gradients, self.options.products) for seed in seeds
+        )
         prepared = [(kernel, pairs) for kernel in kernels if not self.stopped and (pairs := self.prepare(kernel))]
         random = Random(seeds[0])
         for target in self.targets if prepared else []:
             offered = {kernel.name: self.strategies(kernel, target) for kernel, _ in prepared}
             names = sorted(set().union(*offered.values()))
-            always = [None] if target.name in DEVICES else [None, "every-form"]
+            always = [None] if target.name in DEVICES else [None, "every-form", "every-class"]
             for strategy in [*always, *random.sample(names, min(len(names), self.options.strategies))]:
                 if not self.stopped:
                     chosen = [entry for entry in prepared if strategy in [*always, *offered[entry[0].name]]]
