@@ -29,6 +29,14 @@ def test_the_figures_agree(ckgen):
     assert {name: report[name] for name in derived} == pytest.approx(derived, rel=1e-4)
 
 
+def test_tuning_times_the_choice_each_strategy_and_fixed_sizes(ckgen):
+    report = bench(ckgen, SCALE, "N=3", "D=100", "-t", "jit", "--tune")
+    times = report["strategies"]
+    assert {"scalar", "trivial"} <= set(times)
+    assert report["winner"] == min(times, key=times.get)
+    assert min(report["chosen_seconds"], report["fixed_seconds"], *times.values()) > 0
+
+
 def test_the_text_has_every_figure(ckgen):
     lines = ckgen("bench", ckgen.write("bench.ck", SCALE), "N=3", "D=100", "-t", "c").stdout.splitlines()
     assert lines[0] == "scale on c at N=3 D=100"

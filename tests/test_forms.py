@@ -28,7 +28,7 @@ def run(request, build, ckgen, root):
         ("flat", "for a_b_c <"),
         ("turned", "for p < 4: unrolled"),
         ("partly_flat", "for j_i < 25"),
-        ("weight_gradient", "for t < T: tasks (a block of rows"),
+        ("weight_gradient", "for t_block in the blocks of t: tasks"),
         ("weight_gradient", "if T >= 16"),
     ],
 )

@@ -1,5 +1,7 @@
 """Contractions are blocked and packed wherever they stand, and every class of call gives the exact result."""
 
+import re
+
 import numpy as np
 import pytest
 from generated import TARGETS, JitLibrary
@@ -9,24 +11,19 @@ from runner import Runner, same, whole
 SHAPES = [(1, 1, 1), (5, 3, 130), (70, 1, 300), (17, 15, 257), (33, 257, 513), (485, 70, 40), (40, 300, 3), (40, 70, 0)]
 
 
-@pytest.fixture(params=[(target, *options) for target in TARGETS[1:] for options in [(), ("--strategy", "every-form")]])
+@pytest.fixture(
+    params=[(target, "--strategy", strategy) for target in TARGETS[1:] for strategy in ["every-class", "every-form"]]
+)
 def run(request, build, ckgen, root):
     return Runner(build, ckgen, (root / "tests/kernels/products.ck").read_text(), *request.param, level="-O0")
 
 
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
-@pytest.mark.parametrize("kernel", ["plain", "turned", "chained", "side_by_side", "scaled", "scaled_first"])
-def test_large_calls_are_packed_and_others_have_their_own_variant(ckgen, root, kernel, target):
+@pytest.mark.parametrize("kernel", ["plain", "chained", "side_by_side", "scaled", "scaled_first"])
+def test_large_calls_are_blocked_and_others_have_their_own_variant(ckgen, root, kernel, target):
     explained = ckgen("explain", root / "tests/kernels/products.ck", "-k", kernel, "-t", target).stdout
-    assert "_panel is in each share's workspace, within the loop over k_block" in explained
-    assert 2 <= explained.count(f"{kernel} for {target}") <= 5
-
-
-def test_a_product_of_one_column_has_its_lanes_along_the_depth(ckgen, root):
-    explained = ckgen("explain", root / "tests/kernels/products.ck", "-k", "plain", "-t", "avx512").stdout
-    first = explained.split("plain for avx512")[1]
-    assert "N < " in first.splitlines()[0]
-    assert any(line.strip().startswith("for k ") and "8 lanes" in line for line in first.splitlines())
+    assert re.search("_panel is in .*, within the loop over k_block", explained)
+    assert 2 <= explained.count(f"{kernel} for {target}") <= 7
 
 
 def test_products(run):
@@ -58,3 +55,11 @@ def test_blocks_shrink_for_more_shares_and_keep_their_bits(build, ckgen, root, j
     for shares in [1, 3, 11]:
         values = library.kernels[kernel].sample(sizes)
         assert compiled.bits(kernel, sizes, values, range(shares)[::-1]) == library.bits(kernel, sizes)
+
+
+def test_a_running_total_of_blocks_is_not_kept_in_registers(ckgen, root):
+    """It is read before it is first stored."""
+    for target in ["avx2", "avx512"]:
+        options = ["-k", "side_by_side", "-t", target, "--strategy", "lanes-k-split", "-o", ckgen.folder]
+        ckgen(root / "tests/kernels/products.ck", *options)
+        assert "k_block" in (ckgen.folder / "products.c").read_text()

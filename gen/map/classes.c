@@ -1,11 +1,10 @@
-// An unknown size may be 1, 8 or a million. This lists the samples that a kernel is mapped for, and costs each of those
-// mappings on a survey of calls. It then builds a decision list: greedily, the box of sizes and the mapping that save
-// most, as a mean of logarithms.
+// Builds a kernel's decision list. Greedily, it adds the box of sizes and the mapping that save most over the survey,
+// as a mean of logarithms.
 #include "gen/map/classes.h"
 
 #include <math.h>
 
-enum { MOST_SHORT_SIZES = 8, CALLS_FOR_A_SIZE = 96, MOST_CALLS = 384, MORE_RULES = 2, RUNGS = 80, FEWEST_POINTS = 256 };
+enum { MORE_RULES = 2, RUNGS = 80 }; // the first beyond one for each class
 
 // The model is trusted only beyond these ratios. It ranks the layouts of a scan least well, and a short size but 1 is
 // given a class only against a cliff. A loss counts for more than a gain.
@@ -15,202 +14,6 @@ static const double PRICE_OF_A_RULE = 0.002, PRICE_OF_A_CLASS = 0.002, PRICE_OF_
                     PRICE_OF_A_BOUND = 0.001;
 // A call stays with an earlier class unless it gains something.
 static const double PRICE_OF_A_CALL = 0.02;
-static const double STRAINED = 1.5;
-
-// Samples -------------------------------------------------------------------------------------------------------------
-
-typedef struct {
-  const char *name;
-  int64_t length; // of its short size
-  double place;   // of the others in their ranges
-} Shape;
-
-// The size that alone gives an axis of a stage, its scan's being the last; or -1.
-static int size_of_axis(Arena *arena, const Stage *stage, int axis) {
-  if (axis == stage->axes.count && !stage->scan) return -1;
-  const Expr *bound = bound_of(axis < stage->axes.count ? stage->axes.items[axis] : stage->scan->index);
-  const Exprs nodes = bound ? postorder(arena, &bound, 1) : (Exprs){0};
-  int size = -1, count = 0;
-  FOR_EACH (const Expr *, node, nodes)
-    if (op_of(node) == OP_SIZE && count++ == 0) size = (int)integer_of(node);
-  return count == 1 ? size : -1;
-}
-
-// By size: the most axes that it gives to one stage. One that gives none is not open, and is left to guesses.
-static int *count_axes(Arena *arena, const Kernel *kernel) {
-  int *most = NEW_ARRAY(arena, int, kernel->sizes.count + 1);
-  FOR_EACH (const Stage *, stage, kernel->stages) {
-    int *own = NEW_ARRAY(arena, int, kernel->sizes.count + 1);
-    for (int at = 0; at <= stage->axes.count; at++) {
-      const int size = size_of_axis(arena, stage, at);
-      if (size >= 0) most[size] = (int)greater(most[size], ++own[size]);
-    }
-  }
-  return most;
-}
-
-// 1, 2, 3, 4, 6, 8, 12 and so on.
-static int64_t rung(int number) { return number < 1 ? 1 : (int64_t)(2 + (number + 1) % 2) << (number - 1) / 2; }
-
-// The logarithm of the elements that each value of a size stands for, as a number of blocks does.
-static double count_block_octaves(const Kernel *kernel, int size) {
-  double most = 1;
-  FOR_EACH (CkgenParameter, parameter, kernel->parameters) {
-    const Tensor *tensor = kernel->tensors.items[parameter_at];
-    double elements = 1;
-    int at = tensor->rank - 1;
-    for (; at > 0 && is_constant(tensor->dimensions[at]); at--) elements *= (double)integer_of(tensor->dimensions[at]);
-    if (at >= 0 && parameter.bare_sizes[at] == size) most = fmax(most, elements);
-  }
-  return log2(most);
-}
-
-static bool counts_steps(const Kernel *kernel, int size) {
-  const Scan *scan = find_open_scan(kernel);
-  return scan && scan->index->extent == expr_size(kernel->pool, size, kernel->sizes.items[size].name);
-}
-
-// A spec that names long values for a size expects none of a few.
-static bool may_be_short(CkgenSize size) { return !size.specialized_count || size.specialized[0] < 32; }
-
-// Fills in the open sizes that are not short. Each has a place from 0 to 1 in a range that goes from a call that the
-// nearest cache holds to one that none does; or that lies about the values that the spec names for it.
-static void draw_long_sizes(const Kernel *kernel, const int *axes, const double *places, int64_t *sizes) {
-  int count = 0;
-  for (int at = 0; at < kernel->sizes.count; at++)
-    count += sizes[at] ? 0 : kernel->sizes.items[at].specialized_count ? axes[at] > 0 : axes[at];
-  FOR_EACH (CkgenSize, size, kernel->sizes) {
-    if (!axes[size_at] || sizes[size_at]) continue;
-    const double block = count_block_octaves(kernel, size_at);
-    double low = counts_steps(kernel, size_at) ? log2(LONGEST_SHORT_SCAN + 1)
-                 : count > 3 || block > 2      ? 3
-                                               : 4,
-           high = fmax(6 + 18.0 / count - block, low + 4);
-    if (size.specialized_count) {
-      low = log2((double)greater(size.specialized[0], 4)) - 1;
-      high = log2((double)greater(size.specialized[size.specialized_count - 1], 8)) + 4.0 / axes[size_at];
-    }
-    sizes[size_at] = rung((int)(2 * (low + places[size_at] * (high - low))));
-  }
-}
-
-static Sample make_sample(Arena *arena, const Kernel *kernel, const int *axes, Shape shape, int short_size) {
-  Sample sample = {NEW_ARRAY(arena, int64_t, kernel->sizes.count), short_size, shape.name, false};
-  double *places = NEW_ARRAY(arena, double, kernel->sizes.count);
-  for (int at = 0; at < kernel->sizes.count; at++) places[at] = shape.place;
-  if (short_size >= 0) {
-    sample.sizes[short_size] = shape.length;
-    sample.is_short_scan = counts_steps(kernel, short_size);
-    sample.name =
-        sample.is_short_scan ? "short" : format(arena, "%s_%s", shape.name, kernel->sizes.items[short_size].name);
-  }
-  if (!sample.is_short_scan) draw_long_sizes(kernel, axes, places, sample.sizes);
-  return sample;
-}
-
-Samples list_samples(Arena *arena, const Kernel *kernel) {
-  static const Shape SHAPES[] = {
-      {"large", 0, 0.9}, {"one", 1, 0.5}, {"usual", 0, 0.5}, {"few", 4, 0.7}, {"several", 8, 0.7}};
-  const int *axes = count_axes(arena, kernel);
-  Samples samples = {0};
-  for (const Shape *shape = SHAPES; shape < SHAPES + COUNT_OF(SHAPES); shape++) {
-    if (!shape->length) PUSH(arena, samples, make_sample(arena, kernel, axes, *shape, -1));
-    for (int at = 0; shape->length && at < kernel->sizes.count && at < MOST_SHORT_SIZES; at++)
-      if (axes[at] && may_be_short(kernel->sizes.items[at]) && (shape->length == 1 || !counts_steps(kernel, at)))
-        PUSH(arena, samples, make_sample(arena, kernel, axes, *shape, at));
-  }
-  const Scan *scan = find_open_scan(kernel);
-  if (scan && is_constant(scan->index->extent))
-    PUSH(arena, samples, (Sample){NEW_ARRAY(arena, int64_t, kernel->sizes.count), -1, "short", true});
-  return samples;
-}
-
-// The survey ----------------------------------------------------------------------------------------------------------
-
-// Halton's sequence, which covers a cube evenly with few points.
-static double spread(int point, int dimension) {
-  static const int PRIMES[] = {2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37};
-  const int base = PRIMES[dimension % COUNT_OF(PRIMES)];
-  double value = 0, weight = 1;
-  for (int rest = point + 1 + dimension / COUNT_OF(PRIMES); rest; rest /= base) value += rest % base * (weight /= base);
-  return value;
-}
-
-// A size is short in a third of the calls. Short scans have a class apart.
-static int64_t *draw_sizes(Arena *arena, const Kernel *kernel, const int *axes, int point) {
-  static const int64_t SHORTS[] = {1, 1, 1, 1, 2, 3, 4, 4, 6, 8, 8, 12};
-  int64_t *sizes = NEW_ARRAY(arena, int64_t, kernel->sizes.count);
-  double *places = NEW_ARRAY(arena, double, kernel->sizes.count);
-  for (int at = 0, open = 0; at < kernel->sizes.count; at++) {
-    if (!axes[at]) continue;
-    const double place = 3 * spread(point, open++);
-    if (place < 1 && may_be_short(kernel->sizes.items[at]) && !counts_steps(kernel, at))
-      sizes[at] = SHORTS[(int)(place * COUNT_OF(SHORTS))];
-    places[at] = fabs(place - 1) / 2;
-  }
-  draw_long_sizes(kernel, axes, places, sizes);
-  return sizes;
-}
-
-static double count_points(const Assumptions *assumptions) {
-  double total = 0;
-  FOR_EACH (const Stage *, stage, assumptions->kernel->stages) {
-    double points = stage->scan ? (double)assumptions->scan_steps : 1;
-    FOR_EACH (const Index *, axis, stage->axes) points *= likely_length(assumptions, axis);
-    total += points;
-  }
-  return total;
-}
-
-// A call that fails `needs` has no cost.
-static double *cost_calls(Arena *arena, const Survey *survey, Mapping mapping, const Expr *needs) {
-  Pool *pool = mapping.assumptions.kernel->pool;
-  const Expr *fails = needs ? expr_select(pool, needs, expr_integer(pool, 1), expr_integer(pool, 2)) : NULL;
-  double *cycles = NEW_ARRAY(arena, double, survey->calls.count);
-  FOR_EACH (Assumptions, call, survey->calls) {
-    call.kernel = mapping.assumptions.kernel;
-    cycles[call_at] = fails && typical_value(&call, fails) > 1 ? 0 : score(&call, &mapping.whole);
-  }
-  return cycles;
-}
-
-Survey survey_calls(Arena *arena, Mapping general) {
-  const Kernel *kernel = general.assumptions.kernel;
-  const int *axes = count_axes(arena, kernel);
-  Survey survey = {.best_rate = INFINITY};
-  int count = 0;
-  for (int at = 0; at < kernel->sizes.count; at++) count += axes[at] ? CALLS_FOR_A_SIZE : 0;
-  for (int point = 0; point < lesser(greater(count, 1), MOST_CALLS); point++)
-    PUSH(arena, survey.calls, assume_sizes(arena, general.assumptions, draw_sizes(arena, kernel, axes, point)));
-  survey.cycles = cost_calls(arena, &survey, general, NULL);
-  survey.weights = NEW_ARRAY(arena, double, survey.calls.count);
-  double total = 0;
-  FOR_EACH (Assumptions, call, survey.calls) {
-    const double points = count_points(&call);
-    survey.best_rate = fmin(survey.best_rate, survey.cycles[call_at] / points);
-    // Nobody minds the time of a tiny call.
-    total += survey.weights[call_at] = fmin(fmax(log2(points / FEWEST_POINTS) / 8, 0.1), 1);
-  }
-  for (int at = 0; at < survey.calls.count; at++) survey.weights[at] /= total;
-  return survey;
-}
-
-// The steps of a short scan say nothing of what the caches hold.
-Assumptions assume_sample(Arena *arena, Assumptions general, Sample sample) {
-  Assumptions assumptions = assume_sizes(arena, general, sample.sizes);
-  if (sample.is_short_scan) assumptions.sizes = NULL;
-  return assumptions;
-}
-
-double score_at(Arena *arena, Mapping mapping, Sample sample) {
-  const Assumptions assumptions = assume_sample(arena, mapping.assumptions, sample);
-  return score(&assumptions, &mapping.whole);
-}
-
-bool is_strained(Arena *arena, const Survey *survey, Mapping mapping, const int64_t *sizes) {
-  const Assumptions own = assume_sizes(arena, mapping.assumptions, sizes);
-  return score(&own, &mapping.whole) / count_points(&own) > STRAINED * survey->best_rate;
-}
 
 // Boxes ---------------------------------------------------------------------------------------------------------------
 
@@ -277,7 +80,7 @@ static Box new_box(Arena *arena, const Kernel *kernel) {
 // other sizes are not far below the sample's.
 static Fit fit_box(Arena *arena, Fit fit, Sample sample, int first, bool from_long) {
   enum { ROUNDS = 2 };
-  const int count = fit.kernel->sizes.count;
+  const int count = (int)lesser(fit.kernel->sizes.count, MOST_TESTED_SIZES);
   fit.box = new_box(arena, fit.kernel);
   for (int at = 0; at < count && from_long; at++)
     if (at != first && sample.sizes[at] > 3) fit.box.least[at] = rung(rung_below(sqrt((double)sample.sizes[at])));
@@ -292,9 +95,9 @@ static Fit fit_box(Arena *arena, Fit fit, Sample sample, int first, bool from_lo
 static double doubt_about(const Survey *survey, const Class *class) {
   FOR_EACH (const Stage *, stage, class->mapping.assumptions.kernel->stages)
     if (stage->scan && stage->reduction) return DOUBT_IN_A_SCAN;
-  return survey->calls.count == 1                                                             ? 1
-         : class->sample.short_size < 0 || class->sample.sizes[class->sample.short_size] == 1 ? DOUBT
-                                                                                              : DOUBT_IF_SHORT;
+  if (survey->calls.count == 1) return 1;
+  const Sample sample = class->sample;
+  return sample.short_size < 0 || sample.sizes[sample.short_size] == 1 ? DOUBT : DOUBT_IF_SHORT;
 }
 
 // A search may close in on no calls at all, so it starts in several ways.
@@ -312,12 +115,14 @@ static Fit find_best_box(Arena *arena, const Survey *survey, const Class *class,
   }
   if (survey->calls.count == 1)
     return (Fit){survey, start.kernel, start.gains, new_box(arena, start.kernel), start.gains[0]};
-  for (int way = 0; way < 2 * start.kernel->sizes.count && most > PRICE_OF_A_RULE; way++) {
+  for (int way = 0; way < 2 * lesser(start.kernel->sizes.count, MOST_TESTED_SIZES) && most > PRICE_OF_A_RULE; way++) {
     const Fit fit = class->sample.sizes[way / 2] ? fit_box(arena, start, class->sample, way / 2, way % 2) : start;
     if (fit.value > best.value) best = fit;
   }
   return best;
 }
+
+// Rules ---------------------------------------------------------------------------------------------------------------
 
 void add_class(Arena *arena, Decisions *decisions, Class class, Box box) {
   PUSH(arena, decisions->rules, (Rule){box, decisions->classes.count});
@@ -380,6 +185,8 @@ Box bound_steps(Arena *arena, const Class *class, const Mapping *rival) {
   }
   return box;
 }
+
+// Conditions ----------------------------------------------------------------------------------------------------------
 
 static const Expr *condition_of_box(const Kernel *kernel, Box box) {
   Pool *pool = kernel->pool;

@@ -2,17 +2,7 @@
 #ifndef CKGEN_MAP_CLASSES_H
 #define CKGEN_MAP_CLASSES_H
 
-#include "gen/map/cpu_map.h"
-
-// A call for which a kernel is mapped.
-typedef struct {
-  int64_t *sizes;   // as in Assumptions
-  int short_size;   // the one that is far below its guess, or -1
-  const char *name; // one word
-  bool is_short_scan;
-} Sample;
-
-typedef VECTOR(Sample) Samples;
+#include "gen/map/survey.h"
 
 typedef struct {
   int64_t *least, *most; // by size; 0 for no bound
@@ -38,22 +28,6 @@ typedef struct {
   Classes classes;
   VECTOR(Rule) rules;
 } Decisions;
-
-// Calls of every plausible shape, and the cycles of each under the classes so far.
-typedef struct {
-  VECTOR(Assumptions) calls;
-  double *cycles, *weights;
-  double best_rate; // the fewest cycles that any of them takes for each point of its work
-} Survey;
-
-// The weightiest come first.
-Samples list_samples(Arena *arena, const Kernel *kernel);
-Survey survey_calls(Arena *arena, Mapping general);
-Assumptions assume_sample(Arena *arena, Assumptions general, Sample sample);
-double score_at(Arena *arena, Mapping mapping, Sample sample);
-
-// Whether a mapping does so badly on a call that another may well do better.
-bool is_strained(Arena *arena, const Survey *survey, Mapping mapping, const int64_t *sizes);
 
 void add_class(Arena *arena, Decisions *decisions, Class class, Box box);
 

@@ -23,6 +23,10 @@ typedef struct {
   double instructions;          // in the text, not executed
 } Cost;
 
+static inline bool knows_memory(const Assumptions *assumptions) {
+  return assumptions->sizes && assumptions->machine->caches[1].bytes;
+}
+
 // They hold for the kernel's other forms too, so that costs can be compared.
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps);
 Assumptions assume_sizes(Arena *arena, Assumptions general, const int64_t *sizes);

@@ -1,6 +1,7 @@
 // Estimates the cycles of a tree of loops. An iteration takes the largest of its issue slots, its loads, its stores,
 // its traffic to outer caches and the latency that it passes to the next, and then the time of its inner loops. The
 // figures only rank schedules.
+#include "gen/map/cpu_access.h"
 #include "gen/map/cpu_memory.h"
 
 #include <math.h>
@@ -8,14 +9,9 @@
 enum {
   MAX_DEPTH = MAX_AXES + 3,
   MOST_SPLIT_LOOPS = 2,
-  FAILED_FORWARDING = 4, // in latencies
-  BRANCH_SLOTS = 2,
-  FROM_MEMORY = 4,
-  FRESH_PAGES = 16,
   LOOP_SLOTS = 2,           // for the counter, the addresses and the branch
   SPARE_REGISTERS = 3,      // for the values between operations
   LANE_REDUCTION_STEPS = 5, // dependent operations in a sum across lanes
-  STRETCH_BYTES = 1024,     // adjacent bytes from which a walk across rows costs little more than one along them
 };
 
 // How much longer a polynomial takes when no other runs beside it.
@@ -27,8 +23,8 @@ typedef struct {
   double far, inner_far;        // cycles of traffic from beyond the second cache
   double runs;                  // in the whole call
   double carried;               // registers that it updates
-  double streams;               // separate places that its traffic comes from
   double updates;               // of those
+  double streams;               // separate places that its traffic comes from
   double scattered;             // of its loads and stores, those that go lane by lane
   double by_limit[LIMIT_COUNT]; // of `inner`
   double held;                  // registers that it only reads
@@ -44,28 +40,6 @@ typedef struct {
   int split_loops;              // around it, whose bodies are being costed apart
   double instructions, versions;
 } Estimator;
-
-// Where a value that depends on some axes is computed, and how many times side by side.
-typedef struct {
-  const Nest *loop; // NULL outside all loops
-  double copies;
-  int lanes;
-  AxisSet lane_axis;
-} Placement;
-
-static Placement place(const Nest *leaf, AxisSet axes) {
-  Placement placement = {.copies = 1, .lanes = 1};
-  for (const Nest *loop = leaf->parent; loop; loop = loop->parent) {
-    const AxisSet bit = axes & axis_bit(leaf->profile->stage, loop->index);
-    if (!bit) continue;
-    placement.copies *= loop->copies;
-    if (!placement.loop && !loop->unrolled) placement.loop = loop;
-    if (loop->lanes == 1) continue;
-    placement.lanes = loop->lanes;
-    placement.lane_axis = bit;
-  }
-  return placement;
-}
 
 static Tally *tally_of(Estimator *estimator, const Nest *loop) {
   return &estimator->tallies[loop ? loop->depth + 1 : 0];
@@ -85,173 +59,6 @@ static void count_operations(Estimator *estimator, const Nest *leaf, Work work, 
   estimator->instructions += estimator->versions * at.copies * (work.slots + 4 * (work.functions + work.library_calls));
 }
 
-static bool lanes_are_adjacent(const Home *home, const Access *access, const Nest *leaf, Placement at) {
-  if (home->kind == HOME_PARAMETER || home->innermost == home->tensor->rank - 1)
-    return access->contiguous & at.lane_axis;
-  return axis_bit(leaf->profile->stage, bare_index(access->subscripts[home->innermost])) == at.lane_axis;
-}
-
-// Whether an access goes through more than the nearest cache holds, in one iteration of the loops that it shares with
-// another.
-static bool outgrows_cache(const Estimator *estimator, Use use, const Nest *shared) {
-  const Tensor *tensor = use.access->tensor;
-  double bytes = ckgen_dtype(tensor->dtype)->bytes;
-  for (int at = 0; at < tensor->rank; at++) {
-    const Index *index = bare_index(use.access->subscripts[at]);
-    const Nest *loop = index ? enclosing_loop(use.leaf, index) : NULL;
-    if (loop)
-      bytes *=
-          (double)step_of(loop) * (loop->depth <= shared->depth ? 1 : iteration_count(estimator->assumptions, loop));
-  }
-  return bytes > estimator->machine->caches[0].bytes;
-}
-
-static const Nest *common_loop(const Nest *a, const Nest *b) {
-  while (!encloses(a, b)) a = a->parent;
-  return a;
-}
-
-// How many times over an access brings its bytes from an outer cache. The first use of a tensor in a root does, unless
-// it is one short row for all tasks, and so does a later pass over more than the nearest cache holds.
-static double traffic_factor(const Estimator *estimator, const Home *home, const Access *access, const Nest *leaf) {
-  if (home->kind == HOME_SHARE || home->kind == HOME_OUTPUT)
-    return outgrows_cache(estimator, home->uses.items[0], home->scope);
-  if (home->kind != HOME_PARAMETER && home->kind != HOME_WORKSPACE) return 0;
-  if (home->tensor->in_strips &&
-      typical_bytes(estimator->assumptions, home->tensor) <= estimator->machine->caches[0].bytes)
-    return 0;
-  if (home->tensor->rank < 2 && !(access->axes & axis_bit(leaf->profile->stage, estimator->root->index))) return 0;
-  // A carry that moves from its seed to an output brings both through the caches, once in all its steps.
-  FOR_EACH (InPlacePair, pair, estimator->assumptions->kernel->seeded)
-    if (pair.output == home->tensor->id && access->writes) return 1 / (double)estimator->assumptions->scan_steps;
-  // Uses in one loop share it, so that the order of statements and operands does not matter.
-  int sharers = 0;
-  const Nest *earlier = NULL;
-  FOR_EACH (Use, use, home->uses) {
-    if (use.leaf->parent == leaf->parent)
-      sharers++;
-    else if (sharers)
-      break;
-    else if (encloses(estimator->root, use.leaf))
-      earlier = use.leaf;
-  }
-  if (earlier) return outgrows_cache(estimator, (Use){leaf, access}, common_loop(leaf, earlier)) / (double)sharers;
-  // A later phase finds a large tensor gone from every cache.
-  if (home->kind == HOME_PARAMETER && home->tensor->rank > 1 &&
-      home->uses.items[0].leaf->first < estimator->root->first)
-    return (double)FROM_MEMORY / sharers;
-  // The pages of a large workspace are as a rule new, and so cost more than any cache miss.
-  return (home->kind != HOME_WORKSPACE ? 1.0 : home->tensor->rank < 2 ? 2 : FRESH_PAGES) / sharers;
-}
-
-// A walk across rows defeats the hardware's prefetching, and its stalls hide behind nothing. Relative to its traffic.
-static double walk_penalty(const Home *home, const Access *access, const Nest *leaf, Placement at) {
-  // So does working in several distant places at once.
-  for (int far = 0; far < home->tensor->rank - 2; far++) {
-    const Index *index = bare_index(access->subscripts[far]);
-    const Nest *loop = index ? enclosing_loop(leaf, index) : NULL;
-    if (loop && !loop->sequential && loop->copies > 1 && !is_constant(home->tensor->dimensions[home->tensor->rank - 1]))
-      return 2;
-  }
-  const Index *row = home->tensor->rank > 1 ? bare_index(access->subscripts[home->tensor->rank - 2]) : NULL;
-  const Nest *rows = row ? enclosing_loop(leaf, row) : NULL;
-  if (access->writes && rows && rows->copies > 1 && !rows->unrolled && at.loop != rows &&
-      !leaf->profile->stage->reduction && !leaf->profile->stage->scan)
-    return 1;
-  const Placement along = place(leaf, access->contiguous);
-  if (!along.loop || !at.loop || along.loop == at.loop) return 0;
-  const double stretch = along.copies * along.lanes * ckgen_dtype(home->tensor->dtype)->bytes;
-  // Rows that come round again, or that a scan fetches ahead, do less harm.
-  const bool once = !along.loop->parent && !at.loop->scan;
-  return fmin(STRETCH_BYTES / stretch / (once ? 1 : 4), 16) / 2;
-}
-
-// Copies are in separate places unless the dimensions after theirs are covered whole.
-static double count_places(const Assumptions *assumptions, const Access *access, const Nest *leaf) {
-  double places = 1;
-  bool whole = true;
-  for (int at = access->tensor->rank - 1; at >= 0; at--) {
-    const Index *index = bare_index(access->subscripts[at]);
-    const Nest *loop = index ? enclosing_loop(leaf, index) : NULL;
-    if (loop && !whole) places *= loop->copies;
-    whole = whole && loop && iteration_count(assumptions, loop) <= 1;
-  }
-  return places;
-}
-
-// The length of the access's row, if it and its neighbours take all of that at once; otherwise 0.
-static int count_row(const Home *home, Use use) {
-  const int last = home->tensor->rank - 1, length = (int)integer_of(home->tensor->dimensions[last]);
-  const Indices parts = use.access->subscripts[last]->free;
-  const Nest *loop = parts.count == 1 ? enclosing_loop(use.leaf, parts.items[0]) : NULL;
-  if (parts.count) return loop && loop->unrolled && loop->lanes == 1 && loop->copies == length ? length : 0;
-  uint32_t taken = 0;
-  for (int at = 0; at < home->uses.count && at < 4 * LARGEST_GROUP; at++) {
-    const Access *other = home->uses.items[at].access;
-    if (is_constant(other->subscripts[last]) && other->writes == use.access->writes &&
-        same_subscripts(other->subscripts, use.access->subscripts, last))
-      taken |= 1U << (integer_of(other->subscripts[last]) & (length - 1));
-  }
-  return __builtin_popcount(taken) == length ? length : 0;
-}
-
-// Whether the copies of a loop take as many adjacent elements as there are lanes, so that whole rows can be shuffled.
-static bool is_transposed(const Machine *machine, const Home *home, Use use) {
-  const Nest *loop = use.leaf->parent;
-  // The stores of several squares would come mixed, and then none is found.
-  if (use.access->writes && lane_loop(use.leaf)->copies > 1) return false;
-  return loop->copies > 1 && loop->copies == transposing_copies(machine, loop) &&
-         use.access->contiguous & axis_bit(use.leaf->profile->stage, loop->index) &&
-         home->innermost == home->tensor->rank - 1;
-}
-
-// The part of a register that the lanes' axis of a stage fills, if it is shorter than one.
-static double filled_part(const Assumptions *assumptions, const Nest *leaf) {
-  const Nest *loop = lane_loop(leaf);
-  return fmin(likely_length(assumptions, loop->index) / loop->lanes, 1);
-}
-
-// What a register costs whose lanes are not adjacent, in whole accesses.
-static int count_pieces(const Assumptions *assumptions, const Home *home, Use use, Placement at) {
-  const Machine *machine = assumptions->machine;
-  if (!machine->has_fixed_lanes && !use.access->writes &&
-      is_table_read(home->tensor, use.access->subscripts, at.lanes) && !(use.access->outer_axes & at.lane_axis))
-    return 1;
-  const int row = use.access->grouped & at.lane_axis && !machine->has_fixed_lanes ? count_row(home, use) : 0;
-  if (row) return row <= MOST_INTERLEAVED ? 2 : (int)lesser(INT64_C(2) * __builtin_ctz((unsigned)row), at.lanes);
-  // The idle rows of a square are masked one by one.
-  if (is_transposed(machine, home, use))
-    return __builtin_ctz((unsigned)at.lanes) * (filled_part(assumptions, use.leaf) < 1 ? 2 : 1);
-  if (!machine->interleaves || !(use.access->interleaved & at.lane_axis)) return at.lanes;
-  return (int)lesser(use.access->writes ? 2 * MOST_INTERLEAVED : MOST_INTERLEAVED, at.lanes);
-}
-
-// A load of lanes waits until the scalars that were just stored there have reached the cache.
-static bool waits_for_stores(const Home *home, const Access *access, Placement at) {
-  const Use writer = home->uses.items[0];
-  return home->kind == HOME_STACK && !access->writes && at.lanes > 1 && home->elements <= at.lanes * at.copies &&
-         place(writer.leaf, writer.access->axes).lanes == 1;
-}
-
-static bool knows_memory(const Assumptions *assumptions) {
-  return assumptions->sizes && assumptions->machine->caches[1].bytes;
-}
-
-// The traffic of one iteration, in cycles.
-static Traffic traffic_of(const Estimator *estimator, const Home *home, Use use, Placement at, bool is_gather,
-                          double runs) {
-  const Machine *machine = estimator->machine;
-  if (knows_memory(estimator->assumptions)) {
-    const Traffic whole = count_traffic(estimator->assumptions, home, use, estimator->residence, is_gather);
-    return (Traffic){whole.near / runs, whole.far / runs, whole.stalls / runs};
-  }
-  const double factor = traffic_factor(estimator, home, use.access, use.leaf);
-  const double near =
-      at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes * factor / machine->caches[0].refill_bytes;
-  const bool walks = machine->fetches_ahead && (home->kind == HOME_PARAMETER || home->kind == HOME_WORKSPACE);
-  return (Traffic){.near = near, .stalls = walks ? near * walk_penalty(home, use.access, use.leaf, at) : 0};
-}
-
 static void count_access(Estimator *estimator, const Nest *leaf, const Access *access, const Nest *innermost) {
   const Home *home = map_get(&estimator->homes->by_tensor, access->tensor);
   const Placement at = place(leaf, access->axes);
@@ -265,45 +72,23 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
     if (home->tensor->role == ROLE_LET) inside->held += at.copies;
     return;
   }
-  const Machine *machine = estimator->machine;
   const Use use = {leaf, access};
-  const bool scattered = at.lanes > 1 && !lanes_are_adjacent(home, access, leaf, at);
-  const int pieces = scattered ? count_pieces(estimator->assumptions, home, use, at) : 1;
-  const bool is_gather = scattered && pieces == at.lanes && !is_transposed(machine, home, use);
-  const double count = at.copies * pieces;
-  *(access->writes ? &tally->stores : &tally->loads) += count;
-  const Traffic traffic = traffic_of(estimator, home, use, at, is_gather, tally->runs);
+  const Price price = price_access(estimator->assumptions, home, use, at);
+  const Traffic traffic =
+      knows_memory(estimator->assumptions)
+          ? count_traffic(estimator->assumptions, home, use, estimator->residence, price.is_gather, tally->runs)
+          : guess_traffic(estimator->assumptions, estimator->root, home, use, at);
+  *(access->writes ? &tally->stores : &tally->loads) += price.moves;
+  tally->slots += price.slots;
+  tally->held += price.held;
+  if (price.is_scattered) tally->scattered += price.moves;
   tally->traffic += traffic.near;
   tally->far += traffic.far;
-  tally->inner += traffic.stalls;
+  tally->inner += traffic.stalls + price.wait;
   tally->by_limit[LIMIT_TRAFFIC] += traffic.stalls;
-  if ((home->kind == HOME_PARAMETER || home->kind == HOME_WORKSPACE) && traffic.near > 0 &&
-      access->axes & axis_bit(leaf->profile->stage, estimator->root->index))
-    tally->streams +=
-        fmin(traffic_factor(estimator, home, access, leaf), 1) * count_places(estimator->assumptions, access, leaf);
-  if (scattered)
-    tally->slots +=
-        count * (1 + (!is_gather                                                      ? 0
-                      : access->writes || ckgen_dtype(home->tensor->dtype)->bytes < 4 ? machine->scatter_slots
-                                                                                      : machine->gather_slots));
-  // A scalar that may be out of range takes a branch.
-  if (access->is_tested && at.lanes == 1) tally->slots += BRANCH_SLOTS * at.copies;
-  if (waits_for_stores(home, access, at)) tally->inner += FAILED_FORWARDING * machine->latency;
-  // A register that is nearly empty spans lines that it does not need, and is never forwarded from a store.
-  if (at.lanes > 1 && knows_memory(estimator->assumptions) && filled_part(estimator->assumptions, leaf) <= 0.25)
-    tally->slots += at.copies;
-  const int lanes = place(leaf, ~0U).lanes;
-  // A narrow element is widened, and then spread if the lanes share it.
-  if (ckgen_dtype(home->tensor->dtype)->bytes < 4 && lanes > 1 && !machine->single_issue)
-    tally->slots += at.copies * (1 + (at.lanes < lanes));
-  if (scattered) tally->scattered += count;
-  // The squares that are being turned wait in registers, and shuffles have fewer units than sums.
-  if (scattered && is_transposed(machine, home, use)) {
-    tally->held += at.copies;
-    tally->slots += count / 2;
-  }
+  if (traffic.near > 0) tally->streams += count_streams(estimator->assumptions, estimator->root, home, use);
   if (at.loop != innermost) inside->held += at.copies;
-  estimator->instructions += estimator->versions * at.copies * (scattered ? 3 : 1);
+  estimator->instructions += estimator->versions * at.copies * (price.is_scattered ? 3 : 1);
 }
 
 static void count_reduction(Estimator *estimator, const Nest *leaf) {

@@ -143,7 +143,8 @@ static double weight_of_store(const Assumptions *assumptions, const Home *home, 
   return streams ? 0.75 : 1.5 * fmax(overlap, 1);
 }
 
-Traffic count_traffic(const Assumptions *assumptions, const Home *home, Use use, Residence residence, bool is_gather) {
+Traffic count_traffic(const Assumptions *assumptions, const Home *home, Use use, Residence residence, bool is_gather,
+                      double runs) {
   const Machine *machine = assumptions->machine;
   Traffic traffic = {0};
   double stretch = is_gather ? machine->line_bytes : 0;
@@ -152,7 +153,7 @@ Traffic count_traffic(const Assumptions *assumptions, const Home *home, Use use,
     if (!loop || (home->scope && home->scope->depth >= loop->depth && home->kind != HOME_OUTPUT)) continue;
     double bytes = part_of(home, use, loop);
     if (bytes == 0) continue;
-    bytes *= residence.entries[level] * bytes_of(footprint_of(assumptions, home, use, loop->depth));
+    bytes *= residence.entries[level] / runs * bytes_of(footprint_of(assumptions, home, use, loop->depth));
     if (stretch == 0) stretch = stretch_of(assumptions, home, use);
     // Each level adds what it is slower by than the one before.
     const Cache *cache = &machine->caches[level];

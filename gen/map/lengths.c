@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { TEXT_BUDGET = 2000, SHORT_ROW = 96, SHORT_AXIS = 48, FEW_ROWS = 16 };
+enum { TEXT_BUDGET = 2000, SHORT_ROW = 96, SHORT_AXIS = 48, FEW_ROWS = 16, SEGMENT = 12 };
 
 // A device is given large work. With short rows, the last of several unknown axes gives its length to the first.
 static double guess_length(const Outlook *outlook, CallShape shape, const Index *index) {
@@ -126,6 +126,11 @@ double typical_value(const Assumptions *assumptions, const Expr *expr) {
   return *value = evaluate_typical(assumptions, expr);
 }
 
+// Whether only data gives its length, as for a row of a sparse matrix. Any bound is then that of a type.
+static bool is_segment(const Index *index) {
+  return index->extent->reads && (!index->bound || index->bound->range.low >= UINT16_MAX);
+}
+
 static double typical_length(const Assumptions *assumptions, const Index *index);
 
 static double evaluate_length(const Assumptions *assumptions, const Index *index) {
@@ -134,10 +139,7 @@ static double evaluate_length(const Assumptions *assumptions, const Index *index
     const double whole = typical_length(assumptions, index->divided);
     return whole < 0 ? -1 : fmin(whole, (double)index->extent->range.high);
   }
-  // The bound of an extent that is read may be only that of a type.
-  const Expr *bound = bound_of(index);
-  if (!origin.parts[0])
-    return !bound || (index->extent->reads && is_constant(bound)) ? -1 : typical_value(assumptions, bound);
+  if (!origin.parts[0]) return is_segment(index) || !bound_of(index) ? -1 : typical_value(assumptions, bound_of(index));
   const double first = typical_length(assumptions, origin.parts[0]),
                second = origin.parts[1] ? typical_length(assumptions, origin.parts[1]) : 1;
   return first < 0 || second < 0 ? -1 : fmax(first * second / origin.divisor, 1);
@@ -163,6 +165,7 @@ double likely_length(const Assumptions *assumptions, const Index *index) {
   if (origin.parts[0])
     return likely_length(assumptions, origin.parts[0]) *
            (origin.parts[1] ? likely_length(assumptions, origin.parts[1]) : 1) / origin.divisor;
+  if (is_segment(index)) return SEGMENT;
   if (named_length(assumptions, index->extent) >= 1) return named_length(assumptions, index->extent);
   const Stage *widest = map_get(&assumptions->ranks, index);
   const int axes = widest ? widest->axes.count + (widest->scan != NULL) : 1; // none has an axis that was split

@@ -178,7 +178,6 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
     if (!tensor || is_by_value(tensor)) continue;
     Access access = describe_access(kernel->pool, stage, tensor, read_subscripts(node));
     access.factor = node == factor;
-    access.is_tested = read_guard(node)->reads;
     PUSH(arena, profile->accesses, access);
     access.aliased = true;
     FOR_EACH (int, output, partners[tensor->id]) {

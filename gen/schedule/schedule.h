@@ -22,7 +22,6 @@ typedef struct {
   const Expr *const *subscripts;
   bool writes;
   bool aliased;        // it stands for a read of an input that may be this output's buffer
-  bool is_tested;      // whether it is made depends on data
   bool factor;         // it reads another stage's sum, and this stage sums a multiple of that
   AxisSet axes;        // that the address or the value depends on
   AxisSet outer_axes;  // that the subscripts before the last depend on

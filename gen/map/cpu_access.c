@@ -1,0 +1,108 @@
+#include "gen/map/cpu_access.h"
+
+#include <math.h>
+
+enum { FAILED_FORWARDING = 4 }; // in latencies
+
+Placement place(const Nest *leaf, AxisSet axes) {
+  Placement placement = {.copies = 1, .lanes = 1};
+  for (const Nest *loop = leaf->parent; loop; loop = loop->parent) {
+    const AxisSet bit = axes & axis_bit(leaf->profile->stage, loop->index);
+    if (!bit) continue;
+    placement.copies *= loop->copies;
+    if (!placement.loop && !loop->unrolled) placement.loop = loop;
+    if (loop->lanes == 1) continue;
+    placement.lanes = loop->lanes;
+    placement.lane_axis = bit;
+  }
+  return placement;
+}
+
+static bool lanes_are_adjacent(const Home *home, const Access *access, const Nest *leaf, Placement at) {
+  if (home->kind == HOME_PARAMETER || home->innermost == home->tensor->rank - 1)
+    return access->contiguous & at.lane_axis;
+  return axis_bit(leaf->profile->stage, bare_index(access->subscripts[home->innermost])) == at.lane_axis;
+}
+
+// The length of the access's row, if it and its neighbours take all of that at once; otherwise 0.
+static int count_row(const Home *home, Use use) {
+  const int last = home->tensor->rank - 1, length = (int)integer_of(home->tensor->dimensions[last]);
+  const Indices parts = use.access->subscripts[last]->free;
+  const Nest *loop = parts.count == 1 ? enclosing_loop(use.leaf, parts.items[0]) : NULL;
+  if (parts.count) return loop && loop->unrolled && loop->lanes == 1 && loop->copies == length ? length : 0;
+  uint32_t taken = 0;
+  for (int at = 0; at < home->uses.count && at < 4 * LARGEST_GROUP; at++) {
+    const Access *other = home->uses.items[at].access;
+    if (is_constant(other->subscripts[last]) && other->writes == use.access->writes &&
+        same_subscripts(other->subscripts, use.access->subscripts, last))
+      taken |= 1U << (integer_of(other->subscripts[last]) & (length - 1));
+  }
+  return __builtin_popcount(taken) == length ? length : 0;
+}
+
+// Whether the copies of a loop take as many adjacent elements as there are lanes, so that whole rows can be shuffled.
+static bool is_transposed(const Machine *machine, const Home *home, Use use) {
+  const Nest *loop = use.leaf->parent;
+  // The stores of several squares would come mixed, and then none is found.
+  if (use.access->writes && lane_loop(use.leaf)->copies > 1) return false;
+  return loop->copies > 1 && loop->copies == transposing_copies(machine, loop) &&
+         use.access->contiguous & axis_bit(use.leaf->profile->stage, loop->index) &&
+         home->innermost == home->tensor->rank - 1;
+}
+
+// The part of a register that the lanes' axis of a stage fills, if it is shorter than one.
+static double filled_part(const Assumptions *assumptions, const Nest *leaf) {
+  const Nest *loop = lane_loop(leaf);
+  return fmin(likely_length(assumptions, loop->index) / loop->lanes, 1);
+}
+
+// What a register costs whose lanes are not adjacent, in whole accesses.
+static int count_pieces(const Assumptions *assumptions, const Home *home, Use use, Placement at) {
+  const Machine *machine = assumptions->machine;
+  if (!machine->has_fixed_lanes && !use.access->writes &&
+      is_table_read(home->tensor, use.access->subscripts, at.lanes) && !(use.access->outer_axes & at.lane_axis))
+    return 1;
+  const int row = use.access->grouped & at.lane_axis && !machine->has_fixed_lanes ? count_row(home, use) : 0;
+  if (row) return row <= MOST_INTERLEAVED ? 2 : (int)lesser(INT64_C(2) * __builtin_ctz((unsigned)row), at.lanes);
+  // The idle rows of a square are masked one by one.
+  if (is_transposed(machine, home, use))
+    return __builtin_ctz((unsigned)at.lanes) * (filled_part(assumptions, use.leaf) < 1 ? 2 : 1);
+  if (!machine->interleaves || !(use.access->interleaved & at.lane_axis)) return at.lanes;
+  return (int)lesser(use.access->writes ? 2 * MOST_INTERLEAVED : MOST_INTERLEAVED, at.lanes);
+}
+
+// A load of lanes waits until the scalars that were just stored there have reached the cache.
+static bool waits_for_stores(const Home *home, const Access *access, Placement at) {
+  const Use writer = home->uses.items[0];
+  return home->kind == HOME_STACK && !access->writes && at.lanes > 1 && home->elements <= at.lanes * at.copies &&
+         place(writer.leaf, writer.access->axes).lanes == 1;
+}
+
+// Stores, narrow elements and places that come from data all take longer than a load at a stride.
+static int gather_slots(const Machine *machine, const Access *access) {
+  bool is_slow = access->writes || ckgen_dtype(access->tensor->dtype)->bytes < 4;
+  for (int at = 0; at < access->tensor->rank; at++) is_slow |= access->subscripts[at]->reads;
+  return is_slow ? machine->scatter_slots : machine->gather_slots;
+}
+
+Price price_access(const Assumptions *assumptions, const Home *home, Use use, Placement at) {
+  const Machine *machine = assumptions->machine;
+  Price price = {.moves = at.copies,
+                 .is_scattered = at.lanes > 1 && !lanes_are_adjacent(home, use.access, use.leaf, at)};
+  if (price.is_scattered) {
+    const int pieces = count_pieces(assumptions, home, use, at);
+    const bool is_square = is_transposed(machine, home, use);
+    price.is_gather = pieces == at.lanes && !is_square;
+    price.moves *= pieces;
+    // A square waits in registers, and its shuffles have fewer units than sums do.
+    price.slots = price.moves * (1 + (is_square ? 0.5 : price.is_gather ? gather_slots(machine, use.access) : 0));
+    price.held = is_square ? at.copies : 0;
+  }
+  if (waits_for_stores(home, use.access, at)) price.wait = FAILED_FORWARDING * machine->latency;
+  // A register that is nearly empty spans lines that it does not need, and is never forwarded from a store.
+  if (at.lanes > 1 && knows_memory(assumptions) && filled_part(assumptions, use.leaf) <= 0.25) price.slots += at.copies;
+  // A narrow element is widened, and then spread if the lanes share it.
+  if (ckgen_dtype(home->tensor->dtype)->bytes < 4 && lane_loop(use.leaf) && !machine->single_issue)
+    price.slots += at.copies * (1 + (at.lanes == 1));
+  return price;
+}
