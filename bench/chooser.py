@@ -10,23 +10,23 @@ from table import Figures, Table
 from toolchain import HAS_AVX2, HAS_AVX512, run
 from workload import BENCH, SPECS
 
-UNTUNED = BENCH / "untuned.ck"
+PLAIN = BENCH / "plain_specs.ck"
 CALLS = {
-    (UNTUNED, "covariance"): ["N=20000 D=12", "N=500 D=200", "N=64 D=1500"],
-    (UNTUNED, "batched"): [
+    (PLAIN, "covariance"): ["N=20000 D=12", "N=500 D=200", "N=64 D=1500"],
+    (PLAIN, "batched"): [
         "B=2000 M=5 N=5 K=5",
         "B=32 M=100 N=64 K=100",
         "B=4 M=1 N=900 K=900",
         "B=1 M=700 N=700 K=700",
     ],
-    (UNTUNED, "swiglu_layer"): ["M=1 H=3000 K=1024", "M=5 H=3000 K=1024", "M=200 H=1500 K=500"],
-    (UNTUNED, "scaled_i8"): ["M=1 N=4000 G=32", "M=6 N=1000 G=16", "M=150 N=800 G=20"],
-    (UNTUNED, "nearest"): ["N=20000 C=10 D=2", "N=3000 C=100 D=40", "N=3 C=5000 D=300"],
-    (UNTUNED, "standardise"): ["N=100000 D=5", "N=300 D=200", "N=4000 D=1000"],
-    (UNTUNED, "to_planes"): ["B=4 P=50000 C=3", "B=8 P=200 C=100", "B=2 P=3000 C=700"],
-    (UNTUNED, "moving_average"): ["N=1 T=50000", "N=5 T=3000", "N=500 T=700"],
-    (UNTUNED, "wave"): ["H=90 W=130", "H=2000 W=3000", "H=20000 W=10"],
-    (UNTUNED, "convolve"): ["C=3 F=32 T=5000", "C=200 F=200 T=100", "C=64 F=1 T=20000"],
+    (PLAIN, "swiglu_layer"): ["M=1 H=3000 K=1024", "M=5 H=3000 K=1024", "M=200 H=1500 K=500"],
+    (PLAIN, "scaled_i8"): ["M=1 N=4000 G=32", "M=6 N=1000 G=16", "M=150 N=800 G=20"],
+    (PLAIN, "nearest"): ["N=20000 C=10 D=2", "N=3000 C=100 D=40", "N=3 C=5000 D=300"],
+    (PLAIN, "standardise"): ["N=100000 D=5", "N=300 D=200", "N=4000 D=1000"],
+    (PLAIN, "to_planes"): ["B=4 P=50000 C=3", "B=8 P=200 C=100", "B=2 P=3000 C=700"],
+    (PLAIN, "moving_average"): ["N=1 T=50000", "N=5 T=3000", "N=500 T=700"],
+    (PLAIN, "wave"): ["H=90 W=130", "H=2000 W=3000", "H=20000 W=10"],
+    (PLAIN, "convolve"): ["C=3 F=32 T=5000", "C=200 F=200 T=100", "C=64 F=1 T=20000"],
     (SPECS / "linear.ck", "linear"): [
         "M=1 N=3000 K=1000",
         "M=3 N=3000 K=1000",

@@ -13,6 +13,7 @@ typedef struct {
   const int64_t *sizes; // of a typical call, with 0 for one that is left to guesses; or NULL
   Map *lengths;         // by expression or index: what those make it, once asked for
   int64_t *effort;      // counts the accesses that have been costed, as a measure of the time spent that repeats
+  Map segments;         // the indices that run along a sparse row, which is as a rule short
   Map ranks;            // by index: the stage with the most axes that holds it
 } Assumptions;
 

@@ -52,6 +52,16 @@ void guess_lengths(const Outlook *outlook, Nest *nest) {
   FOR_EACH (Nest *, child, nest->children) guess_lengths(outlook, child);
 }
 
+// Notes the indices whose extents come from data and which count from a place that data gives, as along a sparse row.
+static void find_segments(Arena *arena, const Stage *stage, Map *segments) {
+  const Exprs nodes = stage_nodes(arena, stage);
+  FOR_EACH (const Expr *, node, nodes)
+    for (int at = 0; op_of(node) == OP_ADD && at < 2; at++) {
+      const Index *index = bare_index(node->operands[at]);
+      if (index && index->extent->reads && node->operands[!at]->reads) map_put(arena, segments, index, index);
+    }
+}
+
 Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, int64_t scan_steps) {
   Assumptions assumptions = {.machine = machine,
                              .kernel = kernel,
@@ -66,6 +76,7 @@ Assumptions assume(Arena *arena, const Kernel *kernel, const Machine *machine, i
       const Stage *widest = map_get(&assumptions.ranks, axis);
       if (!widest || widest->axes.count < stage->axes.count) map_put(arena, &assumptions.ranks, axis, stage);
     }
+  FOR_EACH (const Stage *, stage, kernel->stages) find_segments(arena, stage, &assumptions.segments);
   return assumptions;
 }
 
@@ -126,9 +137,9 @@ double typical_value(const Assumptions *assumptions, const Expr *expr) {
   return *value = evaluate_typical(assumptions, expr);
 }
 
-// Whether only data gives its length, as for a row of a sparse matrix. Any bound is then that of a type.
-static bool is_segment(const Index *index) {
-  return index->extent->reads && (!index->bound || index->bound->range.low >= UINT16_MAX);
+// Such a bound is only that of a type.
+static bool is_unbounded(const Index *index) {
+  return !bound_of(index) || (index->extent->reads && index->bound->range.low >= UINT16_MAX);
 }
 
 static double typical_length(const Assumptions *assumptions, const Index *index);
@@ -139,7 +150,7 @@ static double evaluate_length(const Assumptions *assumptions, const Index *index
     const double whole = typical_length(assumptions, index->divided);
     return whole < 0 ? -1 : fmin(whole, (double)index->extent->range.high);
   }
-  if (!origin.parts[0]) return is_segment(index) || !bound_of(index) ? -1 : typical_value(assumptions, bound_of(index));
+  if (!origin.parts[0]) return is_unbounded(index) ? -1 : typical_value(assumptions, bound_of(index));
   const double first = typical_length(assumptions, origin.parts[0]),
                second = origin.parts[1] ? typical_length(assumptions, origin.parts[1]) : 1;
   return first < 0 || second < 0 ? -1 : fmax(first * second / origin.divisor, 1);
@@ -165,7 +176,7 @@ double likely_length(const Assumptions *assumptions, const Index *index) {
   if (origin.parts[0])
     return likely_length(assumptions, origin.parts[0]) *
            (origin.parts[1] ? likely_length(assumptions, origin.parts[1]) : 1) / origin.divisor;
-  if (is_segment(index)) return SEGMENT;
+  if (map_get(&assumptions->segments, index)) return SEGMENT;
   if (named_length(assumptions, index->extent) >= 1) return named_length(assumptions, index->extent);
   const Stage *widest = map_get(&assumptions->ranks, index);
   const int axes = widest ? widest->axes.count + (widest->scan != NULL) : 1; // none has an axis that was split

@@ -1,4 +1,4 @@
-# Kernels for the section `chooser`, each in the first wording that comes to mind. No rule of the compiler is there for one of them.
+# Kernels for the section `chooser`, each in the first wording that comes to mind.
 
 kernel covariance[N, D](in x: f32[N, D], in mean: f32[D], out c: f32[D, D]) {
   c[i, j] = sum(n: (x[n, i] - mean[i]) * (x[n, j] - mean[j])) / N
