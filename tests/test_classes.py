@@ -118,3 +118,22 @@ def test_edges_that_depend_on_other_loops(run):
         rows, w = whole(length, 19), whole(taps)
         longer = np.vstack([rows, np.ones((2, 19))])
         same(run("trailing", x=rows, w=w), [w[t] * longer[: max(length - taps + t + 3, 0)].sum(0) for t in range(taps)])
+
+
+def test_a_guard_beside_the_loop_still_keeps_its_load_from_running(run):
+    x, b = whole(3, 300), whole(3)
+    same(run("far", x=x, b=b), np.pad(x, [(0, 0), (1, 0)])[:, :-1] + [[0], [b[0]], [0]])
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_an_edge_and_the_interior_round_alike(ckgen, root, target):
+    inputs = {"x": np.random.default_rng(0).random(30011, np.float32), "by": np.float32([3, 7])}
+    spec, options = root / "tests/kernels/classes.ck", ["-k", "divided", "-t", target, "--threads"]
+    one, *others = (ckgen.run(spec, inputs, *options, threads)["y"] for threads in "137")
+    for other in others:
+        same(other, one)
+
+
+def test_reads_that_take_turns_have_no_interior(ckgen, root):
+    dumped = ckgen("explain", root / "tests/kernels/classes.ck", "-k", "joined", "-t", "avx2", "--dump", "lower")
+    assert "i_inside" not in dumped.stdout

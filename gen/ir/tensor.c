@@ -53,6 +53,18 @@ bool has_varying_extents(const Stage *stage, Exprs nodes) {
   return false;
 }
 
+bool *find_fixed_tensors(const Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  bool *is_fixed = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Exprs nodes = stage_nodes(arena, stage);
+    if (!has_varying_extents(stage, nodes)) continue;
+    FOR_EACH (const Expr *, node, nodes)
+      if (node->head.tensor) is_fixed[node->head.tensor->id] = true;
+  }
+  return is_fixed;
+}
+
 void rewrite_stage(Rewriter *rewriter, Stage *stage) {
   for (int at = 0; at < stage->target->rank; at++) stage->subscripts[at] = rewrite(rewriter, stage->subscripts[at]);
   stage->guard = rewrite(rewriter, stage->guard);

@@ -111,6 +111,9 @@ Exprs stage_nodes(Arena *arena, const Stage *stage);
 // Whether an axis's extent varies, or one of the stage's `nodes` is a reduction. `rewrite_stage` leaves extents alone.
 bool has_varying_extents(const Stage *stage, Exprs nodes);
 
+// By tensor: whether a stage with such extents reads it, so that a rewrite must leave it as it is.
+bool *find_fixed_tensors(const Kernel *kernel);
+
 // Rewrites the subscripts, the guard and the body.
 void rewrite_stage(Rewriter *rewriter, Stage *stage);
 

@@ -84,7 +84,10 @@ static Instruction *lift_of(Lowering *lowering, Instruction *divisor) {
 // A quotient by one value for all lanes, or for many of a thread's, is a product with its reciprocal.
 static Instruction *lower_quotient(Lowering *lowering, const Expr *expr, Instruction *a, Instruction *b) {
   Builder *builder = &lowering->builder;
-  const bool is_reused = lowering->root || (a->varying && !b->varying);
+  // An operand that is uniform only in an interior must be treated as it is at the edges.
+  const bool is_reused = lowering->cut_loop
+                             ? may_vary(lowering, expr->operands[0]) && !may_vary(lowering, expr->operands[1])
+                             : lowering->root || (a->varying && !b->varying);
   if (expr->head.rounding != ROUNDING_BY_RECIPROCAL || !is_reused)
     return build(builder, (Instruction){.op = OP_DIVIDE,
                                         .type = a->type,
@@ -251,7 +254,7 @@ static bool branches(const Lowering *lowering, const Expr *expr) {
 
 static Lowered lower_node(Lowering *lowering, const Expr *expr) {
   Builder *builder = &lowering->builder;
-  const Expr *settled = lowering->settled ? map_get(lowering->settled, expr) : NULL;
+  const Expr *settled = lowering->settled && !expr->reads ? map_get(lowering->settled, expr) : NULL;
   if (settled && settled != expr) return lower_expr(lowering, settled);
   switch (op_of(expr)) {
   case OP_CONSTANT: return (Lowered){.value = build_constant(builder, type_of(expr), expr->head.number)};

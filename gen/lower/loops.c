@@ -1,5 +1,6 @@
 // Lowers a schedule's loops. A loop becomes a body of whole steps and a masked one for the rest. Which of
-// them an element falls in depends on the sizes alone, since shares begin at whole steps.
+// them an element falls in depends on the sizes alone, since shares begin at whole steps. Beside an interior that is
+// not so, and there every body gives an element the same bits.
 #include "gen/lower/lowering.h"
 
 Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor) {
@@ -206,9 +207,9 @@ static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, b
   }
   Interior interior;
   if (find_interior(lowering, loop, &interior)) {
-    lowering->is_around_interior = true;
+    lowering->cut_loop = loop;
     lower_around_interior(lowering, loop, stretch, &interior, quoted);
-    lowering->is_around_interior = false;
+    lowering->cut_loop = NULL;
     return;
   }
   if (is_constant(loop->index->extent)) {

@@ -58,8 +58,8 @@ typedef struct {
   Map cursors; // by index
   Map values;  // by expression, while `stamp` stays the same
   int stamp;
-  bool is_around_interior; // a loop has been cut at its edges, so those inside it are not
-  const Map *settled;      // by expression: what it comes to in the interior that is being written; or NULL
+  const Nest *cut_loop; // the open one that has been cut at its edges, so that those inside it are not; or NULL
+  const Map *settled;   // by expression: what it comes to in the interior that is being written; or NULL
   Exprs pending;
   int branch_depth;
   const Nest *leaf;

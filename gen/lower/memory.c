@@ -194,7 +194,11 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
   }
   Instruction *from_tile = read_from_tile(lowering, read);
   if (from_tile) return (Lowered){.value = from_tile};
-  const Permit permit = permit_for(lowering, storage, read_guard(read));
+  Permit permit = permit_for(lowering, storage, read_guard(read));
+  // What has been settled holds only while the interior runs.
+  for (int at = 0; at < read->count && lowering->settled; at++)
+    if (map_get(lowering->settled, read->operands[at]) != read->operands[at])
+      raise_floor(&permit, cursor_of(lowering, lowering->cut_loop->index)->block);
   Instruction load = describe_access(lowering, storage, read_subscripts(read), permit, false);
   int part = 0;
   if (lowering->root)

@@ -1,5 +1,5 @@
 // The chooser for machines whose tasks have one thread. It maps a kernel for calls of unknown size, and then again for
-// each sample of classes.c. Each time it tries the rewrites at every site, and keeps what the cost model finds cheaper.
+// each sample of survey.c. Each time it tries the rewrites at every site, and keeps what the cost model finds cheaper.
 // The mappings that gain most become variants, each for a class of calls.
 #include "gen/map/classes.h"
 #include "gen/map/forms.h"

@@ -7,6 +7,8 @@
 enum {
   FROM_MEMORY = 4,
   FRESH_PAGES = 16,
+  HELP_FROM_REUSE = 4,
+  WORST_SHORTFALL = 16,
   STRETCH_BYTES = 1024, // adjacent bytes from which a walk across rows costs little more than one along them
 };
 
@@ -79,7 +81,8 @@ static double walk_penalty(const Home *home, const Access *access, const Nest *l
   const double stretch = along.copies * along.lanes * ckgen_dtype(home->tensor->dtype)->bytes;
   // Rows that come round again, or that a scan fetches ahead, do less harm.
   const bool once = !along.loop->parent && !at.loop->scan;
-  return fmin(STRETCH_BYTES / stretch / (once ? 1 : 4), 16) / 2;
+  const double shortfall = STRETCH_BYTES / stretch / (once ? 1 : HELP_FROM_REUSE);
+  return fmin(shortfall, WORST_SHORTFALL) / 2;
 }
 
 // Copies are in separate places unless the dimensions after theirs are covered whole.

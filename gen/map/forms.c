@@ -22,7 +22,6 @@ Form next_form(const Machine *machine, const Rewrite *rewrite, const Kernel *old
     if (rewrite->sites == AT_STORED_VALUES && homes && !is_stored(homes, old->stages.items[*place])) continue;
     const Form form = rewrite->apply(old, machine, *place);
     if (!form.kernel || (form.needs && is_integer_constant(form.needs, 0))) continue;
-    verify_kernel(form.kernel, true);
     return form;
   }
   return (Form){0};
@@ -53,6 +52,7 @@ static Form rewrite_everywhere(const Search *search, const Rewrite *rewrite, con
 }
 
 static bool keep_if_better(const Search *search, Outcome *best, const Rewrite *rewrite, Form form) {
+  verify_kernel(form.kernel, true);
   Outcome rival = search->map(search->mapper, form.kernel);
   rival.purpose = rewrite->occasion == FOR_EVERY_CALL ? best->purpose : rewrite->name;
   rival.form.needs = both(form.kernel->pool, best->form.needs, form.needs);

@@ -102,8 +102,10 @@ static void offer_rewrite(Mapper *mapper, const Rewrite *rewrite, const Kernel *
   const char *name = same_name(rewrite->name, "products") ? machine->products : rewrite->name;
   const Style style = same_name(name, "1d") ? STYLE_POINTS : same_name(name, "kstep") ? STYLE_SLABS : STYLE_FREE;
   int place = 0, sites = 0;
-  for (Form form; sites++ < MOST_SITES && (form = next_form(machine, rewrite, kernel, NULL, &place)).kernel; place++)
+  for (Form form; sites++ < MOST_SITES && (form = next_form(machine, rewrite, kernel, NULL, &place)).kernel; place++) {
+    verify_kernel(form.kernel, true);
     offer(mapper, name, form.kernel, FUSE_FOR_THREADS, style);
+  }
 }
 
 static bool has_scan(const Kernel *kernel) {

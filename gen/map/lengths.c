@@ -137,9 +137,16 @@ double typical_value(const Assumptions *assumptions, const Expr *expr) {
   return *value = evaluate_typical(assumptions, expr);
 }
 
-// Such a bound is only that of a type.
-static bool is_unbounded(const Index *index) {
-  return !bound_of(index) || (index->extent->reads && index->bound->range.low >= UINT16_MAX);
+// The extent at its longest, as an expression of the sizes; or NULL.
+static const Expr *longest_extent(Pool *pool, const Index *index) {
+  const Expr *bound = bound_of(index);
+  // The bound of one that is read may be only that of a type.
+  if (index->extent->reads) return bound && bound->range.low < UINT16_MAX ? bound : NULL;
+  if (bound) return bound;
+  Map values = {0};
+  FOR_EACH (const Index *, outer, index->extent->free)
+    map_put(pool->arena, &values, outer, expr_binary(pool, OP_SUBTRACT, outer->extent, expr_integer(pool, 1)));
+  return substitute_indices(pool, &values, index->extent);
 }
 
 static double typical_length(const Assumptions *assumptions, const Index *index);
@@ -150,7 +157,8 @@ static double evaluate_length(const Assumptions *assumptions, const Index *index
     const double whole = typical_length(assumptions, index->divided);
     return whole < 0 ? -1 : fmin(whole, (double)index->extent->range.high);
   }
-  if (!origin.parts[0]) return is_unbounded(index) ? -1 : typical_value(assumptions, bound_of(index));
+  const Expr *longest = origin.parts[0] ? NULL : longest_extent(assumptions->kernel->pool, index);
+  if (!origin.parts[0]) return longest ? typical_value(assumptions, longest) : -1;
   const double first = typical_length(assumptions, origin.parts[0]),
                second = origin.parts[1] ? typical_length(assumptions, origin.parts[1]) : 1;
   return first < 0 || second < 0 ? -1 : fmax(first * second / origin.divisor, 1);

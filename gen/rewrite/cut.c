@@ -18,12 +18,12 @@ static bool widens(const Kernel *kernel, int place) {
     shares = true;
     FOR_EACH (const Index *, axis, stage->axes) known |= (uint32_t)has_index(axes, axis) << axis_at;
   }
-  return shares && !(known & 1U << 1) && stage->axes.items[1]->extent->range.high > FEWEST_TASKS;
+  return shares && !(known & 1U << 1) && stage->axes.items[1]->extent->range.high >= FEWEST_TASKS;
 }
 
 Form with_cut(const Kernel *old, const Machine *machine, int place) {
   (void)machine;
-  if (!widens(old, place)) return (Form){0};
+  if (old->stages.count > MOST_COPIED_STAGES || !widens(old, place)) return (Form){0};
   Arena *arena = old->pool->arena;
   Kernel *kernel = begin_form(old);
   Map twins = {0};

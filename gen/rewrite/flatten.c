@@ -110,13 +110,9 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   Arena *arena = old->pool->arena;
   Flattener flattener = {.pool = old->pool, .flat = NEW_ARRAY(arena, Tensor *, old->tensors.count)};
   bool *merges = NEW_ARRAY(arena, bool, old->stages.count), any = false;
-  Tensors fixed = {0}; // an extent may read them, and extents are not rewritten
   FOR_EACH (const Stage *, stage, old->stages) {
     const Exprs nodes = stage_nodes(arena, stage);
-    const bool varies = has_varying_extents(stage, nodes);
-    FOR_EACH (const Expr *, node, nodes)
-      if (varies && node->head.tensor) PUSH(arena, fixed, node->head.tensor);
-    merges[stage_at] = !varies && can_flatten(stage, nodes, lanes);
+    merges[stage_at] = !has_varying_extents(stage, nodes) && can_flatten(stage, nodes, lanes);
     if (!merges[stage_at]) continue;
     any = true;
     flatten_tensor(&flattener, stage->target);
@@ -127,9 +123,10 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   }
   FOR_EACH (InPlacePair, pair, old->in_place)
     if (!flattener.flat[pair.input] != !flattener.flat[pair.output]) return (Form){0};
-  FOR_EACH (const Tensor *, tensor, fixed)
-    if (flattener.flat[tensor->id]) return (Form){0};
   if (!any) return (Form){0};
+  const bool *is_fixed = find_fixed_tensors(old);
+  for (int at = 0; at < old->tensors.count; at++)
+    if (flattener.flat[at] && is_fixed[at]) return (Form){0};
 
   Kernel *kernel = begin_form(old);
   Map merged = {0};

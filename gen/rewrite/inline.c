@@ -25,15 +25,14 @@ static const Expr *inline_read(void *data, const Expr *old, const Expr *const *o
 // within another scan.
 static bool *find_fixed(const Kernel *kernel) {
   Arena *arena = kernel->pool->arena;
-  bool *fixed = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  bool *fixed = find_fixed_tensors(kernel);
   const Stage **writers = NEW_ARRAY(arena, const Stage *, kernel->tensors.count);
   FOR_EACH (InPlacePair, pair, kernel->in_place) fixed[pair.input] = true;
   FOR_EACH (const Stage *, stage, kernel->stages) {
     const Exprs nodes = stage_nodes(arena, stage);
-    const bool varies = has_varying_extents(stage, nodes);
     FOR_EACH (const Expr *, node, nodes) {
       const Stage *writer = node->head.tensor ? writers[node->head.tensor->id] : NULL;
-      if (writer && (varies || writer->scan != stage->scan)) fixed[writer->target->id] = true;
+      if (writer && writer->scan != stage->scan) fixed[writer->target->id] = true;
     }
     writers[stage->target->id] = stage;
   }
@@ -85,7 +84,7 @@ static Form with_inlined(const Kernel *old, const bool *wanted) {
 
 Form with_inlined_value(const Kernel *old, const Machine *machine, int place) {
   (void)machine;
-  if (!is_plain_let(old->stages.items[place])) return (Form){0};
+  if (old->stages.count > MOST_COPIED_STAGES || !is_plain_let(old->stages.items[place])) return (Form){0};
   bool *wanted = NEW_ARRAY(old->pool->arena, bool, old->stages.count);
   wanted[place] = true;
   return with_inlined(old, wanted);

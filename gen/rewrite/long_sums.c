@@ -1,6 +1,8 @@
 // Cuts long reductions into blocks for machines with many workers, which would otherwise stand idle.
 #include "gen/rewrite/parts.h"
 
+enum { SHORT_SHIFT = 6, LONG_SHIFT = 13 };
+
 static const Index *first_reduced(const Stage *stage) {
   return stage->reduced ? stage->axes.items[stage->axes.count - stage->reduced] : NULL;
 }
@@ -15,12 +17,12 @@ static Form split_at(const Kernel *old, int place, int shift) {
 
 Form with_short_parts(const Kernel *old, const Machine *machine, int place) {
   (void)machine;
-  return split_at(old, place, 6);
+  return split_at(old, place, SHORT_SHIFT);
 }
 
 Form with_long_parts(const Kernel *old, const Machine *machine, int place) {
   (void)machine;
-  return split_at(old, place, 13);
+  return split_at(old, place, LONG_SHIFT);
 }
 
 Form with_spread_totals(const Kernel *old, const Machine *machine, int place) {

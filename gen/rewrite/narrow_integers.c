@@ -5,13 +5,7 @@
 Form with_narrow_integers(const Kernel *old, const Machine *machine, int place) {
   (void)machine, (void)place;
   Arena *arena = old->pool->arena;
-  bool *is_fixed = NEW_ARRAY(arena, bool, old->tensors.count); // an extent may read it, and extents are not rewritten
-  FOR_EACH (const Stage *, stage, old->stages) {
-    const Exprs nodes = stage_nodes(arena, stage);
-    const bool varies = has_varying_extents(stage, nodes);
-    FOR_EACH (const Expr *, node, nodes)
-      if (varies && node->head.tensor) is_fixed[node->head.tensor->id] = true;
-  }
+  const bool *is_fixed = find_fixed_tensors(old);
   Kernel *kernel = begin_form(old);
   Redirection redirection = {.pool = old->pool};
   FOR_EACH (const Tensor *, tensor, old->tensors) {

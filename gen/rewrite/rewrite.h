@@ -10,6 +10,8 @@ typedef struct {
   const Expr *needs;    // the condition on the sizes under which it may be used; or NULL
 } Form;
 
+enum { MOST_COPIED_STAGES = 96 }; // a rewrite that goes through all stages at each site leaves a longer kernel alone
+
 // The calls for which a rewrite is tried.
 typedef enum {
   FOR_EVERY_CALL,

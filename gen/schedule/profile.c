@@ -17,6 +17,8 @@ static AxisSet axes_of(const Stage *stage, const Expr *expr) {
   return axes;
 }
 
+bool wraps_once(const Expr *remainder, const Index *axis) { return remainder->operands[1] == axis->extent; }
+
 // What a subscript is away from the edges, where lowering drops a `%` and a clamp.
 static const Expr *inner_subscript(const Expr *subscript, const Index *axis) {
   for (;;) {
@@ -24,8 +26,7 @@ static const Expr *inner_subscript(const Expr *subscript, const Index *axis) {
     if ((op != OP_MODULO && op != OP_MIN && op != OP_MAX) || subscript->reads) return subscript;
     const bool is_first = has_index(subscript->operands[0]->free, axis);
     if (!is_static(subscript->operands[is_first]) || (op == OP_MODULO && !is_first)) return subscript;
-    // Only a period as long as the axis leaves much of it between the edges.
-    if (op == OP_MODULO && subscript->operands[1] != axis->extent) return subscript;
+    if (op == OP_MODULO && !wraps_once(subscript, axis)) return subscript;
     subscript = subscript->operands[!is_first];
   }
 }

@@ -57,6 +57,9 @@ Profiles profile_stages(Arena *arena, const Kernel *kernel);
 // Whether a read takes from one register's worth of an input's row, so that a permute can do for a gather.
 bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes);
 
+// Whether the period of a `%` is the axis itself. No other leaves much of the axis between its edges.
+bool wraps_once(const Expr *remainder, const Index *axis);
+
 // The bit for `index`, or 0 if the stage does not hold it.
 AxisSet axis_bit(const Stage *stage, const Index *index);
 

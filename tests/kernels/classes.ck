@@ -34,3 +34,15 @@ kernel padded[N, K](in x: f32[N], in h: f32[K], out y: f32[N]) {
 kernel trailing[T, L, D](in x: f16[L, D], in w: f32[T], out y: f32[T, D]) {
   y[t, d] = w[t] * sum(l < L - T + t + 3: x[l, d] ?? 1)
 }
+
+kernel far[H, W](in x: f32[H, W], in b: f32[H], out y: f32[H, W]) {
+  y[r, c] = (x[r, c - 1] ?? 0) + (b[r * 100000000 - 100000000] ?? 0)
+}
+
+kernel divided[W](in x: f32[W], in by: f32[2], out y: f32[W]) {
+  y[c] = x[c] / by[c >= 2 ? 1 : 0]
+}
+
+kernel joined[A, B](in a: f32[A], in b: f32[B], out y: f32[A + B]) {
+  y[i < A + B] = i < A ? (a[i] ?? 0) : (b[i - A] ?? 0)
+}
