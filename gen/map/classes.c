@@ -14,6 +14,8 @@ static const double PRICE_OF_A_RULE = 0.002, PRICE_OF_A_CLASS = 0.002, PRICE_OF_
                     PRICE_OF_A_BOUND = 0.001;
 // A call stays with an earlier class unless it gains something.
 static const double PRICE_OF_A_CALL = 0.02;
+// What any call costs its caller, whichever class serves it.
+static const double CYCLES_TO_CALL = 40;
 
 // Boxes ---------------------------------------------------------------------------------------------------------------
 
@@ -64,6 +66,7 @@ static void move_bounds(Fit *fit, int size) {
   fit->value = -INFINITY;
   for (int end = RUNGS; end > 0; end--)
     for (int begin = 0; begin < end && (end == RUNGS || (size >= 0 && rung(end) <= HIGHEST_LIMIT)); begin++) {
+      if (begin && end == begin + 1) continue; // less than an octave holds too few calls to judge by
       const double value = below[end] - below[begin] - price - PRICE_OF_A_BOUND * ((begin > 0) + (end < RUNGS));
       if (value <= fit->value + 1e-9) continue;
       fit->value = value;
@@ -108,7 +111,7 @@ static Fit find_best_box(Arena *arena, const Survey *survey, const Class *class,
   double most = 0;
   for (int at = 0; at < survey->calls.count; at++) {
     if (cycles[at] == 0) continue;
-    const double gain = log(survey->cycles[at] / cycles[at]);
+    const double gain = log((survey->cycles[at] + CYCLES_TO_CALL) / (cycles[at] + CYCLES_TO_CALL));
     start.gains[at] =
         ((gain < 0 ? WEIGHT_OF_A_LOSS * gain : fmax(gain - doubt, 0)) - PRICE_OF_A_CALL) * survey->weights[at];
     most += fmax(start.gains[at], 0);

@@ -74,8 +74,8 @@ static int count_pieces(const Assumptions *assumptions, const Home *home, Use us
 // A load of lanes waits until the scalars that were just stored there have reached the cache.
 static bool waits_for_stores(const Home *home, const Access *access, Placement at) {
   const Use writer = home->uses.items[0];
-  return home->kind == HOME_STACK && !access->writes && at.lanes > 1 && home->elements <= at.lanes * at.copies &&
-         place(writer.leaf, writer.access->axes).lanes == 1;
+  return home->kind == HOME_STACK && !access->writes && at.lanes > 1 &&
+         (double)home->elements <= at.lanes * at.copies && place(writer.leaf, writer.access->axes).lanes == 1;
 }
 
 // Stores, narrow elements and places that come from data all take longer than a load at a stride.

@@ -105,10 +105,9 @@ class Trials:
         words += ["--strategy", strategy] if strategy else []
         command = shlex.join(map(str, [self.program.path, *words, "-o", folder / "out"]))
         again = f"--seed {kernel.name[1:]} --count 1 --cases {self.options.cases} -O{self.options.optimize}"
-        again += (
-            f" --cc {shlex.quote(self.options.cc)}{' --gradients' * kernel.gradient}{' --products' * self.options.products} --strategies 99"
-            + (f" --targets {target.name}" if target else "")
-        )
+        again += f" --cc {shlex.quote(self.options.cc)}{' --gradients' * kernel.gradient}"
+        again += f"{' --products' * self.options.products} --strategies 99"
+        again += f" --targets {target.name}" if target else ""
         text = f"FAILED {kernel.name}, {fault.kind}\n{fault.detail}\n{spec.read_text()}{command}\nUnshrunk: {again}\n"
         (folder / "report.txt").write_text(text)
         print(text, flush=True)
