@@ -113,10 +113,10 @@ def test_deep_expressions_are_generated_and_interpreted(ckgen, text, expected):
 
 
 def test_the_largest_dimension_can_be_explained(ckgen):
-    """Found by the fuzzer: one estimate is too many times another for an integer."""
+    """Found by the fuzzer: a length overflowed, and one estimate became too many times another for an integer."""
     text = f"""kernel f[E](in a: f64[5, 64], in u: f64[E, {2**63 - 1}, 7, 2], in g: f64[E, 5, 7, 2],
       out v: f64[E, 5, 7, 2]) {{
       v[e, k, j, i] = g[e, E << 65536, j, i] * sum(l: a[k, l] * u[e, 2, j % 1024, i & 63])
     }} kernel derived = grad(f, a, u, g)"""
     ratios = re.findall(r" (\S+)  (?:chosen; )?most of its time", ckgen("explain", ckgen.write("f.ck", text)).stdout)
-    assert max(map(float, ratios)) == 1e13 and min(map(float, ratios)) > 0
+    assert ratios and all(0 < float(ratio) < 1000 for ratio in ratios)

@@ -50,7 +50,7 @@ def is_subsequence(few, many):
     return all(line in remaining for line in few)
 
 
-def test_an_edit_changes_only_its_kernel_and_adds_support(ckgen, root):
+def test_an_edit_changes_only_its_kernel_and_its_own_support(ckgen, root):
     spec = root / "specs/transformer.ck"
     header, source = generate(ckgen, spec)
     edited = spec.read_text().replace("* w[d] + b[d]", "* w[d] + tanh(b[d])")
@@ -58,7 +58,9 @@ def test_an_edit_changes_only_its_kernel_and_adds_support(ckgen, root):
     (support, kernels), (new_support, new_kernels) = sections(source), sections(new_source)
     assert new_header == header
     assert [name for name in kernels if kernels[name] != new_kernels[name]] == ["layernorm"]
-    assert is_subsequence(support.splitlines(), new_support.splitlines())
+    for name in kernels.keys() - {"layernorm"}:
+        needed = sections(generate(ckgen, spec, "-k", name)[1])[0].splitlines()
+        assert is_subsequence(needed, support.splitlines()) and is_subsequence(needed, new_support.splitlines())
 
 
 def test_a_kernel_reads_the_same_alone(ckgen, root):

@@ -206,18 +206,6 @@ CKG_INLINE int ckg_is_contracted_x86(void) { return ckg_cpu_level() >= 2 && ckg_
 
 #if CKG_X86
 
-// leaky_relu for AVX-512, if N < 4.  i: tasks.
-CKG_AVX512 static void leaky_relu_avx512_one_N(const float *x, float *y, int64_t N, uint8_t *workspace, int64_t phase,
-    int64_t share, int64_t shares) {
-  (void)workspace, (void)phase;
-  const int64_t i_end = ckg_share_start(N, share + 1, shares);
-  // y[i] = x[i] > 0 ? x[i] : 0.01 * x[i]
-  for (int64_t i = ckg_share_start(N, share, shares); i < i_end; i++) {
-    const float x_0 = x[i];
-    y[i] = x_0 > 0.0f ? x_0 : 0.01f * x_0;
-  }
-}
-
 // leaky_relu for AVX-512.  i: tasks, 16 lanes.
 CKG_AVX512 static void leaky_relu_avx512(const float *x, float *y, int64_t N, uint8_t *workspace, int64_t phase,
     int64_t share, int64_t shares) {
@@ -285,7 +273,6 @@ CKG_INLINE ckg_plan leaky_relu_plan(int64_t N, int64_t shares) {
 #if CKG_X86
   if (ckg_is_contracted_x86()) return (ckg_plan){.phases = CK_BAD_FLAGS};
   if (ckg_cpu_level() >= 3) {
-    if (N < 4) return (ckg_plan){1, (void (*)(void))leaky_relu_avx512_one_N, 0};
     return (ckg_plan){1, (void (*)(void))leaky_relu_avx512, 0};
   }
 #endif
