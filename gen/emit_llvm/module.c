@@ -67,13 +67,6 @@ static void write_llvm_part(LlvmModule *module, Arena *scratch, const Function *
                   format(scratch, "%s(%s)", part_symbol(&printer, part), join(scratch, declarations, ", ")));
 }
 
-// LLVM makes one comparison of a bounds test once it knows that the size is not negative.
-static Value load_number(Printer *printer, const Kernel *kernel, int at) {
-  const Value number = load_item(printer, TYPE_I64, "%numbers", at);
-  return at < kernel->sizes.count ? emit(printer, number, "and %s, %lld", typed(printer, number), (long long)INT64_MAX)
-                                  : number;
-}
-
 static void write_variant(LlvmModule *module, Arena *scratch, const Program *program) {
   const Kernel *kernel = module->kernel;
   const Value call[] = {PHASE, SHARE, SHARES};
@@ -82,7 +75,7 @@ static void write_variant(LlvmModule *module, Arena *scratch, const Program *pro
   Values arguments = {0};
   for (int at = 0; at < kernel->parameters.count; at++)
     PUSH(scratch, arguments, load_argument(&printer, kernel->tensors.items[at]));
-  for (int at = 0; at < numbers; at++) PUSH(scratch, arguments, load_number(&printer, kernel, at));
+  for (int at = 0; at < numbers; at++) PUSH(scratch, arguments, load_item(&printer, TYPE_I64, "%numbers", at));
   PUSH(scratch, arguments, (Value){"i8*", 1, "%workspace"});
   for (int at = 0; at < COUNT_OF(call); at++) PUSH(scratch, arguments, cast(&printer, "zext", call[at], "i64"));
   define_internal(module, &printer, program->function, arguments, format(scratch, "@variant(%s)", VARIANT_PARAMETERS));
