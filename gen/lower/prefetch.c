@@ -1,7 +1,7 @@
 // Lowers prefetches: of the lines that a later iteration of a loop will touch, and of inputs that are read in order.
 #include "gen/lower/lowering.h"
 
-static const Index *last_axis(Use use) { return bare_index(use.access->subscripts[use.access->tensor->rank - 1]); }
+static const Index *last_axis(Use use) { return inner_index(use.access->subscripts[use.access->tensor->rank - 1]); }
 
 // One line for each that the current copies begin.
 static void prefetch_stretch(Lowering *lowering, Use use, Instruction *bytes_ahead) {

@@ -50,6 +50,19 @@ static Nest *jumping_loop(Use use) {
   return whole_rows && across == loop_of(use, last - 1) ? NULL : (Nest *)across;
 }
 
+// The loop over the rows of a block that is copied out of a wider matrix. Each row ends before hardware has learnt it.
+static Nest *loop_down_block(Use use) {
+  const Access *access = use.access;
+  const int last = access->tensor->rank - 1;
+  if (last < 1 || access->writes || use.leaf->profile->stage->reduction || bare_index(access->subscripts[last]))
+    return NULL;
+  for (int at = 0; at <= last; at++)
+    if (!inner_index(access->subscripts[at]) || !loop_of(use, at)) return NULL;
+  const Nest *along = loop_of(use, last), *across = loop_of(use, last - 1);
+  const bool is_by_rows = along == use.leaf->parent && along->parent == across && along->lanes > 1;
+  return is_by_rows && !along->unrolled && !across->unrolled && across->depth > 1 ? (Nest *)across : NULL;
+}
+
 // Whether the next task touches other elements.
 static bool is_fresh(const Machine *machine, Use use) {
   for (const Nest *loop = root_of(use.leaf);; loop = loop->children.items[0]) {
@@ -66,7 +79,8 @@ static void add_prefetch(Arena *arena, Nest *loop, Prefetch kind, Use use) {
 
 static Nest *find_prefetching_loop(const Assumptions *assumptions, Use use) {
   const Machine *machine = assumptions->machine;
-  Nest *loop = is_parameter(use.access->tensor) && all_bare(use.access) ? jumping_loop(use) : NULL;
+  if (!is_parameter(use.access->tensor)) return NULL;
+  Nest *loop = all_bare(use.access) ? jumping_loop(use) : loop_down_block(use);
   if (!loop || iteration_count(assumptions, loop) < SHORTEST_PREFETCHED_LOOP) return NULL;
   // What comes round again may still have left the caches.
   return is_fresh(machine, use) ||
@@ -121,8 +135,9 @@ static Nest *loop_along_rows(const Assumptions *assumptions, Use use) {
   return NULL;
 }
 
+// A copy of a block has no arithmetic to hide its stalls behind, so its prefetches only shorten them.
 bool is_prefetched(const Assumptions *assumptions, Use use) {
-  return loop_along_rows(assumptions, use) || find_prefetching_loop(assumptions, use);
+  return loop_along_rows(assumptions, use) || (all_bare(use.access) && find_prefetching_loop(assumptions, use));
 }
 
 bool can_stream(const Kernel *kernel, const Home *home) {
