@@ -42,7 +42,7 @@ def publish(results_file: Path, page: Path) -> None:
     if missing := [name for name in MARKED.findall(old) if name not in texts]:
         raise ValueError(f"the run lacks these tables: {', '.join(missing)}")
     page.write_text(MARKED.sub(lambda found: f"<!-- {found[1]} -->\n\n{texts[found[1]]}\n\n<!-- end -->", old))
-    if "race" in tables:
+    if "race" in MARKED.findall(old):
         page.with_suffix(".svg").write_text(draw(tables["race"]))
 
 

@@ -37,6 +37,14 @@ def test_tuning_times_the_choice_each_strategy_and_fixed_sizes(ckgen):
     assert min(report["chosen_seconds"], report["fixed_seconds"], *times.values()) > 0
 
 
+def test_tuning_sets_each_time_beside_the_chosen_one(ckgen):
+    lines = ckgen("bench", ckgen.write("bench.ck", SCALE), "N=3", "D=100", "-t", "jit", "--tune").stdout.splitlines()
+    ratios = {line[:20].strip(): float(line.split()[-1]) for line in lines[1:-1]}
+    assert ratios["as chosen"] == 1
+    assert {"sizes fixed by -D", "scalar", "trivial"} <= set(ratios)
+    assert lines[-1].startswith(("To pin the fastest: --strategy ", "No strategy is clearly faster"))
+
+
 def test_the_text_has_every_figure(ckgen):
     lines = ckgen("bench", ckgen.write("bench.ck", SCALE), "N=3", "D=100", "-t", "c").stdout.splitlines()
     assert lines[0] == "scale on c at N=3 D=100"

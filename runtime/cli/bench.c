@@ -152,6 +152,12 @@ static void print_json(const Bench *bench) {
 
 // Strategies ----------------------------------------------------------------------------------------------------------
 
+static const double CLEAR_GAIN = 0.95; // of the chosen call's time
+
+static void print_beside(const char *name, double seconds, double chosen) {
+  printf("%-20s %10s %8.2f\n", name, format_seconds(seconds), seconds / chosen);
+}
+
 // The choice is printed rather than kept, since strategies differ in the last bits and a build must repeat.
 static void tune(const Bench *bench, const CkgenSpec *spec, int number, const CkrtThreads *threads, bool as_json) {
   const Tuning tuning = cli_tune(spec, number, bench->backend, threads, bench->sizes);
@@ -166,11 +172,13 @@ static void tune(const Bench *bench, const CkgenSpec *spec, int number, const Ck
     printf("}, \"winner\": \"%s\"}\n", winner);
     return;
   }
-  for (int at = 0; at < tuning.count; at++)
-    printf("%-20s %s\n", tuning.strategies[at], format_seconds(tuning.seconds[at]));
-  printf("As chosen: %s\n", format_seconds(tuning.chosen));
-  if (!isnan(tuning.fixed)) printf("With every size fixed by -D: %s\n", format_seconds(tuning.fixed));
-  printf("To pin the fastest: --strategy %s\n", winner);
+  print_beside("as chosen", tuning.chosen, tuning.chosen);
+  if (!isnan(tuning.fixed)) print_beside("sizes fixed by -D", tuning.fixed, tuning.chosen);
+  for (int at = 0; at < tuning.count; at++) print_beside(tuning.strategies[at], tuning.seconds[at], tuning.chosen);
+  if (tuning.count && tuning.seconds[tuning.winner] < CLEAR_GAIN * tuning.chosen)
+    printf("To pin the fastest: --strategy %s\n", winner);
+  else
+    puts("No strategy is clearly faster than the choice.");
 }
 
 // The command ---------------------------------------------------------------------------------------------------------
