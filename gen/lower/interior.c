@@ -78,8 +78,9 @@ static bool keep_within(Edges *edges, const Expr *subscript, const Expr *least, 
   Pool *pool = edges->pool;
   const Expr *low = extreme_offset(edges, subscript, false);
   if (!low || (least && !is_invariant(edges, least)) || (limit && !is_invariant(edges, limit))) return false;
+  const Expr *high = limit ? extreme_offset(edges, subscript, true) : NULL;
   const Expr *begin = least ? expr_binary(pool, OP_SUBTRACT, least, low) : NULL,
-             *end = limit ? expr_binary(pool, OP_SUBTRACT, limit, extreme_offset(edges, subscript, true)) : NULL;
+             *end = limit ? expr_binary(pool, OP_SUBTRACT, limit, high) : NULL;
   // Past an edge the terms of a sum all go to one accumulator, so there must be few. An extent with no known bound
   // is as a rule written to stay within the tensors.
   const Expr *bound = bound_of(edges->loop->index);
@@ -92,7 +93,7 @@ static bool keep_within(Edges *edges, const Expr *subscript, const Expr *least, 
     edges->begin = expr_binary(pool, OP_MAX, edges->begin,
                                expr_binary(pool, OP_SUBTRACT, clamp_offset(edges, least), clamp_offset(edges, low)));
   if (limit) {
-    const Expr *high = clamp_offset(edges, extreme_offset(edges, subscript, true));
+    high = clamp_offset(edges, high);
     end = expr_binary(pool, OP_SUBTRACT, expr_clamp(pool, limit, -FARTHEST_OFFSET, FARTHEST_OFFSET), high);
     edges->end = edges->end ? expr_binary(pool, OP_MIN, edges->end, end) : end;
   }

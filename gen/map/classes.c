@@ -151,7 +151,9 @@ void add_best_rules(Arena *arena, Survey *survey, Classes candidates, int most, 
   // The general class can take back a part of another's box.
   Class general = decisions->classes.items[0];
   general.sample = candidates.items[0].sample;
-  PUSH(arena, contenders, (Contender){general, cost_calls(arena, survey, general.mapping, NULL), 0, 0});
+  double *cycles = NEW_ARRAY(arena, double, survey->calls.count);
+  for (int at = 0; at < survey->calls.count; at++) cycles[at] = survey->cycles[at];
+  PUSH(arena, contenders, (Contender){general, cycles, 0, 0});
   while (decisions->rules.count < most + MORE_RULES) {
     Fit best = {0};
     Contender *winner = NULL;
@@ -164,8 +166,9 @@ void add_best_rules(Arena *arena, Survey *survey, Classes candidates, int most, 
       winner = &contenders.items[contender_at];
     }
     if (!winner) return;
-    if (winner->number >= 0) PUSH(arena, decisions->rules, (Rule){best.box, winner->number});
-    if (winner->number < 0) {
+    if (winner->number >= 0) {
+      PUSH(arena, decisions->rules, (Rule){best.box, winner->number});
+    } else {
       winner->number = decisions->classes.count;
       add_class(arena, decisions, winner->class, best.box);
     }

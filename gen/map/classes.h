@@ -31,7 +31,8 @@ typedef struct {
 
 void add_class(Arena *arena, Decisions *decisions, Class class, Box box);
 
-// Adds the rules that gain most over the survey, and the candidates that they name, up to `most` classes.
+// Adds the rules that gain most over the survey, and the candidates that they name, up to `most` classes. The survey
+// must still have the general class's cycles.
 void add_best_rules(Arena *arena, Survey *survey, Classes candidates, int most, Decisions *decisions);
 
 // The box of a short scan's class: as many steps as it beats its rival on, which may be NULL.

@@ -293,18 +293,18 @@ static Candidate join_groups(const Mapper *mapper, const char *preferred, const 
 Mappings list_close_mappings(Mapping mapping) {
   enum { MOST_MAPPINGS = 4 };
   const Mapper *mapper = mapping.mapper;
-  Choices choices = {0};
-  join_groups(mapper, NULL, NULL, &choices);
   const Group *heaviest = mapper->groups.items;
   FOR_EACH (Group, group, mapper->groups)
     if (group.least > heaviest->least) heaviest = &mapper->groups.items[group_at];
   Mappings mappings = {0};
   PUSH(mapper->arena, mappings, mapping);
-  while (choices.count && mappings.count < MOST_MAPPINGS) {
-    const Choice *choice = &choices.items[heaviest - mapper->groups.items];
+  if (!mapper->groups.count) return mappings;
+  Choice choice;
+  choose(mapper, heaviest, NULL, NULL, &choice);
+  while (mappings.count < MOST_MAPPINGS) {
     Option *next = NULL;
-    FOR_EACH (Option, option, choice->options)
-      if (!option.chosen && (!next || option.cycles < next->cycles)) next = &choice->options.items[option_at];
+    FOR_EACH (Option, option, choice.options)
+      if (!option.chosen && (!next || option.cycles < next->cycles)) next = &choice.options.items[option_at];
     if (!next || next->cycles > CLOSE * heaviest->least) break;
     next->chosen = true;
     PUSH(mapper->arena, mappings,

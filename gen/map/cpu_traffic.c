@@ -221,8 +221,8 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
   FOR_EACH (Home *, home, homes->list)
     FOR_EACH (Use, use, home->uses) {
       if (home->kind != HOME_PARAMETER) continue;
-      if (loop_along_rows(assumptions, use))
-        add_prefetch(arena, loop_along_rows(assumptions, use), PREFETCH_NEXT_ROWS, use);
+      Nest *along = loop_along_rows(assumptions, use);
+      if (along) add_prefetch(arena, along, PREFETCH_NEXT_ROWS, use);
       plan_later_step(arena, assumptions, homes, use);
       home->streams = can_stream(assumptions->kernel, home);
     }

@@ -321,8 +321,7 @@ int accumulator_count(const Machine *machine, const Nest *leaf) {
 }
 
 int transposing_copies(const Machine *machine, const Nest *loop) {
-  const Nest *lanes = loop->parent;
-  while (lanes && lanes->lanes == 1) lanes = lanes->parent;
+  const Nest *lanes = lane_loop(loop->parent);
   if (!lanes || machine->has_fixed_lanes || loop->kind != NEST_LOOP || !is_innermost(loop)) return 0;
   FOR_EACH (const Nest *, leaf, loop->children) {
     // A sum does better with its lanes along the rows, and no shuffles.
