@@ -77,19 +77,6 @@ static int place_before(const Kernel *kernel, const Scan *scan, const Expr *oper
   return first;
 }
 
-// With indices of its own, a copy shares no loop with its reader.
-static void set_apart(Pool *pool, Stage *copy) {
-  Map twins = {0}, values = {0};
-  Indices axes = {0};
-  FOR_EACH (const Index *, axis, copy->axes) {
-    PUSH(pool->arena, axes, twin_of(pool, &twins, axis));
-    map_put(pool->arena, &values, axis, copy->subscripts[axis_at] = expr_index(pool, LAST(axes)));
-  }
-  copy->axes = axes;
-  copy->body = substitute_indices(pool, &values, copy->body);
-  copy->guard = substitute_indices(pool, &values, copy->guard);
-}
-
 static Form pack_operands(const Kernel *old, const Machine *machine, int place, bool is_apart) {
   Arena *arena = old->pool->arena;
   Contraction contraction;
@@ -112,7 +99,8 @@ static Form pack_operands(const Kernel *old, const Machine *machine, int place, 
     PUSH(arena, copies, pack_operand(kernel, reader, operand, shape));
     lay_in_strips(LAST(copies), contraction.column);
     if (before >= 0) LAST(copies)->scan = NULL;
-    if (is_apart) set_apart(old->pool, LAST(copies));
+    // With indices of its own, a copy shares no loop with its reader.
+    if (is_apart) take_twins(old->pool, &(Map){0}, LAST(copies), 0);
   }
   FOR_EACH (Stage *, stage, old->stages) {
     FOR_EACH (Stage *, copy, copies)
