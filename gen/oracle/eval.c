@@ -5,6 +5,7 @@
 #include "gen/oracle/interpreter.h"
 
 #include <math.h>
+#include <string.h>
 
 static Number load(const Tensor *tensor, const void *elements, int64_t at) {
   if (is_real(tensor->type)) return (Number){.real = ckgen_load_real(tensor->dtype, elements, at)};
@@ -123,10 +124,23 @@ static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
   return apply_op(head->op, head->type, type_of(node->operands[0]), operands);
 }
 
+static Number watched_value(Interpreter *interpreter, const Expr *node) {
+  const Number value = evaluate_node(interpreter, node);
+  return interpreter->watch ? observe(interpreter, node, value) : value;
+}
+
+static Number look_up(Interpreter *interpreter, Table *table) {
+  int64_t at = 0;
+  FOR_EACH (int, axis, table->axes) at = at * table->extents[axis] + interpreter->positions[table->indices[axis]->id];
+  if (!table->known[at]) table->values[at] = watched_value(interpreter, table->node);
+  table->known[at] = true;
+  return table->values[at];
+}
+
 void evaluate(Interpreter *interpreter, Exprs nodes) {
   FOR_EACH (const Expr *, node, nodes) {
-    const Number value = evaluate_node(interpreter, node);
-    interpreter->values[node->id] = interpreter->watch ? observe(interpreter, node, value) : value;
+    Table *table = interpreter->tables[node->id];
+    interpreter->values[node->id] = table ? look_up(interpreter, table) : watched_value(interpreter, node);
   }
 }
 
@@ -164,8 +178,26 @@ typedef struct {
   bool runs;
   bool deferred; // its stores wait, because it reads its own target or adds to it
   VECTOR(Store) stores;
+  VECTOR(Table) tables;
   Accumulator *sums; // by element, for `+=`; one that has no term yet has no reduction
 } Step;
+
+static void plan_table(Interpreter *interpreter, Step *step, const Expr *reduction) {
+  enum { MOST_ENTRIES = 1 << 24 };
+  const Stage *stage = step->stage;
+  Table table = {.node = reduction, .indices = stage->axes.items, .extents = step->extents, .count = 1};
+  FOR_EACH (const Index *, index, reduction->free) {
+    const int axis = find_index(stage->axes, index);
+    if (stage->scan && index == stage->scan->index) continue;
+    if (axis < 0 || !is_static(index->extent) || step->extents[axis] > MOST_ENTRIES / (int64_t)table.count) return;
+    table.count *= (size_t)step->extents[axis];
+    PUSH(interpreter->arena, table.axes, axis);
+  }
+  if (!table.axes.count || LAST(table.axes) < table.axes.count) return;
+  table.values = NEW_ARRAY(interpreter->arena, Number, table.count);
+  table.known = NEW_ARRAY(interpreter->arena, bool, table.count);
+  PUSH(interpreter->arena, step->tables, table);
+}
 
 static Step plan_step(Interpreter *interpreter, const Stage *stage) {
   const Exprs nodes = stage_nodes(interpreter->arena, stage);
@@ -177,7 +209,10 @@ static Step plan_step(Interpreter *interpreter, const Stage *stage) {
     step.extents[axis_at] = evaluate_static(interpreter, axis->extent);
     step.runs &= step.extents[axis_at] > 0;
   }
-  FOR_EACH (const Expr *, node, nodes) step.deferred |= node->head.tensor == stage->target;
+  FOR_EACH (const Expr *, node, nodes) {
+    step.deferred |= node->head.tensor == stage->target;
+    if (step.runs && op_of(node) == OP_REDUCE) plan_table(interpreter, &step, node);
+  }
   if (stage->adds)
     step.sums =
         NEW_ARRAY(interpreter->arena, Accumulator, (size_t)interpreter->buffers[stage->target->id].shape.elements);
@@ -223,7 +258,12 @@ static void run_step(Interpreter *interpreter, Step *step) {
   const Stage *stage = step->stage;
   evaluate(interpreter, step->invariants);
   step->stores.count = 0;
+  FOR_EACH (Table, table, step->tables) {
+    memset(table.known, false, table.count);
+    interpreter->tables[table.node->id] = &step->tables.items[table_at];
+  }
   visit_axis(interpreter, step, 0);
+  FOR_EACH (Table, table, step->tables) interpreter->tables[table.node->id] = NULL;
   FOR_EACH (Store, pending, step->stores) {
     store(stage->target, interpreter->buffers[stage->target->id].elements, pending.at,
           stage->adds ? finish_reduction(&step->sums[pending.at]) : pending.value);
@@ -294,6 +334,7 @@ static Interpreter start_interpreter(Arena *arena, const Kernel *kernel, const i
   Interpreter interpreter = {.arena = arena, .kernel = kernel, .sizes = sizes};
   interpreter.buffers = NEW_ARRAY(arena, Buffer, kernel->tensors.count);
   interpreter.values = NEW_ARRAY(arena, Number, kernel->pool->node_count);
+  interpreter.tables = NEW_ARRAY(arena, Table *, kernel->pool->node_count);
   interpreter.positions = NEW_ARRAY(arena, int64_t, kernel->pool->index_count);
   interpreter.work = NEW_ARRAY(arena, Exprs, kernel->pool->index_count);
   return interpreter;

@@ -10,6 +10,17 @@ typedef struct {
   CkgenShape shape;
 } Buffer;
 
+// The values of a reduction that skips an outer axis of its statement, so that each is worked out once.
+typedef struct {
+  const Expr *node;
+  Integers axes;          // of the statement, that it depends on
+  const Index **indices;  // by axis
+  const int64_t *extents; // by axis
+  size_t count;
+  Number *values;
+  bool *known;
+} Table;
+
 typedef struct {
   Arena *arena;
   const Kernel *kernel;
@@ -18,6 +29,7 @@ typedef struct {
   Number *values;     // by node
   int64_t *positions; // by index
   Exprs *work;        // by index: the nodes to evaluate when it moves, being the innermost that they depend on
+  Table **tables;     // by node, for the statement that is running
   Sleef sleef;
   CkgenWatch *watch;                    // or NULL
   CkgenComparison **comparisons;        // by node, if there is a watch

@@ -332,9 +332,10 @@ static void write_statement(const Writer *writer, Frame *frame, const Instructio
   case OP_SET: write_assignment(writer, instruction); break;
   case OP_VARIABLE: write_declaration(writer, frame, instruction, first); break;
   case OP_ARRAY:
-    write_line(lines, "%s%s %s[%lld];", attribute ? attribute : "_Alignas(64) ",
+    // GCC keeps a lone element in a register, and then warns of paths that no call takes.
+    write_line(lines, "%s%s %s[%lld]%s;", attribute ? attribute : "_Alignas(64) ",
                stored_type(writer->speller, instruction->dtype), declare(writer, frame, instruction),
-               (long long)instruction->number.integer);
+               (long long)instruction->number.integer, !attribute && instruction->number.integer == 1 ? " = {0}" : "");
     break;
   case OP_SELECT:
   case OP_CARVE:

@@ -20,6 +20,7 @@ SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 0.5, 2.5, 65504.0, 1e-7)
 class Case:
     sizes: dict
     seed: int
+    nudged: bool = False  # its real inputs are a few roundings off
 
     def shape(self, tensor):
         return tuple(evaluate(dimension, self.sizes) for dimension in tensor.shape)
@@ -40,7 +41,8 @@ class Case:
         if not kernel.strict and not (kernel.gradient and tensor.dtype in ("f32", "f64")):
             return np.asarray(random.integers(-8, 9, shape) / 4, dtype)
         if not kernel.strict:
-            return np.asarray(random.uniform(-2, 2, shape), dtype)  # so that few lie on a kink
+            values = random.uniform(-2, 2, shape)  # so that few lie on a kink
+            return np.asarray(values * (1 + self.nudged * random.choice([-2, 2], shape) * SPACING[tensor.dtype]), dtype)
         special = random.random(shape) < (0.05 if self.seed % 4 == 0 else 0)
         values = np.where(special, random.choice(SPECIAL, shape), random.normal(size=shape)).astype(dtype)
         if tensor.dtype == "bf16":
@@ -82,9 +84,11 @@ def agrees(kernel, tensor, got, wanted):
         return identical(got, wanted)
     if kernel.gradient and got.size:
         got, wanted = got.astype("f8"), wanted.astype("f8")
-        scale = abs(wanted) + np.sqrt(np.mean(wanted**2)) + 1
+        scale = abs(wanted) + np.sqrt(np.mean(np.where(np.isfinite(wanted), wanted, 0) ** 2)) + 1
         working = "f64" if any(each.dtype == "f64" for each in kernel.parameters()) else "f32"
-        return abs(got - wanted) <= max(2 * SPACING[tensor.dtype], GRADIENT_ROUNDINGS * SPACING[working]) * scale
+        bound = max(2 * SPACING[tensor.dtype], GRADIENT_ROUNDINGS * SPACING[working]) * scale
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isfinite(wanted), abs(got - wanted) <= bound, got == wanted)
     if not tensor.facts.error:
         return got == wanted  # reordering may change the sign of a zero
     got, wanted = got.astype("f8"), wanted.astype("f8")

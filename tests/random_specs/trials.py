@@ -4,6 +4,7 @@ import shlex
 import tempfile
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -127,6 +128,13 @@ class Trials:
                 return None
         return pairs
 
+    def is_chaotic(self, kernel, case, wanted):
+        """Whether the interpreter disagrees with itself when the inputs are rounded otherwise, as in some recurrences."""
+        with scratch() as folder:
+            other = self.program.interpret(write_spec(folder, [kernel]), kernel, replace(case, nudged=True), folder)
+        outputs = [tensor for tensor in kernel.parameters() if tensor.name in wanted]
+        return not all(agrees(kernel, tensor, other[tensor.name], wanted[tensor.name]).all() for tensor in outputs)
+
     def run_build(self, prepared, target, strategy):
         with scratch() as folder:
             try:
@@ -149,6 +157,9 @@ class Trials:
                     try:
                         compare(built, kernel, case, wanted)
                     except Fault as fault:
+                        if fault.kind == "mismatch" and kernel.gradient and self.is_chaotic(kernel, case, wanted):
+                            self.totals["chaotic calls"] += 1
+                            continue
                         self.report(fault, kernel, case, target, strategy)
                         break
 
