@@ -97,7 +97,7 @@ static Fit fit_box(Arena *arena, Fit fit, Sample sample, int first, bool from_lo
 
 static double doubt_about(const Survey *survey, const Class *class) {
   FOR_EACH (const Stage *, stage, class->mapping.assumptions.kernel->stages)
-    if (stage->scan && stage->reduction) return DOUBT_IN_A_SCAN;
+    if (stage->scan && stage->reduction && !class->needs) return DOUBT_IN_A_SCAN;
   if (survey->calls.count == 1) return 1;
   const Sample sample = class->sample;
   return sample.short_size < 0 || sample.sizes[sample.short_size] == 1 ? DOUBT : DOUBT_IF_SHORT;

@@ -11,6 +11,7 @@ static const double LEFT_BY_PREFETCHES = 0.3; // of the stalls
 // The elements that an access touches, as stretches of adjacent bytes.
 typedef struct {
   double stretches, stretch_bytes;
+  double pitch; // between the nearest of them
 } Footprint;
 
 double typical_bytes(const Assumptions *assumptions, const Tensor *tensor) {
@@ -51,13 +52,14 @@ static double kept_values(const Assumptions *assumptions, const Home *home, int 
 static Footprint footprint_of(const Assumptions *assumptions, const Home *home, Use use, int depth) {
   const int rank = home->tensor->rank;
   const double line = assumptions->machine->line_bytes;
-  Footprint footprint = {1, ckgen_dtype(home->tensor->dtype)->bytes};
+  Footprint footprint = {1, ckgen_dtype(home->tensor->dtype)->bytes, 0};
   double pitch = footprint.stretch_bytes;
   for (int place = rank - 1; place >= 0; place--) {
     const int at = place == rank - 1 ? home->innermost : place + (place >= home->innermost);
     const Expr *subscript = use.access->subscripts[at];
     const double kept = kept_values(assumptions, home, at),
                  values = fmin(count_values(assumptions, use, subscript, depth), kept);
+    if (footprint.stretches == 1) footprint.pitch = pitch;
     // A gap shorter than a line saves nothing.
     if (footprint.stretches > 1 || pitch - footprint.stretch_bytes >= line)
       footprint.stretches *= values;
@@ -66,12 +68,21 @@ static Footprint footprint_of(const Assumptions *assumptions, const Home *home, 
     pitch *= kept;
   }
   // A panel is laid out in the order in which it is used.
-  if (home->has_strips) return (Footprint){1, footprint.stretches * footprint.stretch_bytes};
+  if (home->has_strips) return (Footprint){1, footprint.stretches * footprint.stretch_bytes, 0};
   if (footprint.stretches > 1) footprint.stretch_bytes = fmax(footprint.stretch_bytes, line);
   return footprint;
 }
 
 static double bytes_of(Footprint footprint) { return footprint.stretches * footprint.stretch_bytes; }
+
+// Rows that are a power of two apart meet in a few of a cache's sets. Only those of temporaries are skewed.
+static double room_for(const Home *home, Footprint footprint) {
+  enum { PAGE_BYTES = 4096, FEWEST_CROWDING = 64 };
+  if (home->kind != HOME_PARAMETER || footprint.stretches < FEWEST_CROWDING || !isfinite(footprint.pitch))
+    return bytes_of(footprint);
+  const int offset = (int)fmod(footprint.pitch, PAGE_BYTES);
+  return footprint.stretches * fmax(footprint.stretch_bytes, offset ? offset & -offset : PAGE_BYTES);
+}
 
 static bool takes_memory(const Home *home) { return home->kind != HOME_REGISTERS && home->kind != HOME_OUTPUT; }
 
@@ -84,7 +95,7 @@ static double count_live_bytes(const Assumptions *assumptions, const Homes *home
     int counted = 0;
     FOR_EACH (Use, use, home->uses)
       if (takes_memory(home) && (!loop || encloses(loop, use.leaf)) && counted++ < MOST_COUNTED_USES)
-        most = fmax(most, bytes_of(footprint_of(assumptions, home, use, loop ? loop->depth + 1 : 0)));
+        most = fmax(most, room_for(home, footprint_of(assumptions, home, use, loop ? loop->depth + 1 : 0)));
     total += most;
     if (total > limit) break;
   }
