@@ -96,6 +96,6 @@ class Program:
         if done.returncode == 1 and kernel.may_refuse and "internal" not in done.stderr:
             return None
         require_success("interpreter", done)
-        if kernel.gradient:
+        if kernel.gradient and not case.nudged:
             self.check_slopes(spec, kernel, case)
         return {each.name: np.load(results / f"{each.name}.npy") for each in kernel.parameters() if each.role != "in"}

@@ -129,7 +129,7 @@ class Trials:
         return pairs
 
     def is_chaotic(self, kernel, case, wanted):
-        """Whether the interpreter disagrees with itself when the inputs are rounded otherwise, as in some recurrences."""
+        """Whether the interpreter disagrees with itself once the inputs are rounded otherwise."""
         with scratch() as folder:
             other = self.program.interpret(write_spec(folder, [kernel]), kernel, replace(case, nudged=True), folder)
         outputs = [tensor for tensor in kernel.parameters() if tensor.name in wanted]
