@@ -40,7 +40,22 @@ typedef struct {
 
 // Types ---------------------------------------------------------------------------------------------------------------
 
-typedef enum { CKGEN_F16, CKGEN_BF16, CKGEN_F32, CKGEN_F64, CKGEN_I8, CKGEN_U8, CKGEN_I32, CKGEN_I64 } CkgenDtype;
+typedef enum {
+  CKGEN_F16,
+  CKGEN_BF16,
+  CKGEN_F32,
+  CKGEN_F64,
+  CKGEN_I8,
+  CKGEN_U8,
+  CKGEN_I32,
+  CKGEN_I64,
+  CKGEN_I16,
+  CKGEN_U16,
+  CKGEN_U32,
+  CKGEN_BOOL, // a byte, which reads as 1 unless it is 0
+} CkgenDtype;
+
+enum { CKGEN_DTYPE_COUNT = CKGEN_BOOL + 1 };
 
 typedef struct {
   const char *name;   // as in a spec
@@ -56,7 +71,7 @@ const CkgenDtypeInfo *ckgen_dtype(CkgenDtype dtype);
 double ckgen_load_real(CkgenDtype dtype, const void *array, int64_t at);
 void ckgen_store_real(CkgenDtype dtype, void *array, int64_t at, double value);
 
-// Element `at` of an array of an integer type. The store saturates.
+// Element `at` of an array of an integer type. The store saturates; to a bool, it tests for 0.
 int64_t ckgen_load_integer(CkgenDtype dtype, const void *array, int64_t at);
 void ckgen_store_integer(CkgenDtype dtype, void *array, int64_t at, int64_t value);
 
@@ -97,14 +112,48 @@ typedef struct {
   bool is_wide;      // every real type is f64, as for finite differences
 } CkgenSource;
 
+// A file that an `import` reads.
+typedef struct {
+  const char *path; // as it was first found; for a shipped spec, its name
+  const char *text;
+  size_t length;
+  bool is_shipped; // it is built into this library
+} CkgenImport;
+
+// Where `import` looks before it comes to the shipped specs.
+typedef struct {
+  bool is_file; // the source is the file at its path. Only then is that folder searched, and may a name leave a folder
+  const char *const *folders; // as `-I`
+  int folder_count;
+  const CkgenImport *files; // if not NULL, no file is read: these are what each `import` gets, in turn
+  int file_count;
+} CkgenImports;
+
+typedef struct {
+  const char *name;
+  CkgenDtype dtype;
+  int rank;
+  int64_t dimensions[CKGEN_MAX_RANK], elements, offset; // the last in bytes
+} CkgenField;
+
+typedef struct {
+  const char *name;
+  const CkgenField *fields;
+  int field_count;
+  int64_t bytes;
+  int alignment; // that a device needs
+} CkgenRecord;
+
 typedef enum { CKGEN_IN, CKGEN_OUT, CKGEN_INOUT } CkgenDirection;
 
+// A tensor of records is described as u8, with one more dimension.
 typedef struct {
   const char *name;
   CkgenDirection direction;
   CkgenDtype dtype;
   int rank;
   bool strided;
+  bool packed;                            // compiled code takes it as ckgen_pack leaves it
   const char *dimensions[CKGEN_MAX_RANK]; // as the spec writes them
   int bare_sizes[CKGEN_MAX_RANK];         // the size that stands bare as each dimension, or -1
 } CkgenParameter;
@@ -129,14 +178,21 @@ typedef struct {
   bool calls_library;           // functions such as exp, whose last bits are a device's own even in a strict kernel
   const char *const *obstacles; // by target: why it cannot hold the kernel, or NULL if it can
   bool uses_sleef;              // the generated object must be linked with -lsleef
+  const CkgenRecord *const *records; // by parameter: what its bytes hold, or NULL
+  const int64_t *specializations;    // for each, a value or -1 for each size
+  int specialization_count;
 } CkgenKernel;
 
 // Parses and checks every kernel. The spec keeps its own copy of all that `source` points to.
+// The first imports only the shipped specs.
 bool ckgen_open(const CkgenSource *source, CkgenSpec **spec, CkgenError *error);
+bool ckgen_open_with(const CkgenSource *source, const CkgenImports *imports, CkgenSpec **spec, CkgenError *error);
 void ckgen_close(CkgenSpec *spec);
 
-// What the spec was opened from, without any byte order mark.
+// What the spec was opened from, without any byte order mark. The two open it again as it was, whatever the files hold
+// by then.
 CkgenSource ckgen_source(const CkgenSpec *spec);
+CkgenImports ckgen_imports(const CkgenSpec *spec);
 
 int ckgen_kernel_count(const CkgenSpec *spec);
 const CkgenKernel *ckgen_kernel(const CkgenSpec *spec, int kernel);
@@ -144,7 +200,7 @@ const CkgenKernel *ckgen_kernel(const CkgenSpec *spec, int kernel);
 // The number of the kernel called `name`. The error lists the kernels, or suggests the nearest.
 bool ckgen_find_kernel(const CkgenSpec *spec, const char *name, int *kernel, CkgenError *error);
 
-// Whether `name` is one of the spec's types, or a size of one of its kernels.
+// Whether `name` is a type of the spec or of its imports, or a size of one of its kernels.
 bool ckgen_uses_define(const CkgenSpec *spec, const char *name);
 
 // The candidate that `name` is most likely a misspelling of, or NULL.
@@ -156,6 +212,11 @@ typedef struct {
   int64_t dimensions[CKGEN_MAX_RANK];
   int64_t elements;
 } CkgenShape;
+
+// Fills in each size that is -1 and that the shapes of some parameters give, as `N` or `2 * N + K` does once the rest
+// is known. `shapes` has NULL for the other parameters. It does not test that all the shapes then agree.
+bool ckgen_solve_sizes(const CkgenSpec *spec, int kernel, const CkgenShape *const *shapes, int64_t *sizes,
+                       CkgenError *error);
 
 // Makes the checks that a generated entry makes on its sizes, and gives the shape of each parameter.
 // The error says which check failed, in the spec's names.
@@ -220,9 +281,22 @@ typedef struct {
 bool ckgen_find_uses(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenUse *uses, CkgenError *error);
 
 // For a gradient, runs the kernel that it is derived from. The inputs are the same, and each real output is written to
-// the argument of its adjoint.
+// the argument of its adjoint. Each `detach` gives what it would for the inputs `held`, if that is not NULL.
 bool ckgen_interpret_forward(const CkgenSpec *spec, int kernel, const int64_t *sizes, void *const *arguments,
-                             CkgenError *error);
+                             void *const *held, CkgenError *error);
+
+// Packed inputs ------------------------------------------------------------------------------------------------------
+
+// The bytes of a `packed` parameter of that shape, or -1 if they overflow.
+int64_t ckgen_packed_bytes(const CkgenParameter *parameter, const CkgenShape *shape);
+
+// From contiguous elements to that many bytes, which may then be copied anywhere that is aligned for an element.
+void ckgen_pack(const CkgenParameter *parameter, const CkgenShape *shape, const void *elements, void *packed);
+
+enum { CKGEN_PACKED_HEAD_BYTES = 128 };
+
+// The shape that a buffer was packed for, from its head. False if it is not for such a parameter and this version.
+bool ckgen_packed_shape(const CkgenParameter *parameter, const void *packed, CkgenShape *shape);
 
 // Generating ----------------------------------------------------------------------------------------------------------
 

@@ -58,46 +58,30 @@ typedef struct {
 
 typedef VECTOR(Variant) Variants;
 
-static bool is_specialized(CkgenSize size) { return size.fixed < 0 && size.specialized_count; }
-
-// The combinations of specialized values are numbered with the first size running fastest. The general kernel is last.
-static int count_combinations(const CkgenKernel *kernel) {
-  int combinations = 0;
-  for (int at = 0; at < kernel->size_count; at++)
-    if (is_specialized(kernel->sizes[at]))
-      combinations = (int)greater(combinations, 1) * kernel->sizes[at].specialized_count;
-  return combinations;
-}
-
+// The general kernel comes after the specialized ones.
 int ckgen_find_specialization(const CkgenKernel *kernel, const int64_t *sizes) {
-  int number = 0;
-  for (int at = kernel->size_count - 1; at >= 0; at--) {
-    const CkgenSize size = kernel->sizes[at];
-    if (!is_specialized(size)) continue;
-    int place = 0;
-    while (place < size.specialized_count && size.specialized[place] != sizes[at]) place++;
-    if (place == size.specialized_count) return count_combinations(kernel);
-    number = number * size.specialized_count + place;
+  for (int number = 0; number < kernel->specialization_count; number++) {
+    const int64_t *values = kernel->specializations + (ptrdiff_t)number * kernel->size_count;
+    int at = 0;
+    while (at < kernel->size_count && (values[at] < 0 || values[at] == sizes[at])) at++;
+    if (at == kernel->size_count) return number;
   }
-  return number;
+  return kernel->specialization_count;
 }
 
 // One for each specialization that is wanted. A size that a define fixes is constant in all.
 static Variants list_variants(const Job *job, const CkgenKernel *description, const Kernel *kernel) {
   Arena *arena = kernel->pool->arena;
-  const int combinations = count_combinations(description);
+  const int combinations = description->specialization_count;
   Variants variants = {0};
   for (int number = 0; number <= combinations; number++) {
     if (job->is_for_one_call && number != ckgen_find_specialization(description, job->sizes)) continue;
     int64_t *sizes = NEW_ARRAY(arena, int64_t, kernel->sizes.count);
     Text label = {.arena = arena};
-    int rest = number;
     FOR_EACH (CkgenSize, size, kernel->sizes) {
-      sizes[size_at] = size.fixed;
-      if (is_specialized(size) && number < combinations) {
-        sizes[size_at] = size.specialized[rest % size.specialized_count];
-        rest /= size.specialized_count;
-      }
+      sizes[size_at] = number < combinations && size.fixed < 0
+                           ? description->specializations[number * kernel->sizes.count + size_at]
+                           : size.fixed;
       if (sizes[size_at] >= 0) text_print(&label, ", %s = %lld", size.name, (long long)sizes[size_at]);
     }
     Kernel *variant = substitute_kernel(kernel, NULL, sizes);
@@ -132,7 +116,7 @@ static Routines routines_for(const Job *job, const Kernel *kernel, Routines rout
   for (Op op = 0; op < OP_COUNT; op++) {
     const char *name =
         routines.on_lanes[op] ? format(kernel->pool->arena, "%s_%s", machine->routines, op_info(op)->name) : NULL;
-    if (name && map_get_name(&prelude->functions_by_name, name))
+    if (name && map_get_name(&prelude->names[SPACE_FUNCTION], name))
       routines.on_device[op] = check_routine(kernel->pool, prelude, name, TYPE_F32);
   }
   return routines;

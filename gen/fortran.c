@@ -10,19 +10,21 @@
 enum { LONGEST_NAME = 63, LONGEST_LINE = 120 };
 
 // An entry's own names would hide these.
-static const char *const KINDS[] = {"c_int",     "c_int8_t", "c_int16_t", "c_int32_t",
-                                    "c_int64_t", "c_float",  "c_double",  "c_ptr"};
+static const char *const KINDS[] = {"c_int",   "c_int8_t", "c_int16_t", "c_int32_t", "c_int64_t",
+                                    "c_float", "c_double", "c_ptr",     "c_bool"};
 
 static const char *const TYPES[] = {
     [CKGEN_F16] = "integer(c_int16_t)", [CKGEN_BF16] = "integer(c_int16_t)", [CKGEN_F32] = "real(c_float)",
     [CKGEN_F64] = "real(c_double)",     [CKGEN_I8] = "integer(c_int8_t)",    [CKGEN_U8] = "integer(c_int8_t)",
-    [CKGEN_I32] = "integer(c_int32_t)", [CKGEN_I64] = "integer(c_int64_t)",
+    [CKGEN_I32] = "integer(c_int32_t)", [CKGEN_I64] = "integer(c_int64_t)",  [CKGEN_I16] = "integer(c_int16_t)",
+    [CKGEN_U16] = "integer(c_int16_t)", [CKGEN_U32] = "integer(c_int32_t)",  [CKGEN_BOOL] = "logical(c_bool)",
 };
 
-static const char *const ERRORS[] = {"CK_BAD_SIZE",  "CK_BAD_STRIDE", "CK_REQUIRE", "CK_NULL",
-                                     "CK_NO_MEMORY", "CK_OVERLAP",    "CK_DEVICE",  "CK_BAD_FLAGS"};
+static const char *const ERRORS[] = {"CK_BAD_SIZE", "CK_BAD_STRIDE", "CK_REQUIRE",   "CK_NULL",       "CK_NO_MEMORY",
+                                     "CK_OVERLAP",  "CK_DEVICE",     "CK_BAD_FLAGS", "CK_BAD_PACKING"};
 
-static const char COUNT[] = "integer(c_int), value", LENGTH[] = "integer(c_int64_t), value";
+static const char COUNT[] = "integer(c_int), value", LENGTH[] = "integer(c_int64_t), value",
+                  BYTES[] = "integer(c_int8_t), intent(inout)";
 
 typedef struct {
   const char *name, *type;
@@ -94,7 +96,9 @@ static Argument argument_for(Arena *arena, CkgenParameter parameter, bool on_dev
   const bool is_input = parameter.direction == CKGEN_IN, by_value = is_input && !parameter.rank;
   if (on_device && !by_value) return (Argument){parameter.name, "type(c_ptr), value", shape, false};
   const char *manner = by_value ? "value" : is_input ? "intent(in)" : "intent(inout)";
-  return (Argument){parameter.name, format(arena, "%s, %s", TYPES[parameter.dtype], manner), shape, parameter.rank > 0};
+  return (Argument){parameter.name,
+                    format(arena, "%s, %s", TYPES[parameter.packed ? CKGEN_U8 : parameter.dtype], manner), shape,
+                    parameter.rank > 0};
 }
 
 static void add_sizes(Arena *arena, const Kernel *kernel, Arguments *arguments) {
@@ -120,13 +124,31 @@ static void add_cpu_entries(Module *module, const Kernel *kernel, const char *sy
   add_function(module, format(arena, "%s_phases", symbol), "c_int", sizes);
   PUSH(arena, sizes, (Argument){.name = "shares", .type = COUNT});
   add_function(module, format(arena, "%s_workspace", symbol), "c_int64_t", sizes);
-  const Argument rest[] = {{.name = "workspace", .type = "integer(c_int8_t), intent(inout)", .is_array = true},
+  const Argument rest[] = {{.name = "workspace", .type = BYTES, .is_array = true},
                            {.name = "bytes", .type = LENGTH},
                            {.name = "phase", .type = COUNT},
                            {.name = "share", .type = COUNT},
                            {.name = "shares", .type = COUNT}};
   for (int at = 0; at < COUNT_OF(rest); at++) PUSH(arena, all, rest[at]);
   add_function(module, format(arena, "%s_share", symbol), "c_int", all);
+}
+
+static void add_packers(Module *module, const Kernel *kernel, const char *symbol) {
+  Arena *arena = module->arena;
+  FOR_EACH (CkgenParameter, parameter, kernel->parameters) {
+    if (!parameter.packed) continue;
+    const Integers places = sizes_of_tensor(arena, kernel, kernel->tensors.items[parameter_at]);
+    Arguments all = {0};
+    parameter.packed = false;
+    PUSH(arena, all, argument_for(arena, parameter, false));
+    FOR_EACH (int, place, places) PUSH(arena, all, (Argument){.name = kernel->sizes.items[place].name, .type = LENGTH});
+    add_function(module, format(arena, "%s%s", symbol, packer_suffix(arena, parameter.name, PACKER_BYTES)), "c_int64_t",
+                 (Arguments){all.items + 1, places.count, 0});
+    PUSH(arena, all, (Argument){.name = "packed", .type = BYTES, .is_array = true});
+    PUSH(arena, all, (Argument){.name = "bytes", .type = LENGTH});
+    add_function(module, format(arena, "%s%s", symbol, packer_suffix(arena, parameter.name, PACKER_PACK)), "c_int",
+                 all);
+  }
 }
 
 const char *fortran_module(Arena *arena, const CkgenSpec *spec, const CkgenOptions *options) {
@@ -159,6 +181,7 @@ const char *fortran_module(Arena *arena, const CkgenSpec *spec, const CkgenOptio
     const Kernel *kernel = spec->kernels.items[number];
     const char *symbol = format(arena, "%s%s", prefix, kernel->name);
     if (targets & CKGEN_CPU_TARGETS) add_cpu_entries(&module, kernel, symbol);
+    if (targets & CKGEN_CPU_TARGETS) add_packers(&module, kernel, symbol);
     if (!(targets >> CKGEN_TARGET_CUDA & 1) || ckgen_kernel(spec, number)->obstacles[CKGEN_TARGET_CUDA]) continue;
     Arguments arguments = list_arguments(arena, kernel, true);
     PUSH(arena, arguments, (Argument){.name = "stream", .type = "type(c_ptr), value"});

@@ -164,6 +164,17 @@ fn cos_split(x, z) = negated_if_odd(sin_near_zero(minus_pi_times(x, z - 0x1.8p23
 fn vector_sin(x) = abs(x) > 0x1p20 ? sin(x) : sin_split(x, fma(x, 0.31830987, 0x1.8p23))
 fn vector_cos(x) = abs(x) > 0x1p20 ? cos(x) : cos_split(x, fma(x, 0.31830987, 0.5) + 0x1.8p23)
 
+# ---- Counts of bits, by adding neighbouring fields of 1, 2, 4 and more bits
+
+fn pairs(x, ones) = x - ((x >> 1) & ones)
+fn nibbles(x, twos) = (x & twos) + ((x >> 2) & twos)
+fn folded(x, bits) = x + (x >> bits)
+fn ones_of_8(x) = folded(nibbles(pairs(x, 0x55) & 0xff, 0x33), 4) & 15
+fn ones_of_32(x) =
+  folded(folded(folded(nibbles(pairs(x, 0x55555555) & 0xffffffff, 0x33333333), 4) & 0x0f0f0f0f, 8), 16) & 63
+fn ones_of_64(x) =
+  folded(folded(folded(folded(nibbles(pairs(x, 0x5555555555555555), 0x3333333333333333), 4) & 0x0f0f0f0f0f0f0f0f, 8), 16), 32) & 127
+
 # ---- Over the C library: for scalars, f64 and `numerics strict`
 
 fn library_sigmoid(x) = 1 / (1 + exp(-x))

@@ -7,6 +7,7 @@
 struct CkgenSpec {
   Arena *arena;
   Source source;
+  CkgenImports imports;
   Unit unit;
   VECTOR(CkgenKernel) descriptions;
   VECTOR(const Kernel *) kernels; // checked, for the interpreter

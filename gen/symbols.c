@@ -46,10 +46,13 @@ static Strings list_suffixes(Arena *arena, uint32_t targets) {
 Strings claim_entries(Arena *arena, const CkgenSpec *spec, const CkgenOptions *options, Map *owners) {
   const Integers numbers = chosen_kernels(arena, spec, options);
   const char *prefix = prefix_of(arena, options);
-  const Strings suffixes = list_suffixes(arena, options->targets);
   Strings names = {0};
   FOR_EACH (int, number, numbers) {
-    const Token *name = spec->unit.file->kernels.items[number]->name;
+    const Token *name = spec->unit.file->kernels.items[number]->is.name;
+    Strings suffixes = list_suffixes(arena, options->targets);
+    FOR_EACH (CkgenParameter, parameter, spec->kernels.items[number]->parameters)
+      for (Packer packer = 0; parameter.packed && packer < PACKER_COUNT; packer++)
+        PUSH(arena, suffixes, packer_suffix(arena, parameter.name, packer));
     FOR_EACH (const char *, suffix, suffixes) {
       const char *symbol = format(arena, "%s%s%s", prefix, name->text, suffix);
       const Token *owner = map_get_name(owners, symbol);

@@ -103,12 +103,20 @@ function(ckgen_add_kernels library)
     endforeach()
   endforeach()
 
+  # Before 3.21, not every generator reads the list of imports, and the option is then left out.
+  set(depfile)
+  set(depfile_option)
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.21)
+    set(depfile DEPFILE "${folder}/stamp")
+    set(depfile_option --depfile "${folder}/stamp")
+  endif()
+
   # ckgen leaves a file alone if it would not change, so a stamp has to say when it last ran.
   list(JOIN given_TARGETS "," targets)
   add_custom_command(OUTPUT "${folder}/stamp" BYPRODUCTS ${files}
-    COMMAND ckgen::ckgen ${specs} -o "${folder}" -t "${targets}" ${given_OPTIONS}
+    COMMAND ckgen::ckgen ${specs} -o "${folder}" -t "${targets}" ${depfile_option} ${given_OPTIONS}
     COMMAND "${CMAKE_COMMAND}" -E touch "${folder}/stamp"
-    DEPENDS ${specs} "$<TARGET_FILE:ckgen::ckgen>"
+    DEPENDS ${specs} "$<TARGET_FILE:ckgen::ckgen>" ${depfile}
     COMMENT "Generating kernels for ${library}" VERBATIM)
   add_custom_target(${library}_generate DEPENDS "${folder}/stamp")
   if(CMAKE_GENERATOR STREQUAL "Unix Makefiles")

@@ -32,6 +32,7 @@ static bool describe_view(const CkgenKernel *kernel, const CkgenParameter *param
   const int bytes = ckgen_dtype(parameter->dtype)->bytes, rank = parameter->strided ? parameter->rank - 1 : 0;
   *view = (View){.rank = shape->elements ? rank : 0};
   view->reach = view->row_bytes = bytes * (view->rank ? shape->dimensions[rank] : shape->elements);
+  if (parameter->packed) view->reach = view->row_bytes = ckgen_packed_bytes(parameter, shape);
   for (int at = 0; at < rank; at++) {
     int64_t more = 0;
     view->counts[at] = shape->dimensions[at];
@@ -114,6 +115,23 @@ static bool in_other_columns(const View *a, const View *b, int64_t distance) {
     if (reach_in_row(a, pitch) <= column && reach_in_row(b, pitch) <= pitch - column) return true;
   }
   return false;
+}
+
+bool check_packing(const CkgenKernel *kernel, const CkgenShape *shapes, void *const *arguments, CkgenError *error) {
+  for (int at = 0; at < kernel->parameter_count; at++) {
+    const CkgenParameter *parameter = &kernel->parameters[at];
+    CkgenShape own;
+    if (!parameter->packed) continue;
+    if (!ckgen_packed_shape(parameter, arguments[at], &own))
+      return refuse(error, "kernel '%s': '%s' must first be packed, by this version of ckgen", kernel->name,
+                    parameter->name);
+    for (int dimension = 0; dimension < parameter->rank; dimension++)
+      if (own.dimensions[dimension] != shapes[at].dimensions[dimension])
+        return refuse(error, "kernel '%s': '%s' was packed with %s = %" PRId64 ", but that is %" PRId64 " in this call",
+                      kernel->name, parameter->name, parameter->dimensions[dimension], own.dimensions[dimension],
+                      shapes[at].dimensions[dimension]);
+  }
+  return true;
 }
 
 bool check_pointers(const CkgenKernel *kernel, const Layout *layout, void *const *arguments, CkgenError *error) {

@@ -75,6 +75,9 @@ static bool describe_entry(Order order, const char *engine, const char *folder, 
     whole &= add_field(key, source.defines[at].value, strlen(source.defines[at].value));
   }
   whole &= add_field(key, source.text, source.length);
+  const CkgenImports imports = ckgen_imports(order.spec);
+  for (int at = 0; at < imports.file_count; at++)
+    whole &= add_field(key, imports.files[at].text, imports.files[at].length);
   if (fclose(key) == 0 && whole && entry->key.data) return true;
   free(entry->key.data);
   return false;

@@ -14,6 +14,7 @@ struct CkrtCall {
   const Code *code; // the kernel's, or that of the variant which the sizes take
   CkrtThreads threads;
   Layout layout;
+  CkgenShape *shapes;
   void *on_device; // NULL unless the runtime launches it
   void *stream;
   int phases, shares; // no phase is run if every output is empty
@@ -33,6 +34,7 @@ static bool refuse_status(const CkrtKernel *kernel, int64_t status, CkgenError *
       "CK_OVERLAP (an output overlaps another tensor)",
       "CK_DEVICE (this CPU lacks an instruction that it needs, or the device failed)",
       "CK_BAD_FLAGS (the C compiler fused arithmetic that must stay apart; give it -ffp-contract=off)",
+      "CK_BAD_PACKING (a `packed` input was not packed by this code for these sizes)",
   };
   const bool known = status < 0 && status >= -(int64_t)(sizeof reasons / sizeof *reasons);
   return refuse(error, "kernel '%s' returned %d, %s", kernel->description->name, (int)status,
@@ -140,6 +142,7 @@ bool ckrt_prepare(const CkrtKernel *kernel, const int64_t *sizes, const int64_t 
   CkgenShape *shapes = calloc((size_t)description->parameter_count, sizeof *shapes);
   if (made) {
     made->kernel = kernel;
+    made->shapes = shapes;
     made->code = &kernel->code;
     if (place) made->stream = place->stream;
     if (place && place->threads && !kernel->backend) made->threads = *place->threads;
@@ -150,7 +153,7 @@ bool ckrt_prepare(const CkrtKernel *kernel, const int64_t *sizes, const int64_t 
     *call = made;
   else
     ckrt_release(made);
-  free(shapes);
+  if (!made) free(shapes);
   return *call != NULL;
 }
 
@@ -159,6 +162,7 @@ void ckrt_release(CkrtCall *call) {
   free_layout(&call->layout);
   if (call->on_device) call->kernel->backend->release(call->on_device);
   free(call->workspace);
+  free(call->shapes);
   free(call);
 }
 
@@ -197,7 +201,8 @@ static bool may_start(const CkrtCall *call, void *const *arguments, CkgenError *
   const CkgenKernel *kernel = call->kernel->description;
   bool needs_test = !call->code->checks_calls;
   for (int at = 0; at < kernel->parameter_count && !needs_test; at++) needs_test = !arguments[at];
-  return !needs_test || check_pointers(kernel, &call->layout, arguments, error);
+  return (!needs_test || check_pointers(kernel, &call->layout, arguments, error)) &&
+         (call->kernel->backend || check_packing(kernel, call->shapes, arguments, error));
 }
 
 // A device takes a misaligned element as a fault that ends its context.
@@ -209,7 +214,8 @@ static bool launch(const CkrtCall *call, void *const *arguments, void *stream, C
   void *const *addresses = backend->find_addresses ? found : arguments;
   if (!check_pointers(kernel, &call->layout, addresses, error)) return false;
   for (int at = 0; at < kernel->parameter_count; at++)
-    if ((uintptr_t)addresses[at] % (unsigned)ckgen_dtype(kernel->parameters[at].dtype)->bytes)
+    if ((uintptr_t)addresses[at] % (unsigned)(kernel->records[at] ? kernel->records[at]->alignment
+                                                                  : ckgen_dtype(kernel->parameters[at].dtype)->bytes))
       return refuse(error, "kernel '%s': '%s' is not aligned to its elements", kernel->name,
                     kernel->parameters[at].name);
   if (call->on_device) return backend->run(call->on_device, kernel, arguments, call->numbers, stream, error);

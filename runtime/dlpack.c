@@ -36,12 +36,13 @@ enum {
   DEVICE_OTHER = 12,
   DEVICE_CUDA_MANAGED = 13
 };
-enum { CODE_INT = 0, CODE_UNSIGNED = 1, CODE_FLOAT = 2, CODE_BRAIN_FLOAT = 4 };
+enum { CODE_INT = 0, CODE_UNSIGNED = 1, CODE_FLOAT = 2, CODE_BRAIN_FLOAT = 4, CODE_BOOL = 6 };
 
 typedef struct {
   const CkgenKernel *kernel;
   Tensor *tensors;
   CkgenShape *shapes;
+  const CkgenShape **given; // those that the tensors tell, or NULL
   void **arguments;
   CkrtBuffer *buffers; // for Metal
   int64_t *sizes, *strides;
@@ -49,10 +50,11 @@ typedef struct {
 } Binding;
 
 static int code_of(CkgenDtype dtype) {
-  return dtype == CKGEN_BF16        ? CODE_BRAIN_FLOAT
-         : dtype == CKGEN_U8        ? CODE_UNSIGNED
-         : ckgen_dtype(dtype)->real ? CODE_FLOAT
-                                    : CODE_INT;
+  return dtype == CKGEN_BF16          ? CODE_BRAIN_FLOAT
+         : dtype == CKGEN_BOOL        ? CODE_BOOL
+         : ckgen_dtype(dtype)->real   ? CODE_FLOAT
+         : ckgen_dtype(dtype)->lowest ? CODE_INT
+                                      : CODE_UNSIGNED;
 }
 
 static bool check_kind(const CkgenKernel *kernel, const Backend *backend, const CkgenParameter *parameter,
@@ -77,7 +79,13 @@ static bool check_kind(const CkgenKernel *kernel, const Backend *backend, const 
                   : device == DEVICE_CUDA  ? "a CUDA device's"
                   : device == DEVICE_METAL ? "Metal's"
                                            : "ET-SoC's");
-  if (tensor->type_code != code_of(parameter->dtype) || tensor->bits != 8 * wanted->bytes || tensor->lanes != 1)
+  const bool is_bytes = tensor->type_code == CODE_UNSIGNED && tensor->bits == 8 && tensor->lanes == 1;
+  if (parameter->packed)
+    return (is_bytes && tensor->rank == 1 && tensor->shape && (!tensor->strides || tensor->strides[0] == 1)) ||
+           refuse(error, "kernel '%s': '%s' must first be packed, and then be one row of u8", kernel->name,
+                  parameter->name);
+  if ((tensor->type_code != code_of(parameter->dtype) && !(is_bytes && parameter->dtype == CKGEN_BOOL)) ||
+      tensor->bits != 8 * wanted->bytes || tensor->lanes != 1)
     return refuse(error, "kernel '%s': '%s' must hold %s, not %s%s%d", kernel->name, parameter->name, wanted->name,
                   tensor->lanes != 1 ? "vectors of " : "",
                   tensor->type_code < sizeof letters / sizeof *letters ? letters[tensor->type_code] : "other",
@@ -91,16 +99,16 @@ static bool check_kind(const CkgenKernel *kernel, const Backend *backend, const 
 }
 
 // A size that a shape contradicts is reported later, with that dimension.
-static bool infer_sizes(const Binding *binding, const int64_t *given, CkgenError *error) {
+static bool infer_sizes(const CkrtKernel *loaded, const Binding *binding, const int64_t *given, CkgenError *error) {
   const CkgenKernel *kernel = binding->kernel;
   for (int size = 0; size < kernel->size_count; size++) {
     binding->sizes[size] = given && given[size] != -1 ? given[size] : kernel->sizes[size].fixed;
     binding->origins[size] = -1;
   }
   for (int at = 0; at < kernel->parameter_count; at++)
-    for (int dimension = 0; dimension < kernel->parameters[at].rank; dimension++) {
+    for (int dimension = 0; binding->given[at] && dimension < kernel->parameters[at].rank; dimension++) {
       const int size = kernel->parameters[at].bare_sizes[dimension];
-      const int64_t length = binding->tensors[at].shape[dimension];
+      const int64_t length = binding->given[at]->dimensions[dimension];
       if (length < 0)
         return refuse(error, "kernel '%s': dimension %d of '%s' is negative", kernel->name, dimension,
                       kernel->parameters[at].name);
@@ -108,11 +116,40 @@ static bool infer_sizes(const Binding *binding, const int64_t *given, CkgenError
       binding->sizes[size] = length;
       binding->origins[size] = at;
     }
-  for (int size = 0; size < kernel->size_count; size++)
+  for (int size = 0; size < kernel->size_count; size++) {
+    if (binding->sizes[size] == -1 &&
+        !ckgen_solve_sizes(loaded->spec, loaded->number, binding->given, binding->sizes, error))
+      return false;
     if (binding->sizes[size] == -1)
-      return refuse(error, "kernel '%s': no shape has the size '%s' as a dimension, so it must be given", kernel->name,
+      return refuse(error, "kernel '%s': the shapes do not give the size '%s', so it must be given", kernel->name,
                     kernel->sizes[size].name);
+  }
   return true;
+}
+
+// What is packed has its shape in its head, which cannot be read on a device.
+static bool take_shape(const Binding *binding, int at, CkgenError *error) {
+  const CkgenParameter *parameter = &binding->kernel->parameters[at];
+  const Tensor *tensor = &binding->tensors[at];
+  CkgenShape *shape = &binding->shapes[at];
+  if (parameter->packed && tensor->device_type != DEVICE_CPU) return true;
+  binding->given[at] = shape;
+  if (parameter->packed)
+    return (tensor->data && tensor->shape[0] >= CKGEN_PACKED_HEAD_BYTES &&
+            ckgen_packed_shape(parameter, binding->arguments[at], shape)) ||
+           refuse(error, "kernel '%s': '%s' must first be packed, by this version of ckgen", binding->kernel->name,
+                  parameter->name);
+  for (int dimension = 0; dimension < parameter->rank; dimension++)
+    shape->dimensions[dimension] = tensor->shape[dimension];
+  return true;
+}
+
+static bool check_packed_length(const Binding *binding, int at, CkgenError *error) {
+  const CkgenParameter *parameter = &binding->kernel->parameters[at];
+  const int64_t wanted = ckgen_packed_bytes(parameter, &binding->shapes[at]), length = binding->tensors[at].shape[0];
+  return length == wanted ||
+         refuse(error, "kernel '%s': packed for these sizes, '%s' has %" PRId64 " bytes, not %" PRId64,
+                binding->kernel->name, parameter->name, wanted, length);
 }
 
 static bool check_shape(const Binding *binding, int at, CkgenError *error) {
@@ -161,11 +198,16 @@ static bool bind_tensors(const CkrtKernel *kernel, const Binding *binding, const
     binding->arguments[at] = tensor->device_type == DEVICE_METAL ? (void *)&binding->buffers[at]
                              : tensor->data                      ? (char *)tensor->data + tensor->byte_offset
                                                                  : NULL;
+    if (!take_shape(binding, at, error)) return false;
   }
-  if (!infer_sizes(binding, sizes, error) || !ckrt_shapes(kernel, binding->sizes, binding->shapes, error)) return false;
+  if (!infer_sizes(kernel, binding, sizes, error) || !ckrt_shapes(kernel, binding->sizes, binding->shapes, error))
+    return false;
   int64_t *strides = binding->strides;
   for (int at = 0; at < description->parameter_count; at++) {
-    if (!check_shape(binding, at, error) || !take_strides(binding, at, strides, error)) return false;
+    if (description->parameters[at].packed
+            ? !check_packed_length(binding, at, error)
+            : !check_shape(binding, at, error) || !take_strides(binding, at, strides, error))
+      return false;
     if (description->parameters[at].strided) strides += description->parameters[at].rank - 1;
   }
   return true;
@@ -197,13 +239,14 @@ bool ckrt_call_dlpack(const CkrtKernel *kernel, const void *const *tensors, int 
   const Binding binding = {description,
                            calloc((size_t)count, sizeof(Tensor)),
                            calloc((size_t)count, sizeof(CkgenShape)),
+                           calloc((size_t)count, sizeof(CkgenShape *)),
                            calloc((size_t)count, sizeof(void *)),
                            calloc((size_t)count, sizeof(CkrtBuffer)),
                            calloc(numbers, sizeof(int64_t)),
                            calloc((size_t)count_strides(description) + 1, sizeof(int64_t)),
                            calloc(numbers, sizeof(int))};
-  const bool has_memory = binding.tensors && binding.shapes && binding.arguments && binding.buffers && binding.sizes &&
-                          binding.strides && binding.origins;
+  const bool has_memory = binding.tensors && binding.shapes && binding.given && binding.arguments && binding.buffers &&
+                          binding.sizes && binding.strides && binding.origins;
   CkrtCall *call = NULL;
   const bool done = !has_memory ? refuse(error, "out of memory")
                                 : bind_tensors(kernel, &binding, tensors, sizes, error) &&
@@ -212,6 +255,7 @@ bool ckrt_call_dlpack(const CkrtKernel *kernel, const void *const *tensors, int 
   ckrt_release(call);
   free(binding.tensors);
   free(binding.shapes);
+  free((void *)binding.given);
   free(binding.arguments);
   free(binding.buffers);
   free(binding.sizes);

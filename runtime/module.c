@@ -82,14 +82,14 @@ static bool check_options(const CkgenSpec *spec, const CkrtOptions *options, Ckg
              error);
 }
 
-static bool compile_source(const char *path, const char *text, size_t length, const CkrtOptions *options,
+static bool compile_source(const char *path, const char *text, size_t length, bool is_file, const CkrtOptions *options,
                            CkrtModule **module, CkgenError *error) {
   if (!options) options = &DEFAULTS;
   const CkgenSource source = {path, text, length, options->defines, options->define_count, options->math, false, false};
   CkgenSpec *spec = NULL;
   *module = NULL;
-  const bool made = ckgen_open(&source, &spec, error) && check_options(spec, options, error) &&
-                    ckrt_compile_spec(spec, options, module, error);
+  const bool made = ckgen_open_with(&source, &(CkgenImports){.is_file = is_file}, &spec, error) &&
+                    check_options(spec, options, error) && ckrt_compile_spec(spec, options, module, error);
   if (made)
     (*module)->own_spec = spec;
   else
@@ -98,7 +98,7 @@ static bool compile_source(const char *path, const char *text, size_t length, co
 }
 
 bool ckrt_compile_text(const char *text, const CkrtOptions *options, CkrtModule **module, CkgenError *error) {
-  return compile_source("<text>", text, strlen(text), options, module, error);
+  return compile_source("<text>", text, strlen(text), false, options, module, error);
 }
 
 bool ckrt_compile_file(const char *path, const CkrtOptions *options, CkrtModule **module, CkgenError *error) {
@@ -107,7 +107,7 @@ bool ckrt_compile_file(const char *path, const CkrtOptions *options, CkrtModule 
             fault = file < 0 ? errno : read_all(file, CKGEN_MAX_SOURCE_BYTES + 1, &text);
   if (file >= 0) close(file);
   if (fault) return hand_over(NULL, refuse(error, "cannot read '%s': %s", path, reason_for(fault).text), module);
-  const bool made = compile_source(path, text.data, text.length, options, module, error);
+  const bool made = compile_source(path, text.data, text.length, true, options, module, error);
   free(text.data);
   return made;
 }

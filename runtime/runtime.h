@@ -185,6 +185,7 @@ bool lay_out(const CkgenKernel *kernel, const CkgenShape *shapes, const int64_t 
              CkgenError *error);
 void mark_in_place(const char *signature, const Layout *layout);
 void free_layout(Layout *layout);
+bool check_packing(const CkgenKernel *kernel, const CkgenShape *shapes, void *const *arguments, CkgenError *error);
 bool check_pointers(const CkgenKernel *kernel, const Layout *layout, void *const *arguments, CkgenError *error);
 
 static inline bool is_passed_by_value(const CkgenParameter *parameter) {

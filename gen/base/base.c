@@ -24,6 +24,7 @@ typedef struct Chunk {
 typedef struct {
   jmp_buf target;
   CkgenError *error;
+  const Trail *trail;
 } Escape;
 
 struct Arena {
@@ -70,6 +71,8 @@ void fail(Arena *arena, CkgenFault fault, const char *pattern, ...) {
   va_end(arguments);
   longjmp(arena->escape->target, 1);
 }
+
+const Trail **trail_of(Arena *arena) { return &arena->escape->trail; }
 
 static _Noreturn void out_of_memory(Arena *arena) { fail(arena, CKGEN_FAULT_OTHER, "out of memory"); }
 

@@ -108,15 +108,29 @@ const char *format_real(Arena *arena, double value, bool single);
 
 // Errors --------------------------------------------------------------------------------------------------------------
 
-typedef struct {
-  const char *path, *text;
-  size_t length;
-} Source;
+typedef struct Source Source;
 
 typedef struct {
   const Source *source;
   uint32_t offset, length;
 } Span;
+
+struct Source {
+  const char *path, *text;
+  size_t length;
+  Span import; // that first read it; with no source if none did
+};
+
+// The calls that are being checked, innermost first. An error in a spec gets a note for each.
+typedef struct Trail {
+  Span span;
+  const char *callee;
+  const struct Trail *outer;
+} Trail;
+
+const Trail **trail_of(Arena *arena);
+void enter_call(Arena *arena, Span span, const char *callee);
+void leave_call(Arena *arena);
 
 _Noreturn void fail(Arena *arena, CkgenFault fault, const char *pattern, ...) PRINTF_LIKE(3, 4);
 _Noreturn void fail_at(Arena *arena, Span span, const char *pattern, ...) PRINTF_LIKE(3, 4);

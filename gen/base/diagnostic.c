@@ -35,7 +35,7 @@ static void quote_line(Text *out, Span span, size_t line_start) {
     if (!continues_character(text[at])) text_add(out, "~");
 }
 
-static void describe(Text *out, Span span, const char *severity, const char *message) {
+static void describe(Text *out, Span span, const char *severity, const char *message, bool quotes) {
   const char *text = span.source->text;
   size_t line = 1, column = 1, line_start = 0;
   for (size_t at = 0; at < span.offset; at++) {
@@ -45,18 +45,50 @@ static void describe(Text *out, Span span, const char *severity, const char *mes
     line_start = at + 1;
     column = 1;
   }
-  text_print(out, "%s:%zu:%zu: %s: %.*s%s\n", span.source->path, line, column, severity, MESSAGE_BYTES, message,
-             strlen(message) > MESSAGE_BYTES ? "..." : "");
-  quote_line(out, span, line_start);
+  text_print(out, "%s:%zu:%zu: %s: %.*s%s%s", span.source->path, line, column, severity, MESSAGE_BYTES, message,
+             strlen(message) > MESSAGE_BYTES ? "..." : "", quotes ? "\n" : "");
+  if (quotes) quote_line(out, span, line_start);
+}
+
+void enter_call(Arena *arena, Span span, const char *callee) {
+  Trail *trail = NEW(arena, Trail);
+  *trail = (Trail){span, callee, *trail_of(arena)};
+  *trail_of(arena) = trail;
+}
+
+void leave_call(Arena *arena) { *trail_of(arena) = (*trail_of(arena))->outer; }
+
+// A message has limited room, so a long way loses its quotations, and then its middle.
+static void describe_way(Text *out, Span span) {
+  enum { MOST_QUOTED = 4, KEPT_AT_EACH_END = 5 };
+  typedef struct {
+    Span span;
+    const char *name, *verb;
+  } Step;
+  Arena *arena = out->arena;
+  VECTOR(Step) steps = {0};
+  for (const Trail *call = *trail_of(arena); call; call = call->outer)
+    PUSH(arena, steps, (Step){call->span, call->callee, "called"});
+  for (; span.source->import.source; span = span.source->import)
+    PUSH(arena, steps, (Step){span.source->import, span.source->path, "imported"});
+  FOR_EACH (Step, step, steps) {
+    if (step_at == KEPT_AT_EACH_END && steps.count > 2 * KEPT_AT_EACH_END)
+      text_print(out, "\n(%d more)", steps.count - 2 * KEPT_AT_EACH_END);
+    if (step_at >= KEPT_AT_EACH_END && step_at < steps.count - KEPT_AT_EACH_END) continue;
+    text_add(out, "\n");
+    describe(out, step.span, "note", format(arena, "'%s' is %s here", step.name, step.verb),
+             steps.count <= MOST_QUOTED);
+  }
 }
 
 void fail_with_note(Arena *arena, Span span, const char *message, Span note_span, const char *note) {
   Text out = {.arena = arena};
-  describe(&out, span, "error", message);
+  describe(&out, span, "error", message, true);
   if (note) {
     text_add(&out, "\n");
-    describe(&out, note_span, "note", note);
+    describe(&out, note_span, "note", note, true);
   }
+  describe_way(&out, span);
   fail(arena, CKGEN_FAULT_SPEC, "%s", out.bytes);
 }
 

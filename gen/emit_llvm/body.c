@@ -125,6 +125,15 @@ static Value mark_lifetime(Printer *printer, const char *event, Value array) {
   return array;
 }
 
+static Value point_to_table(Printer *printer, const Instruction *table) {
+  const long long bytes = table->number.integer * ckgen_dtype(table->dtype)->bytes;
+  Text *globals = &printer->declarations->text;
+  text_print(globals, "@table%d = private constant [%lld x i8] c\"", table->id, bytes);
+  for (long long at = 0; at < bytes; at++) text_print(globals, "\\%02X", ((const unsigned char *)table->elements)[at]);
+  text_add(globals, "\", align 64\n");
+  return emit(printer, type_for(TYPE_POINTER, 1), "bitcast [%lld x i8]* @table%d to i8*", bytes, table->id);
+}
+
 // Whether it is `x >= 0 && x < n` on scalars that cannot have changed since they were compared.
 static bool is_bounds_test(const Instruction *test) {
   if (test->op != OP_AND || test->varying) return false;
@@ -165,6 +174,7 @@ static Value print_value(Body *body, const Instruction *instruction) {
     const Value slot = stack_slot(printer, element_type(instruction->dtype, 1), instruction->number.integer);
     return mark_lifetime(printer, "start", cast(printer, "bitcast", slot, type.element));
   }
+  case OP_TABLE: return point_to_table(printer, instruction);
   case OP_VARIABLE: {
     const Value slot = stack_slot(printer, type, 1);
     store_slot(printer, slot, operands[0]);

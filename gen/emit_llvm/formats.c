@@ -4,7 +4,8 @@
 Value element_type(CkgenDtype dtype, int lanes) {
   static const char *const elements[] = {
       [CKGEN_F16] = "i16", [CKGEN_BF16] = "i16", [CKGEN_F32] = "float", [CKGEN_F64] = "double",
-      [CKGEN_I8] = "i8",   [CKGEN_U8] = "i8",    [CKGEN_I32] = "i32",   [CKGEN_I64] = "i64"};
+      [CKGEN_I8] = "i8",   [CKGEN_U8] = "i8",    [CKGEN_I32] = "i32",   [CKGEN_I64] = "i64",
+      [CKGEN_I16] = "i16", [CKGEN_U16] = "i16",  [CKGEN_U32] = "i32"};
   return (Value){elements[dtype], lanes, NULL};
 }
 
@@ -74,7 +75,7 @@ static Value round_to_odd(Printer *printer, Value wide) {
 }
 
 Value widen_stored(Printer *printer, Value stored, CkgenDtype dtype, Value type) {
-  if (!ckgen_dtype(dtype)->real) return resize(printer, stored, type.element, dtype != CKGEN_U8);
+  if (!ckgen_dtype(dtype)->real) return resize(printer, stored, type.element, ckgen_dtype(dtype)->lowest < 0);
   if (dtype == CKGEN_BF16)
     stored = cast(printer, "bitcast", with_integer(printer, "shl", cast(printer, "zext", stored, "i32"), 16), "float");
   if (dtype == CKGEN_F16)
@@ -112,6 +113,8 @@ Value print_conversion(Printer *printer, Op op, Value type, Value a) {
   case OP_F32_BITS:
     return resize(printer, cast(printer, "bitcast", narrow_to_store(printer, a, CKGEN_F32), "i32"), type.element,
                   false);
+  case OP_F64_BITS:
+  case OP_F64_FROM_BITS: return cast(printer, "bitcast", a, type.element);
   case OP_F16_FROM_BITS: return widen_stored(printer, cast(printer, "trunc", a, "i16"), CKGEN_F16, type);
   case OP_F32_FROM_BITS:
     return to_real(printer, cast(printer, "bitcast", cast(printer, "trunc", a, "i32"), "float"), type);

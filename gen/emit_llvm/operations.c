@@ -213,6 +213,7 @@ static const char *plain_name(Op op, bool real) {
                                                  [OP_REMAINDER] = {"urem"},
                                                  [OP_BIT_AND] = {"and"},
                                                  [OP_BIT_OR] = {"or"},
+                                                 [OP_BIT_XOR] = {"xor"},
                                                  [OP_AND] = {"and"},
                                                  [OP_OR] = {"or"},
                                                  [OP_LESS] = {"slt", "olt"},
@@ -261,6 +262,9 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   case OP_SHARE_START: return share_start(printer, a, b, c);
   case OP_STEPS: return count_steps(printer, a, b);
   case OP_CARVE: return emit(printer, a, "getelementptr i8, %s, %s", typed(printer, a), typed(printer, b));
+  case OP_VIEW:
+    return emit(printer, a, "getelementptr i8, %s, i64 %lld", typed(printer, a),
+                (long long)instruction->number.integer);
   case OP_SQRT: return intrinsic(printer, "sqrt", &a, 1);
   case OP_RSQRT: return binary(printer, "fdiv", real_like(printer, a, 1), intrinsic(printer, "sqrt", &a, 1));
   case OP_FLOOR: return intrinsic(printer, "floor", &a, 1);

@@ -107,8 +107,10 @@ static void list_parameters(Launcher *launcher) {
     const char *offset = claim_name(&writer->scope, format(arena, "%s_offset", tensor->name), false);
     PUSH(arena, launcher->declarations, format(arena, "void *%s, int64_t %s", name, offset));
     PUSH(arena, launcher->checked, format(arena, "ckg_place(%s, %d)", launcher->buffers, launcher->rows.count));
+    const CkgenRecord *record = tensor->strided ? NULL : writer->kernel->records.items[name_at];
     PUSH(arena, launcher->rows,
-         format(arena, "{%s, %s, %d, %d}", name, offset, ckgen_dtype(tensor->dtype)->bytes, tensor->strided));
+         format(arena, "{%s, %s, %d, %d}", name, offset, record ? record->alignment : ckgen_dtype(tensor->dtype)->bytes,
+                tensor->strided));
   }
 }
 

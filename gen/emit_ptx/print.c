@@ -53,6 +53,7 @@ static const Machine CUDA = {.name = "cuda",
 const Dialect CUDA_DIALECT = {.machine = &CUDA,
                               .attribute = "",
                               .array_attribute = "__shared__ __align__(16) ",
+                              .table_attribute = "static __device__ __align__(16) const ",
                               .from_f16 = "ckg_from_f16($0)",
                               .to_f16 = "ckg_to_f16($0)",
                               .spell_thread = spell_thread};

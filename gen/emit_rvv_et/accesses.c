@@ -16,8 +16,9 @@ typedef struct {
 
 static const char *read_pattern(const Transfer *access, const char *address) {
   const CkgenDtype dtype = access->instruction->dtype;
-  return format(access->selector->arena, "%sckg_read(%s, %d, $2)", dtype == CKGEN_U8 ? "(uint8_t)" : "", address,
-                access->bytes);
+  const CkgenDtypeInfo *type = ckgen_dtype(dtype);
+  const char *cast = type->real || type->lowest < 0 ? "" : format(access->selector->arena, "(%s)", type->c_type);
+  return format(access->selector->arena, "%sckg_read(%s, %d, $2)", cast, address, access->bytes);
 }
 
 // One element ---------------------------------------------------------------------------------------------------------
@@ -134,8 +135,8 @@ static Lanes *converted(Selector *selector, const char *recipe, Lanes *lanes) {
 }
 
 static Value load(const Transfer *access) {
-  static const char *const recipes[CKGEN_I64 + 1] = {
-      [CKGEN_F16] = "f16_from_bits", [CKGEN_BF16] = "bf16_from_bits", [CKGEN_U8] = "from_u8"};
+  static const char *const recipes[CKGEN_DTYPE_COUNT] = {
+      [CKGEN_F16] = "f16_from_bits", [CKGEN_BF16] = "bf16_from_bits", [CKGEN_U8] = "from_u8", [CKGEN_U16] = "from_u16"};
   const Instruction *instruction = access->instruction;
   Selector *selector = access->selector;
   if (!instruction->varying && !is_real(instruction->type)) return (Value){.scalar = read_scalar(access)};
@@ -148,7 +149,7 @@ static Value load(const Transfer *access) {
 }
 
 static void store(const Transfer *access, Value value) {
-  static const char *const recipes[CKGEN_I64 + 1] = {[CKGEN_F16] = "f16_bits", [CKGEN_BF16] = "bf16_bits"};
+  static const char *const recipes[CKGEN_DTYPE_COUNT] = {[CKGEN_F16] = "f16_bits", [CKGEN_BF16] = "bf16_bits"};
   value.lanes = converted(access->selector, recipes[access->instruction->dtype], value.lanes);
   if (access->instruction->varying)
     move_lanes(access, value);

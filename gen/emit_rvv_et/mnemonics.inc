@@ -28,6 +28,7 @@
 .macro fmul.pi d, a, b; .insn r 0x7b, 0, 0x0b, \d, \a, \b; .endm
 .macro fand.pi d, a, b; .insn r 0x7b, 7, 0x03, \d, \a, \b; .endm
 .macro for.pi d, a, b; .insn r 0x7b, 6, 0x03, \d, \a, \b; .endm
+.macro fxor.pi d, a, b; .insn r 0x7b, 4, 0x03, \d, \a, \b; .endm
 .macro fnot.pi d, a; .insn r 0x7b, 2, 0x03, \d, \a, x0; .endm
 .macro fsll.pi d, a, b; .insn r 0x7b, 1, 0x03, \d, \a, \b; .endm
 .macro fsrl.pi d, a, b; .insn r 0x7b, 5, 0x03, \d, \a, \b; .endm

@@ -23,6 +23,7 @@ or: for.pi r a b
 not: fnot.pi r a
 bit_and: fand.pi r a b
 bit_or: for.pi r a b
+bit_xor: fxor.pi r a b
 add_i32: fadd.pi r a b
 subtract_i32: fsub.pi r a b
 multiply_i32: fmul.pi r a b
@@ -73,6 +74,8 @@ convert_i32_f32: fcvt.ps.pw r a
 convert_f32_i32: fcvt.pw.ps n a #rtz; feq.ps t a a; fand.pi r n t
 byte = 0xff
 from_u8: fand.pi r a byte
+two_bytes = 0xffff
+from_u16: fand.pi r a two_bytes
 
 f16_fraction = 0x03ff
 f16_unit = 0x33800000

@@ -76,6 +76,7 @@ static const Row OPERATIONS[] = {
     {OP_RSQRT, ALL, REAL, "return @p_div_@s(@p_set1_@s(1), @p_sqrt_@s($0));"},
     {OP_BIT_AND, ALL, INTEGER, "@p_and_@i($0, $1)"},
     {OP_BIT_OR, ALL, INTEGER, "@p_or_@i($0, $1)"},
+    {OP_BIT_XOR, ALL, INTEGER, "@p_xor_@i($0, $1)"},
     {OP_SHIFT_LEFT, ALL, INTEGER, "@p_sllv_@s($0, $1)"},
     {OP_SHIFT_RIGHT, W32 | Z64, INTEGER, "@p_srav_@s($0, $1)"},
     {OP_SHIFT_RIGHT_UNSIGNED, ALL, INTEGER, "@p_srlv_@s($0, $1)"},
@@ -114,6 +115,8 @@ static const Row OPERATIONS[] = {
     {OP_CONVERT, Z64, INTEGER, "_mm512_cvtepi64_pd($0)"},
     {OP_F32_BITS, W32, REAL, "@p_castps_@i($0)"},
     {OP_F32_FROM_BITS, W32, INTEGER, "@p_cast@i_ps($0)"},
+    {OP_F64_BITS, W64, REAL, "@p_castpd_@i($0)"},
+    {OP_F64_FROM_BITS, W64, INTEGER, "@p_cast@i_pd($0)"},
     {OP_F16_BITS, W32, REAL, "return @p_cvtepu16_epi32(@p_cvtps_ph($0, _MM_FROUND_TO_NEAREST_INT));"},
     {OP_F16_FROM_BITS, Z32, INTEGER, "return _mm512_cvtph_ps(_mm512_cvtepi32_epi16($0));"},
     {OP_F16_FROM_BITS, Y32, INTEGER,
@@ -230,9 +233,16 @@ static const AccessRow ACCESSES[] = {
      "return _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8($2, $a));"},
     {OP_LOAD, Y32, CKGEN_I8, "return _mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)$a));", NULL},
     {OP_LOAD, Y32, CKGEN_U8, "return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)$a));", NULL},
+    {OP_LOAD, Z32, CKGEN_I16, "return _mm512_cvtepi16_epi32(_mm256_loadu_si256((const void *)$a));",
+     "return _mm512_cvtepi16_epi32(_mm256_maskz_loadu_epi16($2, $a));"},
+    {OP_LOAD, Z32, CKGEN_U16, "return _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)$a));",
+     "return _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16($2, $a));"},
+    {OP_LOAD, Y32, CKGEN_I16, "return _mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)$a));", NULL},
+    {OP_LOAD, Y32, CKGEN_U16, "return _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)$a));", NULL},
     {OP_LOAD, Z32, CKGEN_I32, "_mm512_loadu_si512($a)", "_mm512_maskz_loadu_epi32($2, $a)"},
     {OP_LOAD, Z64, CKGEN_I64, "_mm512_loadu_si512($a)", "_mm512_maskz_loadu_epi64($2, $a)"},
-    {OP_LOAD, Y32, CKGEN_I32, "return _mm256_loadu_si256((const void *)$a);", "_mm256_maskload_epi32($a, $2)"},
+    {OP_LOAD, Y32, CKGEN_I32, "return _mm256_loadu_si256((const void *)$a);",
+     "return _mm256_maskload_epi32((const void *)$a, $2);"},
     {OP_LOAD, Y64, CKGEN_I64, "return _mm256_loadu_si256((const void *)$a);",
      "return _mm256_maskload_epi64((const void *)$a, $2);"},
 
@@ -255,14 +265,24 @@ static const AccessRow ACCESSES[] = {
      "_mm512_mask_cvtepi32_storeu_epi8($a, $2, $4)"},
     {OP_STORE, Y32, CKGEN_I8, "_mm_storel_epi64((void *)$a, ckg_pack_bytes_8f($4));", NULL},
     {OP_STORE, Y32, CKGEN_U8, "_mm_storel_epi64((void *)$a, ckg_pack_bytes_8f($4));", NULL},
+    {OP_STORE, Z32, CKGEN_I16, "_mm256_storeu_si256((void *)$a, _mm512_cvtepi32_epi16($4));",
+     "_mm512_mask_cvtepi32_storeu_epi16($a, $2, $4)"},
+    {OP_STORE, Z32, CKGEN_U16, "_mm256_storeu_si256((void *)$a, _mm512_cvtepi32_epi16($4));",
+     "_mm512_mask_cvtepi32_storeu_epi16($a, $2, $4)"},
+    {OP_STORE, Y32, CKGEN_I16,
+     "_mm_storeu_si128((void *)$a, _mm_packs_epi32(_mm256_castsi256_si128($4), _mm256_extracti128_si256($4, 1)));",
+     NULL},
+    {OP_STORE, Y32, CKGEN_U16, "_mm_storeu_si128((void *)$a, ckg_pack_8f($4));", NULL},
     {OP_STORE, Z32, CKGEN_I32, "_mm512_storeu_si512($a, $4)", "_mm512_mask_storeu_epi32($a, $2, $4)"},
     {OP_STORE, Z64, CKGEN_I64, "_mm512_storeu_si512($a, $4)", "_mm512_mask_storeu_epi64($a, $2, $4)"},
-    {OP_STORE, Y32, CKGEN_I32, "_mm256_storeu_si256((void *)$a, $4);", "_mm256_maskstore_epi32($a, $2, $4)"},
+    {OP_STORE, Y32, CKGEN_I32, "_mm256_storeu_si256((void *)$a, $4);", "_mm256_maskstore_epi32((void *)$a, $2, $4);"},
     {OP_STORE, Y64, CKGEN_I64, "_mm256_storeu_si256((void *)$a, $4);", "_mm256_maskstore_epi64((void *)$a, $2, $4);"},
 
     {OP_STREAM, W32, CKGEN_F32, STREAM, NULL},
     {OP_STREAM, W64, CKGEN_F64, STREAM, NULL},
 
+    {OP_GATHER, Z32, CKGEN_I32, "_mm512_i32gather_epi32($3, $a, 4)",
+     "_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), $2, $3, $a, 4)"},
     {OP_GATHER, Z32, CKGEN_F32, "_mm512_i32gather_ps($3, $a, 4)",
      "_mm512_mask_i32gather_ps(_mm512_setzero_ps(), $2, $3, $a, 4)"},
     {OP_GATHER, Y32, CKGEN_F32, "_mm256_i32gather_ps($a, $3, 4)",
@@ -310,9 +330,11 @@ const char *find_intrinsics(const Speller *speller, const Instruction *instructi
   if (is_cache_control(op))
     return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
   if (is_load(op) || is_store(op)) {
+    // A 32-bit lane has the same bits with or without a sign.
+    const CkgenDtype dtype = instruction->dtype == CKGEN_U32 ? CKGEN_I32 : instruction->dtype;
     for (const AccessRow *row = ACCESSES; row < ACCESSES + COUNT_OF(ACCESSES); row++) {
       const char *pattern = instruction->operands[ACCESS_MASK] ? row->masked : row->whole;
-      if (pattern && row->op == op && row->shapes & shape_of(speller) && row->dtype == instruction->dtype)
+      if (pattern && row->op == op && row->shapes & shape_of(speller) && row->dtype == dtype)
         return expand(speller, pattern, instruction->type);
     }
     return NULL;

@@ -69,6 +69,12 @@ static Interval integer_interval(Pool *pool, Op op, Interval a, Interval b) {
   case OP_BIT_AND:
     if (!a_natural && !b_natural) return (Interval){0};
     return (Interval){zero, tighter(pool, OP_MIN, a_natural ? a.high : NULL, b_natural ? b.high : NULL)};
+  case OP_BIT_XOR:
+    if (!a_natural || !b_natural) return (Interval){0};
+    // Flipping some low bits, as in `i ^ 1`, reaches no further than setting them.
+    if (is_point(b) && is_constant(b.low))
+      b.low = b.high = expr_integer(pool, (int64_t)(UINT64_MAX >> __builtin_clzll((uint64_t)integer_of(b.low) | 1)));
+    return (Interval){zero, integer_interval(pool, OP_BIT_OR, a, b).high};
   default: // OP_BIT_OR
     if (!a_natural || !b_natural) return (Interval){0};
     // Setting the low bits, as in `i | 1`, keeps the order.
@@ -102,7 +108,11 @@ static Interval interval_of(Pool *pool, const Expr *node, const Interval *operan
   case OP_FLOOR_DIVIDE:
   case OP_MODULO:
   case OP_BIT_AND:
+  case OP_BIT_XOR:
   case OP_BIT_OR: return integer_interval(pool, op, a, b);
+  case OP_READ:
+    if (!node->head.tensor->elements || is_real(type_of(node))) return (Interval){0};
+    return (Interval){expr_integer(pool, node->range.low), expr_integer(pool, node->range.high)};
   default: return (Interval){0};
   }
 }
@@ -225,9 +235,12 @@ static const char *choice_advice(const Checker *checker) {
 }
 
 static _Noreturn void refuse_read(const Checker *checker, const Site *site, int dimension, const char *cause) {
-  const Operand *subscript = &site->subscripts[dimension];
+  const Operand *subscript = &site->part.subscripts[dimension];
+  if (!site->read)
+    fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; clamp it with min and max",
+            site->part.symbol->tensor->name, cause);
   fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; say what to read outside it, as in %s ?? 0%s",
-          site->symbol->tensor->name, cause, expr_text(checker->arena, site->read), choice_advice(checker));
+          site->part.symbol->tensor->name, cause, expr_text(checker->arena, site->read), choice_advice(checker));
 }
 
 // The condition on the sizes under which one end of one subscript is out of range where the statement runs. Sets
@@ -235,7 +248,8 @@ static _Noreturn void refuse_read(const Checker *checker, const Site *site, int 
 static const Expr *check_end(const Checker *checker, const Site *site, int dimension, bool highest, bool *conditional) {
   Arena *arena = checker->arena;
   Pool *pool = checker->pool;
-  const Expr *subscript = site->subscripts[dimension].expr, *count = site->symbol->tensor->dimensions[dimension];
+  const Expr *subscript = site->part.subscripts[dimension].expr,
+             *count = site->part.symbol->tensor->dimensions[dimension];
   const Expr *never = expr_truth(pool, false), *one = expr_integer(pool, 1);
   if (highest ? subscript->range.high < count->range.low : subscript->range.low >= 0) return never;
   if (highest && bare_index(subscript) && bare_index(subscript)->extent == count) return never;
@@ -273,17 +287,20 @@ static void refuse_overflowing_sizes(Checker *checker, const Site *site, const E
     for (int at = 0; at < node->count && !is_static(node) && op_of(node) != OP_READ; at++)
       if (is_static(node->operands[at]))
         add_call_check(checker, overflow_condition(pool, node->operands[at]), CALL_BAD_SIZE,
-                       format(checker->arena, "a subscript of '%s' overflows", site->symbol->tensor->name));
+                       format(checker->arena, "a subscript of '%s' overflows", site->part.symbol->tensor->name));
 }
 
 const Expr *check_bounds(Checker *checker, const Site *site) {
   Arena *arena = checker->arena;
   Pool *pool = checker->pool;
-  const Tensor *tensor = site->symbol->tensor;
+  const Tensor *tensor = site->part.symbol->tensor;
   const Expr *guard = expr_truth(pool, true);
   bool trusted = true, conditional = false;
-  for (int dimension = 0; dimension < tensor->rank; dimension++) {
-    const Expr *subscript = site->subscripts[dimension].expr;
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  Tensor leading = *tensor;
+  leading.rank = site->part.count;
+  for (int dimension = 0; dimension < leading.rank; dimension++) {
+    const Expr *subscript = subscripts[dimension] = site->part.subscripts[dimension].expr;
     if (subscript->range.low >= 0 && subscript->range.high < tensor->dimensions[dimension]->range.low) continue;
     const Expr *below = check_end(checker, site, dimension, false, &conditional);
     const Expr *outside = expr_binary(pool, OP_OR, below, check_end(checker, site, dimension, true, &conditional));
@@ -295,8 +312,9 @@ const Expr *check_bounds(Checker *checker, const Site *site) {
     if (conditional) guard = running(pool, site->scope).holds;
     if (is_integer_constant(outside, 0)) continue;
     add_call_check(checker, expr_binary(pool, OP_AND, guard, outside), CALL_BAD_SIZE,
-                   format(arena, "%s reads outside '%s', whose dimension there is %s%s", expr_text(arena, site->read),
-                          tensor->name, expr_text(arena, tensor->dimensions[dimension]), choice_advice(checker)));
+                   format(arena, "%s reads outside '%s', whose dimension there is %s%s",
+                          expr_text(arena, site->read ? site->read : subscript), tensor->name,
+                          expr_text(arena, tensor->dimensions[dimension]), choice_advice(checker)));
   }
-  return trusted ? guard : expr_inside(pool, tensor, read_subscripts(site->read));
+  return trusted ? guard : expr_inside(pool, &leading, subscripts);
 }

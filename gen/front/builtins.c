@@ -41,6 +41,11 @@ static void unify(const Checker *checker, const Expr **a, const Expr **b) {
 
 static const Expr *apply_integer_operator(const Checker *checker, const Node *node, const Operand *operands) {
   const char *what = format(checker->arena, "an operand of '%s'", node->token->text);
+  if (node->count == 1)
+    return expr_binary(checker->pool, OP_SUBTRACT, expr_integer(checker->pool, -1),
+                       as_integer(checker, *operands, what));
+  if (node->op == OP_BIT_XOR && (is_real(type_of(operands[0].expr)) || is_real(type_of(operands[1].expr))))
+    fail_at(checker->arena, node->token->span, "%s must be an integer; " POWER_ADVICE, what);
   const Expr *a = as_integer(checker, operands[0], what), *b = as_integer(checker, operands[1], what);
   return expr_binary(checker->pool, node->op, a, b);
 }
@@ -58,6 +63,7 @@ const Expr *apply_operator(const Checker *checker, const Node *node, const Opera
   case OP_MODULO:
   case OP_BIT_AND:
   case OP_BIT_OR:
+  case OP_BIT_XOR:
   case OP_SHIFT_LEFT:
   case OP_SHIFT_RIGHT: return apply_integer_operator(checker, node, operands);
   case OP_SELECT: {
@@ -77,6 +83,86 @@ const Expr *builtin_constant(const Checker *checker, const char *name) {
 }
 
 static const char SLEEF_PREFIX[] = "sleef_";
+
+// Built-ins that are spelt with other operations --------------------------------------------------------------------
+
+static const Expr *apply_cast(const Checker *checker, CkgenDtype dtype, const Expr *value) {
+  Pool *pool = checker->pool;
+  if (dtype == CKGEN_BOOL) return as_number(checker, as_condition(checker, value));
+  if (!ckgen_dtype(dtype)->real)
+    return expr_stored(pool, dtype, expr_convert(pool, OP_CONVERT, TYPE_I64, as_number(checker, value)));
+  value = as_real(checker, value);
+  const Expr *stored = expr_stored(pool, dtype, value);
+  return stored == value ? expr_unary(pool, OP_ROUNDED, value) : stored;
+}
+
+static const Expr *apply_int(Checker *checker, const Operand *x) { return apply_cast(checker, CKGEN_I64, x->expr); }
+
+// Its slope at 0 is 0, where `max` would share the adjoint.
+static const Expr *apply_relu(Checker *checker, const Operand *argument) {
+  Pool *pool = checker->pool;
+  const Expr *x = as_real(checker, argument->expr), *zero = expr_real(pool, type_of(x), 0);
+  return checker->differentiates ? expr_select(pool, expr_binary(pool, OP_LESS_EQUAL, x, zero), zero, x)
+                                 : expr_binary(pool, OP_MAX, zero, x);
+}
+
+static const Expr *apply_detach(Checker *checker, const Operand *argument) {
+  const Expr *x = as_number(checker, argument->expr);
+  if (!checker->differentiates || !is_real(type_of(x)) || !x->reads) return x;
+  return expr_binary(checker->pool, OP_SLOPE_OF, x, expr_real(checker->pool, type_of(x), 0));
+}
+
+static const Expr *apply_ceil(Checker *checker, const Operand *x) {
+  Pool *pool = checker->pool;
+  return expr_unary(pool, OP_NEGATE,
+                    expr_unary(pool, OP_FLOOR, expr_unary(pool, OP_NEGATE, as_real(checker, x->expr))));
+}
+
+static const Expr *apply_trunc(Checker *checker, const Operand *argument) {
+  Pool *pool = checker->pool;
+  const Expr *x = as_real(checker, argument->expr);
+  return expr_select(pool, expr_binary(pool, OP_LESS, x, expr_real(pool, type_of(x), 0)), apply_ceil(checker, argument),
+                     expr_unary(pool, OP_FLOOR, x));
+}
+
+static const Expr *apply_copysign(Checker *checker, const Operand *arguments) {
+  Pool *pool = checker->pool;
+  const bool is_wide = checker->kernel->real == TYPE_F64;
+  const Expr *size = expr_unary(pool, OP_ABS, as_real(checker, arguments[0].expr)), *zero = expr_integer(pool, 0),
+             *bits =
+                 expr_convert(pool, is_wide ? OP_F64_BITS : OP_F32_BITS, TYPE_I64, as_real(checker, arguments[1].expr));
+  const Expr *is_negative =
+      is_wide ? expr_binary(pool, OP_LESS, bits, zero)
+              : expr_binary(pool, OP_NOT_EQUAL, expr_binary(pool, OP_SHIFT_RIGHT, bits, expr_integer(pool, 31)), zero);
+  return expr_select(pool, is_negative, expr_unary(pool, OP_NEGATE, size), size);
+}
+
+// It takes the fewest steps that the argument's range allows, and so stays in 32-bit lanes where it can.
+static const Expr *apply_popcount(Checker *checker, const Operand *argument) {
+  const Operand x = {.expr = as_integer(checker, *argument, "the argument of 'popcount'"), .span = argument->span};
+  const char *name = range_within(x.expr->range, 0, UINT8_MAX)    ? "ones_of_8"
+                     : range_within(x.expr->range, 0, UINT32_MAX) ? "ones_of_32"
+                                                                  : "ones_of_64";
+  return expand_function(checker, map_get_name(&checker->unit->prelude->names[SPACE_FUNCTION], name), &x);
+}
+
+typedef struct {
+  const char *name;
+  int arguments;
+  const Expr *(*apply)(Checker *checker, const Operand *arguments);
+} Derived;
+
+static const Derived DERIVED[] = {
+    {"relu", 1, apply_relu},   {"int", 1, apply_int},           {"detach", 1, apply_detach},    {"ceil", 1, apply_ceil},
+    {"trunc", 1, apply_trunc}, {"copysign", 2, apply_copysign}, {"popcount", 1, apply_popcount}};
+
+static const Derived *find_derived(const char *name) {
+  for (int at = 0; at < COUNT_OF(DERIVED); at++)
+    if (same_name(name, DERIVED[at].name)) return &DERIVED[at];
+  return NULL;
+}
+
+// Calls ---------------------------------------------------------------------------------------------------------------
 
 static bool is_builtin(Op op) {
   static const Op plain[] = {OP_MIN, OP_MAX,   OP_ABS,      OP_SQRT,     OP_RSQRT,         OP_FLOOR,        OP_ROUND,
@@ -105,11 +191,15 @@ static _Noreturn void fail_unknown_function(const Checker *checker, const File *
   const Symbol *symbol = find_symbol(checker, name->text);
   if (symbol && symbol->tensor)
     fail_at(arena, name->span, "'%s' is a tensor, not a function; subscripts go in square brackets", name->text);
+  if (find_declaration(arena, file, SPACE_KERNEL, name))
+    fail_at(arena, name->span,
+            "'%s' is a kernel, so it takes and gives whole tensors, in a statement such as 'let y = %s(x)'", name->text,
+            name->text);
   fail_with_idiom(arena, name, "unknown function");
   Strings names = {0};
-  FOR_EACH (const FunctionSyntax *, function, file->functions) PUSH(arena, names, function->name->text);
-  PUSH(arena, names, "relu");
-  PUSH(arena, names, "int");
+  list_declarations(arena, file, SPACE_FUNCTION, &names);
+  list_declarations(arena, file, SPACE_KERNEL, &names);
+  for (int at = 0; at < COUNT_OF(DERIVED); at++) PUSH(arena, names, DERIVED[at].name);
   for (Op op = 0; op < OP_COUNT; op++) {
     if (is_builtin(op)) PUSH(arena, names, op_info(op)->name);
     if (op_info(op)->kind == KIND_ELEMENTARY)
@@ -118,43 +208,27 @@ static _Noreturn void fail_unknown_function(const Checker *checker, const File *
   fail_at(arena, name->span, "unknown function '%s'%s", name->text, suggestion(arena, name->text, names));
 }
 
+bool is_callable(const Checker *checker, const File *file, const Token *name) {
+  return find_declaration(checker->arena, file, SPACE_FUNCTION, name) || is_type(checker, file, name) ||
+         find_derived(name->text) || find_builtin(name->text, file == checker->unit->prelude) != OP_COUNT;
+}
+
 // Checks that the function exists and takes this many arguments.
 void check_call(const Checker *checker, const File *file, const Node *call) {
   const char *name = call->token->text;
-  const FunctionSyntax *function = map_get_name(&file->functions_by_name, name);
-  CkgenDtype dtype;
-  int wanted = 1;
-  if (function) {
-    wanted = function->parameters.count;
-  } else if (!(file == checker->unit->file && find_dtype(checker, name, &dtype)) && !same_name(name, "int") &&
-             !same_name(name, "relu")) {
-    const Op op = find_builtin(name, file == checker->unit->prelude);
-    if (op == OP_COUNT) fail_unknown_function(checker, file, call->token);
-    wanted = op_info(op)->operands;
-  }
+  if (!is_callable(checker, file, call->token)) fail_unknown_function(checker, file, call->token);
+  const FunctionSyntax *function = find_declaration(checker->arena, file, SPACE_FUNCTION, call->token);
+  const int wanted = function                              ? function->parameters.count
+                     : is_type(checker, file, call->token) ? 1
+                     : find_derived(name)                  ? find_derived(name)->arguments
+                                                           : op_info(find_builtin(name, true))->operands;
   if (call->count == wanted) return;
   const bool reduces = !function && (same_name(name, "max") || same_name(name, "min"));
   const char *message =
       format(checker->arena, "'%s' takes %d argument%s, not %d%s", name, wanted, wanted == 1 ? "" : "s", call->count,
              reduces ? format(checker->arena, "; over an index it is %s(i: x[i])", name) : "");
-  fail_with_note(checker->arena, call->span, message, function ? function->name->span : call->span,
+  fail_with_note(checker->arena, call->span, message, function ? function->is.name->span : call->span,
                  function ? "it is defined here" : NULL);
-}
-
-static const Expr *apply_cast(const Checker *checker, CkgenDtype dtype, const Expr *value) {
-  Pool *pool = checker->pool;
-  const CkgenDtypeInfo *info = ckgen_dtype(dtype);
-  if (!info->real)
-    return expr_clamp(pool, expr_convert(pool, OP_CONVERT, TYPE_I64, as_number(checker, value)), info->lowest,
-                      info->highest);
-  value = as_real(checker, value);
-  if (dtype == CKGEN_F64 || (dtype == CKGEN_F32 && type_of(value) == TYPE_F32))
-    return expr_unary(pool, OP_ROUNDED, value);
-  return expr_unary(pool,
-                    dtype == CKGEN_F16    ? OP_ROUND_F16
-                    : dtype == CKGEN_BF16 ? OP_ROUND_BF16
-                                          : OP_ROUND_F32,
-                    value);
 }
 
 static Library choose_library(const Checker *checker, const File *file, const Node *call, const Expr *const *operands) {
@@ -168,15 +242,7 @@ static Library choose_library(const Checker *checker, const File *file, const No
 const Expr *expand_composite(Checker *checker, Op op, Operand argument) {
   const File *prelude = checker->unit->prelude;
   const char *name = format(checker->arena, "library_%s", op_info(op)->name);
-  return expand_function(checker, prelude, map_get_name(&prelude->functions_by_name, name), &argument);
-}
-
-// Its slope at 0 is 0, where `max` would share the adjoint.
-static const Expr *apply_relu(const Checker *checker, const Expr *x) {
-  Pool *pool = checker->pool;
-  const Expr *zero = expr_real(pool, type_of(x), 0);
-  return checker->differentiates ? expr_select(pool, expr_binary(pool, OP_LESS_EQUAL, x, zero), zero, x)
-                                 : expr_binary(pool, OP_MAX, zero, x);
+  return expand_function(checker, map_get_name(&prelude->names[SPACE_FUNCTION], name), &argument);
 }
 
 static const Expr *apply_real_function(Checker *checker, const File *file, const Node *call, Op op,
@@ -205,15 +271,15 @@ const Expr *apply_builtin(Checker *checker, const File *file, const Node *call, 
   const Type real = checker->kernel->real;
   const char *name = call->token->text;
   const Expr *a = arguments[0].expr, *b = arguments[call->count - 1].expr;
-  CkgenDtype dtype;
-  if (file == checker->unit->file && find_dtype(checker, name, &dtype)) {
+  if (is_type(checker, file, call->token)) {
+    const CkgenDtype dtype = resolve_dtype(checker, file, call->token);
     if (same_name(name, "f64") && dtype == CKGEN_F64 && real == TYPE_F32)
       fail_at(checker->arena, call->token->span,
-              "this kernel works in f32, and 'f64' cannot widen a value; it works in f64 if any parameter is f64");
+              "this kernel works in f32, and 'f64' cannot widen a value; it works in f64 if any parameter is f64, or "
+              "under 'numerics f64'");
     return apply_cast(checker, dtype, a);
   }
-  if (same_name(name, "int")) return apply_cast(checker, CKGEN_I64, a);
-  if (same_name(name, "relu")) return apply_relu(checker, as_real(checker, a));
+  if (find_derived(name)) return find_derived(name)->apply(checker, arguments);
   const Op op = find_builtin(name, true);
   switch (op) {
   case OP_MIN:

@@ -13,7 +13,10 @@ typedef struct {
   bool is_signature, is_wide;
 } Unit;
 
-// Checks what no kernel need use: the types and the functions.
+// Parses a spec and all that it imports. `imports->files` is then what each `import` got, in the arena.
+const File *read_spec(Arena *arena, const CkgenSource *source, CkgenImports *imports);
+
+// Checks what no kernel need use: the types, the constants and the functions.
 void check_declarations(Arena *arena, const Unit *unit);
 
 // The result has a pool of its own, so it does not depend on the file's other kernels.

@@ -1,7 +1,6 @@
-// Turns postfix code into expressions: resolves names, inlines functions, and infers the extents of indices.
+// Turns postfix code into expressions, and inlines functions and constants.
 // It is a stack machine, so neither a long chain of operators nor one of calls uses the C stack.
 #include "gen/front/checker.h"
-#include "gen/ir/poly.h"
 
 // Calls that compute nothing are not operations, but they must end too.
 enum { MAX_CALLS = 10 * MAX_OPERATIONS };
@@ -14,194 +13,25 @@ typedef struct {
   int arguments;        // where they are on the stack
   const Binding *scope; // the caller's, which the function cannot see
   Span call;
+  int reads; // that the statement had made before
 } Frame;
 
 typedef struct {
   Checker *checker;
   VECTOR(Frame) frames;
-  VECTOR(Operand) stack;
+  Operands stack;
+  int reads; // sites, and results that hold some
 } Evaluator;
 
-Symbol *find_symbol(const Checker *checker, const char *name) {
-  Symbol *symbol = map_get_name(&checker->symbols, name);
-  return symbol && !symbol->expired ? symbol : NULL;
-}
-
-static Binding *find_binding_above(Binding *scope, const Binding *floor, const char *name) {
-  for (; scope != floor; scope = scope->outer)
-    if (same_name(scope->name->text, name)) return scope;
-  return NULL;
-}
-
-Binding *find_binding(const Checker *checker, const char *name) {
-  return find_binding_above(checker->scope, NULL, name);
-}
-
-static const char *suggest_value(const Checker *checker, const char *name, bool indices) {
-  Strings names = {0};
-  for (const Binding *binding = checker->scope; binding && indices; binding = binding->outer)
-    PUSH(checker->arena, names, binding->name->text);
-  FOR_EACH (const Symbol *, symbol, checker->symbol_list)
-    // An index that is named after its size, as `n` is after `N`, is no misspelling of that.
-    if (!symbol->expired && (name[1] || !symbol->size || !checker->scope))
-      PUSH(checker->arena, names, symbol->name->text);
-  PUSH(checker->arena, names, "inf");
-  return suggestion(checker->arena, name, names);
-}
-
-void fail_unknown_name(const Checker *checker, const Token *name, const char *advice) {
-  Arena *arena = checker->arena;
-  const Symbol *expired = map_get_name(&checker->symbols, name->text);
-  if (expired)
-    fail_with_note(arena, name->span,
-                   format(arena,
-                          "'%s' lasts for one step of its scan; to read it afterwards, give it '%s' as a subscript",
-                          name->text, expired->scan->index->name),
-                   expired->name->span, "it is defined here");
-  fail_with_idiom(arena, name, "unknown name");
-  fail_at(arena, name->span, "unknown name '%s'%s%s", name->text, advice, suggest_value(checker, name->text, true));
-}
-
-static const char *shape_text(Arena *arena, const Tensor *tensor) {
-  Strings dimensions = {0};
-  for (int at = 0; at < tensor->rank; at++) PUSH(arena, dimensions, expr_text(arena, tensor->dimensions[at]));
-  return format(arena, "[%s]", join(arena, dimensions, ", "));
-}
-
-void check_rank(const Checker *checker, const Token *name, const Tensor *tensor, int count) {
-  Arena *arena = checker->arena;
-  if (count == tensor->rank) return;
-  const char *message = format(arena, "'%s' has the shape %s, so it takes %d subscript%s, not %d", name->text,
-                               shape_text(arena, tensor), tensor->rank, tensor->rank == 1 ? "" : "s", count);
-  if (!tensor->rank) message = format(arena, "'%s' is a scalar, so it takes no subscripts", name->text);
-  fail_with_note(arena, name->span, message, find_symbol(checker, name->text)->name->span, "it is declared here");
-}
-
-// Indices -------------------------------------------------------------------------------------------------------------
-
-static Binding *push_binding(Checker *checker, const Token *name) {
-  Binding *binding = NEW(checker->arena, Binding);
-  *binding = (Binding){.name = name, .index = new_index(checker->pool, name->text, NULL), .inferred = true};
-  binding->outer = checker->scope;
-  binding->depth = checker->scope ? checker->scope->depth + 1 : 0;
-  if (binding->depth > MAX_NESTING + CKGEN_MAX_RANK)
-    fail_at(checker->arena, name->span, "indices are nested more than %d deep, which is the limit", MAX_NESTING);
-  PUSH(checker->arena, checker->indices, binding->index);
-  return checker->scope = binding;
-}
-
-Binding *open_binding(Checker *checker, const Token *name) {
-  const Symbol *symbol = find_symbol(checker, name->text);
-  const Binding *outer = find_binding(checker, name->text);
-  if (symbol || outer)
-    fail_with_note(checker->arena, name->span,
-                   format(checker->arena, "index '%s' reuses the name of %s in scope", name->text,
-                          outer          ? "another index"
-                          : symbol->size ? "a size"
-                                         : "a value"),
-                   outer ? outer->name->span : symbol->name->span, "that is declared here");
-  return push_binding(checker, name);
-}
-
-void set_extent(Checker *checker, Binding *binding, Operand extent) {
-  const Expr *count = as_integer(checker, extent, "an extent");
-  binding->index->extent = is_static(count) ? poly_canonical(checker->pool, count) : count;
-  binding->inferred = false;
-  if (is_static(count))
-    add_call_check(checker, overflow_condition(checker->pool, count), CALL_BAD_SIZE,
-                   format(checker->arena, "the extent %s overflows", expr_text(checker->arena, count)));
-}
-
-static const Expr *dimension_of(Evidence evidence) { return evidence.tensor->dimensions[evidence.dimension]; }
-
-static _Noreturn void fail_two_extents(const Checker *checker, const Binding *binding, Evidence first,
-                                       Evidence second) {
-  Arena *arena = checker->arena;
-  const char *name = binding->name->text, *extent = expr_text(arena, dimension_of(first));
-  fail_with_note(arena, second.span,
-                 format(arena, "index '%s' runs to %s in '%s', but to %s in '%s'", name,
-                        expr_text(arena, dimension_of(second)), second.tensor->name, extent, first.tensor->name),
-                 first.span,
-                 format(arena, "'%s' runs to %s here; to choose, write its extent where it is bound, as in '%s < %s'",
-                        name, extent, name, extent));
-}
-
-void note_dimension(Checker *checker, Binding *binding, Evidence evidence, bool firm) {
-  if (!binding->inferred) return;
-  Evidence *known = firm ? &binding->firm : &binding->weak;
-  if (!known->tensor) *known = evidence;
-  if (poly_equal(checker->pool, dimension_of(*known), dimension_of(evidence))) return;
-  if (firm) fail_two_extents(checker, binding, *known, evidence);
-  binding->rival = evidence;
-}
-
-void close_binding(Checker *checker) {
-  Binding *binding = checker->scope;
-  checker->scope = binding->outer;
-  if (!binding->inferred) return;
-  const char *name = binding->name->text;
-  if (!binding->firm.tensor && binding->rival.tensor) fail_two_extents(checker, binding, binding->weak, binding->rival);
-  if (!binding->firm.tensor && !binding->weak.tensor)
-    fail_at(checker->arena, binding->name->span,
-            "index '%s' has no extent: use it as a bare subscript, or give it one as in '%s < N'%s", name, name,
-            name[1] ? suggest_value(checker, name, false) : "");
-  binding->index->extent = dimension_of(binding->firm.tensor ? binding->firm : binding->weak);
-}
-
-// Nodes ---------------------------------------------------------------------------------------------------------------
-
-// A name of a letter or two is more likely undeclared than misspelt.
-static const char *advise_on_unknown(const Checker *checker, const Node *node) {
-  const char *name = node->token->text;
-  if (node->count) return "";
-  if (checker->kernel->parameters.count < checker->syntax->parameters.count)
-    return "; sizes are declared after the kernel's name, as in 'kernel f[N, D]'";
-  return !name[1] || !*suggest_value(checker, name, true) ? "; an index must be on the left, or be bound by a reduction"
-                                                          : "";
-}
-
-static const Expr *read_tensor(Checker *checker, const Node *node, const Operand *subscripts) {
-  Arena *arena = checker->arena;
-  Pool *pool = checker->pool;
-  const Token *name = node->token;
-  const Symbol *symbol = find_symbol(checker, name->text);
-  if (symbol ? symbol->size != NULL : find_binding(checker, name->text) != NULL)
-    fail_at(arena, name->span, "'%s' is %s, so it takes no subscripts", name->text, symbol ? "a size" : "an index");
-  if (!symbol) fail_unknown_name(checker, name, advise_on_unknown(checker, node));
-  const Tensor *tensor = symbol->tensor;
-  if (tensor->role == ROLE_OUT)
-    fail_at(arena, name->span, "'%s' is an 'out', which is never read; keep its value in a 'let', or make it 'inout'",
-            name->text);
-  check_rank(checker, name, tensor, node->count);
-
-  Site site = {
-      .symbol = symbol, .span = node->span, .scope = checker->scope, .guarded = node->kind == NODE_GUARDED_READ};
-  const Expr *at[CKGEN_MAX_RANK];
-  for (int dimension = 0; dimension < tensor->rank; dimension++) {
-    Operand *subscript = &site.subscripts[dimension];
-    *subscript = subscripts[dimension];
-    subscript->expr = at[dimension] = as_integer(checker, *subscript, "a subscript");
-    if (subscript->bare)
-      note_dimension(checker, subscript->bare, (Evidence){tensor, dimension, subscript->span}, !site.guarded);
-  }
-  // Whether a plain read needs a guard is known only when the extents are. Till then it has a stand-in for its scope.
-  const Head stand_in = {
-      .op = OP_ARGUMENT, .type = TYPE_BOOL, .number.integer = site.scope ? site.scope->index->id : -1};
-  const Expr *guard = site.guarded ? expr_inside(pool, tensor, at) : expr_make(pool, stand_in, NULL, 0);
-  site.read = expr_read(pool, tensor, guard, at);
-  PUSH(arena, checker->sites, site);
-  return site.read;
-}
-
-// `read ?? fallback`. A read that is always out of range has already become a constant.
+// `read ?? fallback`
 static const Expr *fall_back(const Checker *checker, const Operand *operands) {
-  const Expr *read = operands[0].expr;
-  const Operand choice[] = {
-      {.expr = is_constant(read) ? expr_truth(checker->pool, false) : read_guard(read)}, operands[0], operands[1]};
-  return apply_operator(checker, &(Node){.count = 3, .op = OP_SELECT}, choice);
+  return apply_operator(checker, &(Node){.count = 3, .op = OP_SELECT},
+                        (Operand[]){{.expr = operands[0].inside}, operands[0], operands[1]});
 }
 
 static const Expr *reduce(Checker *checker, const Node *node, const Expr *term) {
+  Pool *pool = checker->pool;
+  const Expr *start = checker->scope->start;
   if (node->reduction == REDUCE_ARGMAX && node->count > 1)
     fail_at(checker->arena, node->token->span, "'argmax' takes one index, not %d", node->count);
   term = as_number(checker, term);
@@ -212,82 +42,142 @@ static const Expr *reduce(Checker *checker, const Node *node, const Expr *term) 
                        .reduction = node->reduction,
                        .continues = at > 0};
     close_binding(checker);
-    term = expr_make(checker->pool, head, (const Expr *[]){term, head.index->extent}, 2);
+    term = expr_make(pool, head, (const Expr *[]){term, head.index->extent}, 2);
   }
-  return term;
+  if (node->reduction != REDUCE_ARGMAX || !start) return term;
+  return expr_select(pool, expr_binary(pool, OP_LESS, term, expr_integer(pool, 0)), term,
+                     expr_binary(pool, OP_ADD, term, start));
 }
 
-static Operand resolve_name(Evaluator *evaluator, const Node *node) {
+// Functions -----------------------------------------------------------------------------------------------------------
+
+// That of the outermost call, which is in the kernel.
+static Span place_of(const Evaluator *evaluator, const Node *node) {
+  return evaluator->frames.count > 1 ? evaluator->frames.items[1].call : node->token->span;
+}
+
+// The place of a function's result for these arguments. Without it, nested calls could take exponential time. The guard
+// of a read depends on the indices in scope, so a result that holds one is kept for its scope alone.
+static void **result_place(Checker *checker, const FunctionSyntax *function, const Operand *arguments, bool reads) {
+  const void *key[2 + MAX_NESTING] = {function, !reads ? NULL : checker->scope ? (void *)checker->scope : checker};
+  for (int at = 0; at < function->parameters.count; at++)
+    key[2 + at] = arguments[at].part ? (const void *)arguments[at].part : arguments[at].expr;
+  return map_place(checker->arena, &checker->results, key, (size_t)(2 + function->parameters.count) * sizeof key[0]);
+}
+
+static void enter(Evaluator *evaluator, const FunctionSyntax *function, Span call) {
   Checker *checker = evaluator->checker;
-  const Frame *frame = &LAST(evaluator->frames);
-  const char *name = node->token->text;
-  Binding *binding = find_binding_above(checker->scope, frame->scope, name);
-  if (binding) return (Operand){.expr = expr_index(checker->pool, binding->index), .bare = binding};
-  if (frame->function)
-    FOR_EACH (const Token *, parameter, frame->function->parameters)
-      if (same_name(parameter->text, name))
-        return (Operand){.expr = evaluator->stack.items[frame->arguments + parameter_at].expr};
-  const Symbol *symbol = frame->function ? NULL : find_symbol(checker, name);
-  if (symbol && (symbol->size || symbol->constant))
-    return (Operand){.expr = symbol->size ? symbol->size : symbol->constant};
-  const Expr *constant = symbol ? NULL : builtin_constant(checker, name);
-  return (Operand){.expr = constant ? constant : read_tensor(checker, node, NULL)};
-}
-
-static void charge(const Evaluator *evaluator, const Node *node, int *count, int limit) {
-  if (++*count <= limit) return;
-  const Span span = evaluator->frames.count > 1 ? evaluator->frames.items[1].call : node->token->span;
-  fail_at(evaluator->checker->arena, span,
-          "kernel '%s' has more than 100,000 operations after inlining, which is the limit",
-          evaluator->checker->kernel->name);
-}
-
-// The place of a function's result for these arguments. Without it, nested calls could take exponential time.
-static void **result_place(Checker *checker, const FunctionSyntax *function, const Operand *arguments) {
-  const void *key[1 + MAX_NESTING] = {function};
-  for (int at = 0; at < function->parameters.count; at++) key[1 + at] = arguments[at].expr;
-  return map_place(checker->arena, &checker->results, key, (size_t)(1 + function->parameters.count) * sizeof key[0]);
-}
-
-static void enter(Evaluator *evaluator, const File *file, const FunctionSyntax *function, Span call) {
   const int arguments = evaluator->stack.count - function->parameters.count;
-  FOR_EACH (const Token *, parameter, function->parameters)
-    expr_suggest_name(evaluator->stack.items[arguments + parameter_at].expr, parameter->text, false);
-  PUSH(evaluator->checker->arena, evaluator->frames,
-       (Frame){file, function, function->body, 0, arguments, evaluator->checker->scope, call});
+  FOR_EACH (const Token *, parameter, function->parameters) {
+    const Expr *value = evaluator->stack.items[arguments + parameter_at].expr;
+    if (value) expr_suggest_name(value, parameter->text, false);
+  }
+  enter_call(checker->arena, call, function->is.name->text);
+  PUSH(checker->arena, evaluator->frames,
+       (Frame){function->is.file, function, function->body, 0, arguments, checker->scope, call, evaluator->reads});
 }
 
 static void leave(Evaluator *evaluator) {
+  Checker *checker = evaluator->checker;
   const Frame frame = POP(evaluator->frames);
   if (!frame.function) return;
-  const Expr *result = LAST(evaluator->stack).expr;
-  expr_suggest_name(result, frame.function->name->text, true);
-  *result_place(evaluator->checker, frame.function, &evaluator->stack.items[frame.arguments]) = (void *)result;
+  const Expr *result = require_number(checker, LAST(evaluator->stack)).expr;
+  leave_call(checker->arena);
+  expr_suggest_name(result, frame.function->is.name->text, true);
+  *result_place(checker, frame.function, &evaluator->stack.items[frame.arguments], evaluator->reads > frame.reads) =
+      (void *)result;
   evaluator->stack.count = frame.arguments + 1;
   LAST(evaluator->stack) = (Operand){.expr = result, .span = frame.call};
 }
 
-// NULL if the call has opened a frame.
-static const Expr *call(Evaluator *evaluator, const Node *node, const Operand *arguments) {
+// NULL if it has opened a frame.
+static const Expr *inline_function(Evaluator *evaluator, const FunctionSyntax *function, const Node *node) {
   Checker *checker = evaluator->checker;
-  const File *file = LAST(evaluator->frames).file;
-  check_call(checker, file, node);
-  const FunctionSyntax *function = map_get_name(&file->functions_by_name, node->token->text);
-  if (!function) return apply_builtin(checker, file, node, arguments);
-  charge(evaluator, node, &checker->calls, MAX_CALLS);
-  const Expr *known = *result_place(checker, function, arguments);
-  if (!known) enter(evaluator, file, function, node->span);
-  return known;
+  const Operand *arguments = evaluator->stack.items + (evaluator->stack.count - function->parameters.count);
+  if (++checker->progress->calls > MAX_CALLS) charge(checker, place_of(evaluator, node), MAX_OPERATIONS + 1);
+  for (int reads = 0; reads < 2; reads++) {
+    const Expr *known = *result_place(checker, function, arguments, reads);
+    evaluator->reads += known && reads;
+    if (known) return known;
+  }
+  enter(evaluator, function, node->span);
+  return NULL;
+}
+
+// Names ---------------------------------------------------------------------------------------------------------------
+
+// An index or an argument; or with neither a value nor a part, if there is none of that name.
+static Operand find_local(const Evaluator *evaluator, const char *name) {
+  Pool *pool = evaluator->checker->pool;
+  const Frame *frame = &LAST(evaluator->frames);
+  Binding *binding = find_binding_above(evaluator->checker->scope, frame->scope, name);
+  if (binding && binding->start)
+    return (Operand){.expr = expr_binary(pool, OP_ADD, expr_index(pool, binding->index), binding->start)};
+  if (binding) return (Operand){.expr = expr_index(pool, binding->index), .bare = binding};
+  if (frame->function)
+    FOR_EACH (const Token *, parameter, frame->function->parameters)
+      if (same_name(parameter->text, name)) return evaluator->stack.items[frame->arguments + parameter_at];
+  return (Operand){0};
+}
+
+// With neither a value nor a part if it has opened a frame.
+static Operand resolve_name(Evaluator *evaluator, const Node *node, const Operand *subscripts) {
+  Checker *checker = evaluator->checker;
+  const Frame *frame = &LAST(evaluator->frames);
+  const Token *name = node->token;
+  const bool is_bare = node->kind == NODE_NAME;
+  const Operand local = find_local(evaluator, name->text);
+  if (local.part) return is_bare ? local : add_subscripts(checker, *local.part, node, subscripts);
+  if (local.expr && is_bare) return local;
+  const Symbol *symbol = frame->function ? NULL : find_symbol(checker, name->text);
+  const FunctionSyntax *constant =
+      symbol || local.expr ? NULL : find_declaration(checker->arena, frame->file, SPACE_CONSTANT, name);
+  if (constant && constant->table)
+    return add_subscripts(checker, (Part){.symbol = find_table(checker, constant)}, node, subscripts);
+  if (!is_bare && (constant || frame->function))
+    fail_at(checker->arena, name->span, "'%s' is a number here, so it takes no subscripts", name->text);
+  if (constant) return (Operand){.expr = inline_function(evaluator, constant, node)};
+  const Expr *number = !is_bare       ? NULL
+                       : !symbol      ? builtin_constant(checker, name->text)
+                       : symbol->size ? symbol->size
+                                      : symbol->constant;
+  return number ? (Operand){.expr = number} : add_subscripts(checker, find_tensor(checker, node), node, subscripts);
+}
+
+static Operand read_field(Checker *checker, const Node *node, const Operand *operands) {
+  if (!operands->part)
+    fail_at(checker->arena, operands->span, "this is a number, not a record, so it has no field '%s'",
+            node->token->text);
+  Part part = *operands->part;
+  part.symbol = find_field(checker, &part, node->token);
+  return add_subscripts(checker, part, node, operands + 1);
+}
+
+// Nodes ---------------------------------------------------------------------------------------------------------------
+
+static void bind(Evaluator *evaluator, const Node *node, const Operand *operands) {
+  Checker *checker = evaluator->checker;
+  Binding *binding = (LAST(evaluator->frames).function ? push_binding : open_binding)(checker, node->token);
+  if (node->count == 1) set_extent(checker, binding, operands[0]);
+  if (node->count == 2) set_range(checker, binding, operands[0], operands[1]);
+  evaluator->stack.count -= node->count;
 }
 
 static void step(Evaluator *evaluator, const Node *node) {
   Checker *checker = evaluator->checker;
   const Frame frame = LAST(evaluator->frames);
-  const int taken = node->kind == NODE_REDUCE ? 1 : node->count;
+  const int taken = node->kind == NODE_REDUCE ? 1 : node->count + (node->kind == NODE_FIELD),
+            sites = checker->sites.count;
   const Operand *operands = evaluator->stack.items + (evaluator->stack.count - taken);
-  const bool inlines = node->kind == NODE_CALL && map_get_name(&frame.file->functions_by_name, node->token->text);
-  if (node->kind >= NODE_FALLBACK && !inlines && node->kind != NODE_REDUCE && frame.file != checker->unit->prelude)
-    charge(evaluator, node, &checker->operations, MAX_OPERATIONS);
+  const FunctionSyntax *function = NULL;
+  if (node->kind == NODE_CALL) {
+    check_call(checker, frame.file, node);
+    function = find_declaration(checker->arena, frame.file, SPACE_FUNCTION, node->token);
+  }
+  for (int at = node->kind == NODE_FIELD; at < taken; at++)
+    if (!function || operands[at].label) require_number(checker, operands[at]);
+  if (node->kind >= NODE_FALLBACK && !function && node->kind != NODE_REDUCE && frame.file != checker->unit->prelude)
+    charge(checker, place_of(evaluator, node), 1);
 
   Operand result = {0};
   switch (node->kind) {
@@ -295,9 +185,10 @@ static void step(Evaluator *evaluator, const Node *node) {
   case NODE_REAL:
     result.expr = expr_real(checker->pool, checker->kernel->real, real_value(checker->arena, node->token));
     break;
-  case NODE_NAME: result = resolve_name(evaluator, node); break;
-  case NODE_READ:
-  case NODE_GUARDED_READ: result.expr = read_tensor(checker, node, operands); break;
+  case NODE_NAME:
+  case NODE_READ: result = resolve_name(evaluator, node, operands); break;
+  case NODE_FIELD: result = read_field(checker, node, operands); break;
+  case NODE_LABEL: result = (Operand){.expr = operands->expr, .label = node->token}; break;
   case NODE_FALLBACK: result.expr = fall_back(checker, operands); break;
   case NODE_OPERATOR:
     checker->chooses |= node->op == OP_SELECT && !frame.function;
@@ -305,21 +196,19 @@ static void step(Evaluator *evaluator, const Node *node) {
     break;
   case NODE_REDUCE: result.expr = reduce(checker, node, operands->expr); break;
   case NODE_CALL:
-    result.expr = call(evaluator, node, operands);
-    if (!result.expr) return;
+    result.expr =
+        function ? inline_function(evaluator, function, node) : apply_builtin(checker, frame.file, node, operands);
     break;
-  case NODE_BIND: {
-    Binding *binding = frame.function ? push_binding(checker, node->token) : open_binding(checker, node->token);
-    if (node->count) set_extent(checker, binding, POP(evaluator->stack));
-    return;
+  case NODE_BIND: bind(evaluator, node, operands); break;
   }
-  }
+  evaluator->reads += checker->sites.count - sites;
+  if (!result.expr && !result.part) return;
   result.span = node->span;
   evaluator->stack.count -= taken;
   PUSH(checker->arena, evaluator->stack, result);
 }
 
-static Operand run(Evaluator *evaluator) {
+static Operands run(Evaluator *evaluator) {
   while (evaluator->frames.count) {
     Frame *frame = &LAST(evaluator->frames);
     if (frame->next < frame->code.count)
@@ -327,31 +216,38 @@ static Operand run(Evaluator *evaluator) {
     else
       leave(evaluator);
   }
-  return LAST(evaluator->stack);
+  return (Operands){evaluator->stack.items + 1, evaluator->stack.count - 1, 0};
 }
 
-Operand check_code(Checker *checker, Code code) {
+Operands check_values(Checker *checker, Code code) {
   Evaluator evaluator = {.checker = checker};
   PUSH(checker->arena, evaluator.stack, (Operand){0}); // so that the stack is never a null pointer
-  PUSH(checker->arena, evaluator.frames, (Frame){.file = checker->unit->file, .code = code});
+  PUSH(checker->arena, evaluator.frames, (Frame){.file = checker->file, .code = code});
   return run(&evaluator);
 }
 
-const Expr *expand_function(Checker *checker, const File *file, const FunctionSyntax *function,
-                            const Operand *arguments) {
+Operand check_code(Checker *checker, Code code) {
+  return require_number(checker, check_values(checker, code).items[0]);
+}
+
+const Expr *expand_function(Checker *checker, const FunctionSyntax *function, const Operand *arguments) {
   Evaluator evaluator = {.checker = checker};
   EXPECT(checker->arena, function);
   PUSH(checker->arena, evaluator.stack, (Operand){0});
   for (int at = 0; at < function->parameters.count; at++) PUSH(checker->arena, evaluator.stack, arguments[at]);
-  enter(&evaluator, file, function, arguments->span);
-  return run(&evaluator).expr;
+  enter(&evaluator, function, function->is.name->span);
+  return run(&evaluator).items[0].expr;
 }
 
 const Expr *check_routine(Pool *pool, const File *prelude, const char *name, Type real) {
-  Checker checker = {.arena = pool->arena, .pool = pool, .unit = &(Unit){.prelude = prelude}};
+  Checker checker = {.arena = pool->arena,
+                     .pool = pool,
+                     .unit = &(Unit){.prelude = prelude},
+                     .file = prelude,
+                     .progress = &(Progress){0}};
   checker.kernel = &(Kernel){.name = name, .real = real};
   Operand arguments[2] = {{0}};
   for (int at = 0; at < COUNT_OF(arguments); at++)
     arguments[at].expr = expr_make(pool, (Head){.op = OP_ARGUMENT, .type = real, .number.integer = at}, NULL, 0);
-  return expand_function(&checker, prelude, map_get_name(&prelude->functions_by_name, name), arguments);
+  return expand_function(&checker, map_get_name(&prelude->names[SPACE_FUNCTION], name), arguments);
 }

@@ -1,167 +1,202 @@
-// Resolves what a file declares outside its kernels' bodies: types, functions and derived kernels.
+// Checks what a file declares outside its kernels' bodies, and follows derived kernels to those that have one.
 #include "gen/front/checker.h"
 
-static bool find_builtin_dtype(const char *name, CkgenDtype *dtype) {
-  for (*dtype = CKGEN_F16; *dtype <= CKGEN_I64; ++*dtype)
-    if (same_name(name, ckgen_dtype(*dtype)->name)) return true;
-  return false;
+void **resolved_place(const Checker *checker, const void *syntax) {
+  const void *key[] = {syntax, checker->types, checker->kernel && checker->kernel->real == TYPE_F32 ? syntax : NULL};
+  return map_place(checker->arena, &checker->progress->resolved, key, sizeof key);
 }
 
-static const char *defined_value(const Unit *unit, const char *name) {
-  const char *value = NULL;
-  FOR_EACH (CkgenDefine, define, unit->defines)
-    if (same_name(define.name, name)) value = define.value;
-  return value;
-}
-
-// A derived kernel's choice beats a define, which beats the declaration.
-static bool find_declared_dtype(const Checker *checker, const char *name, CkgenDtype *dtype) {
-  const File *file = checker->unit->file;
-  for (int steps = 0;; steps++) {
-    const TypeSyntax *type = map_get_name(&file->types_by_name, name);
-    if (!type) return find_builtin_dtype(name, dtype);
-    const CkgenDtypeInfo *replaced = map_get_name(&checker->types, name);
-    if (replaced) return find_builtin_dtype(replaced->name, dtype);
-    const char *value = defined_value(checker->unit, name);
-    if (value && !find_builtin_dtype(value, dtype))
-      fail(checker->arena, CKGEN_FAULT_OPTION,
-           "'%s' is a type, so it can be f16, bf16, f32, f64, i8, u8, i32 or i64, not '%s'", name, value);
-    if (value || (same_name(type->dtype->text, name) && find_builtin_dtype(name, dtype))) return true;
-    if (steps > file->types.count) fail_at(checker->arena, type->name->span, "type '%s' is defined by itself", name);
-    if (steps > MAX_NESTING)
-      fail_at(checker->arena, type->name->span, "types are nested more than %d deep, which is the limit", MAX_NESTING);
-    name = type->dtype->text;
-  }
-}
-
-bool find_dtype(const Checker *checker, const char *name, CkgenDtype *dtype) {
-  if (!find_declared_dtype(checker, name, dtype)) return false;
-  if (checker->unit->is_wide && ckgen_dtype(*dtype)->real) *dtype = CKGEN_F64;
-  return true;
-}
-
-CkgenDtype resolve_dtype(const Checker *checker, const Token *name) {
-  CkgenDtype dtype;
-  if (find_dtype(checker, name->text, &dtype)) return dtype;
-  fail_with_idiom(checker->arena, name, "unknown type");
-  Strings names = {0};
-  FOR_EACH (const TypeSyntax *, type, checker->unit->file->types) PUSH(checker->arena, names, type->name->text);
-  for (dtype = CKGEN_F16; dtype <= CKGEN_I64; dtype++) PUSH(checker->arena, names, ckgen_dtype(dtype)->name);
-  // Another width or kind of number is no misspelling.
-  const bool sized = (name->text[0] == 'i' || name->text[0] == 'u') && name->text[1] >= '1' && name->text[1] <= '9';
-  const char *hint = sized ? "" : suggestion(checker->arena, name->text, names);
-  fail_at(checker->arena, name->span, "unknown type '%s'%s", name->text,
-          *hint ? hint : "; the types are f16, bf16, f32, f64, i8, u8, i32 and i64");
-}
-
-// Types are checked where a function is called, since it takes integers or reals. Its names are checked here.
-static void check_function_names(const Checker *checker, const FunctionSyntax *function) {
+Checker check_apart(const Checker *checker, const Declaration *declaration) {
   Arena *arena = checker->arena;
+  const int depth = checker->syntax ? 0 : checker->depth + 1;
+  if (depth > MAX_CALL_DEPTH)
+    fail_at(arena, declaration->name->span, "'%s' depends on itself, or on declarations more than %d deep",
+            declaration->name->text, MAX_CALL_DEPTH);
+  Pool *pool = NEW(arena, Pool);
+  Kernel *kernel = NEW(arena, Kernel);
+  pool->arena = arena;
+  *kernel = (Kernel){.name = declaration->name->text, .pool = pool, .real = TYPE_F64};
+  return (Checker){.arena = arena,
+                   .pool = pool,
+                   .unit = checker->unit,
+                   .file = declaration->file,
+                   .types = checker->types,
+                   .progress = checker->progress,
+                   .depth = depth,
+                   .kernel = kernel};
+}
+
+// Functions and constants ---------------------------------------------------------------------------------------------
+
+// The function or constant that a node names, or NULL. `locals` hide constants.
+static const FunctionSyntax *find_used(Arena *arena, const File *file, const Node *node, Strings locals) {
+  if (node->kind == NODE_CALL) return find_declaration(arena, file, SPACE_FUNCTION, node->token);
+  if ((node->kind != NODE_NAME && node->kind != NODE_READ) || has_string(locals, node->token->text)) return NULL;
+  return find_declaration(arena, file, SPACE_CONSTANT, node->token);
+}
+
+static _Noreturn void fail_unknown_local(Arena *arena, const FunctionSyntax *function, const Node *node,
+                                         Strings names) {
+  list_declarations(arena, function->is.file, SPACE_CONSTANT, &names);
+  const char *hint = suggestion(arena, node->token->text, names);
+  fail_at(arena, node->token->span, "unknown name '%s'%s", node->token->text,
+          *hint                        ? hint
+          : function->parameters.count ? "; a function sees only its arguments and constants"
+                                       : "; a constant sees only other constants");
+}
+
+typedef struct {
+  const FunctionSyntax *function;
+  Span span;
+} Use;
+
+typedef VECTOR(Use) Uses;
+
+// Types are checked where a function is called, since it takes integers, reals or tensors. Its names are checked here.
+static Uses check_names(const Checker *checker, const FunctionSyntax *function) {
+  Arena *arena = checker->arena;
+  const Token *own = function->is.name;
   Strings names = {0};
+  Uses uses = {0};
   if (function->parameters.count > MAX_NESTING)
-    fail_at(arena, function->name->span, "'%s' has more than %d arguments, which is the limit", function->name->text,
-            MAX_NESTING);
+    fail_at(arena, own->span, "'%s' has more than %d arguments, which is the limit", own->text, MAX_NESTING);
   FOR_EACH (const Token *, parameter, function->parameters) {
     if (has_string(names, parameter->text))
-      fail_at(arena, parameter->span, "'%s' has two arguments called '%s'", function->name->text, parameter->text);
+      fail_at(arena, parameter->span, "'%s' has two arguments called '%s'", own->text, parameter->text);
     PUSH(arena, names, parameter->text);
   }
   FOR_EACH (Node, node, function->body) {
     const char *name = node.token->text;
-    if (node.kind == NODE_CALL) check_call(checker, checker->unit->file, &node);
+    const FunctionSyntax *used = find_used(arena, function->is.file, &node, names);
+    if (used) PUSH(arena, uses, (Use){used, node.token->span});
+    if (node.kind == NODE_CALL) check_call(checker, function->is.file, &node);
     if (node.kind == NODE_REDUCE) names.count -= node.count;
-    if (node.kind == NODE_READ || node.kind == NODE_GUARDED_READ)
-      fail_at(arena, node.span, "a function works on scalars, so '%s' cannot have subscripts; pass the element instead",
-              name);
-    if (node.kind == NODE_NAME && !has_string(names, name) && !same_name(name, "inf") && !same_name(name, "pi")) {
-      const char *hint = suggestion(arena, name, names);
-      fail_at(arena, node.span, "unknown name '%s'%s", name, *hint ? hint : "; a function sees only its arguments");
-    }
+    const bool is_builtin = node.kind == NODE_NAME && (same_name(name, "inf") || same_name(name, "pi"));
+    if ((node.kind == NODE_NAME || node.kind == NODE_READ) && !used && !has_string(names, name) && !is_builtin)
+      fail_unknown_local(arena, function, &node, names);
     if (node.kind != NODE_BIND) continue;
     if (has_string(names, name)) fail_at(arena, node.token->span, "index '%s' reuses a name that is in scope", name);
-    if (!node.count) fail_at(arena, node.span, "index '%s' needs an extent here, as in '%s < 4'", name, name);
     if (names.count > 2 * MAX_NESTING)
       fail_at(arena, node.span, "indices are nested more than %d deep, which is the limit", MAX_NESTING);
     PUSH(arena, names, name);
   }
+  return uses;
 }
 
-static void refuse_recursion(Arena *arena, const File *file) {
+// A file cannot import itself, so a cycle stays within one.
+static void check_functions(const Checker *checker, const File *file) {
   typedef struct {
     const FunctionSyntax *function;
+    Uses uses;
     int next;
   } Visit;
+  Arena *arena = checker->arena;
   Map entered = {0}, left = {0};
   VECTOR(Visit) path = {0};
   FOR_EACH (const FunctionSyntax *, root, file->functions) {
-    if (!map_get(&entered, root)) PUSH(arena, path, (Visit){root, 0});
+    if (!map_get(&entered, root)) PUSH(arena, path, (Visit){root, check_names(checker, root), 0});
     while (path.count) {
       const FunctionSyntax *caller = LAST(path).function;
       if (!LAST(path).next) map_put(arena, &entered, caller, caller);
-      if (LAST(path).next == caller->body.count) {
+      if (LAST(path).next == LAST(path).uses.count) {
         map_put(arena, &left, POP(path).function, caller);
         continue;
       }
-      const Node *node = &caller->body.items[LAST(path).next++];
-      const FunctionSyntax *callee = map_get_name(&file->functions_by_name, node->token->text);
-      if (node->kind != NODE_CALL || !callee || map_get(&left, callee)) continue;
-      if (map_get(&entered, callee))
-        fail_at(arena, node->token->span, "'%s' calls itself%s; a function cannot recurse", callee->name->text,
-                callee == caller ? "" : format(arena, " through '%s'", caller->name->text));
-      PUSH(arena, path, (Visit){callee, 0});
+      const Use use = LAST(path).uses.items[LAST(path).next++];
+      if (use.function->is.file != file || map_get(&left, use.function)) continue;
+      if (map_get(&entered, use.function))
+        fail_at(arena, use.span,
+                use.function->parameters.count ? "'%s' calls itself%s; a function cannot recurse"
+                                               : "'%s' is defined by itself%s",
+                use.function->is.name->text,
+                use.function == caller ? "" : format(arena, " through '%s'", caller->is.name->text));
+      PUSH(arena, path, (Visit){use.function, check_names(checker, use.function), 0});
     }
+  }
+}
+
+static void check_constants(const Checker *checker, const File *file) {
+  Checker apart = {0};
+  FOR_EACH (const FunctionSyntax *, constant, file->functions) {
+    if (constant->parameters.count) continue;
+    if (!apart.arena) apart = check_apart(checker, &constant->is);
+    *checker->progress = (Progress){.name = constant->is.name->text, .resolved = checker->progress->resolved};
+    if (constant->table)
+      find_table(&apart, constant);
+    else
+      check_static(&apart, constant->body, "a constant");
   }
 }
 
 void check_declarations(Arena *arena, const Unit *unit) {
-  const Checker checker = {.arena = arena, .unit = unit};
-  FOR_EACH (const TypeSyntax *, type, unit->file->types) resolve_dtype(&checker, type->dtype);
-  FOR_EACH (const TypeSyntax *, type, unit->file->types) resolve_dtype(&checker, type->name);
-  FOR_EACH (const FunctionSyntax *, function, unit->file->functions) check_function_names(&checker, function);
-  refuse_recursion(arena, unit->file);
+  Checker checker = {.arena = arena, .unit = unit, .progress = NEW(arena, Progress)};
+  FOR_EACH (const File *, file, unit->file->visible) {
+    checker.file = file;
+    check_functions(&checker, file);
+  }
+  FOR_EACH (const File *, file, unit->file->visible) {
+    FOR_EACH (const TypeSyntax *, type, file->types) {
+      *checker.progress = (Progress){.name = type->is.name->text, .resolved = checker.progress->resolved};
+      resolve_type(&checker, file, type->is.name);
+      if (type->dtype) resolve_type(&checker, file, type->dtype);
+    }
+    check_constants(&checker, file);
+  }
 }
 
-static const KernelSyntax *find_origin(Arena *arena, const File *file, const Token *name) {
-  const KernelSyntax *origin = map_get_name(&file->kernels_by_name, name->text);
+// Derived kernels -----------------------------------------------------------------------------------------------------
+
+static const KernelSyntax *find_origin(Arena *arena, const KernelSyntax *derived) {
+  const Token *name = derived->origin;
+  const KernelSyntax *origin = find_declaration(arena, derived->is.file, SPACE_KERNEL, name);
   if (origin) return origin;
   Strings names = {0};
-  FOR_EACH (const KernelSyntax *, kernel, file->kernels) PUSH(arena, names, kernel->name->text);
+  list_declarations(arena, derived->is.file, SPACE_KERNEL, &names);
   fail_at(arena, name->span, "unknown kernel '%s'%s", name->text, suggestion(arena, name->text, names));
 }
 
-static void replace_types(const Checker *outer, const KernelSyntax *derived, Map *types) {
-  Arena *arena = outer->arena;
-  const File *file = outer->unit->file;
-  Map here = {0};
-  FOR_EACH (TypeSyntax, type, derived->types) {
-    const char *name = type.name->text;
-    if (!map_get_name(&file->types_by_name, name)) {
-      Strings names = {0};
-      FOR_EACH (const TypeSyntax *, declared, file->types) PUSH(arena, names, declared->name->text);
-      fail_at(arena, type.name->span, "this file declares no type '%s' to replace%s", name,
-              suggestion(arena, name, names));
-    }
-    if (map_get_name(&here, name)) fail_at(arena, type.name->span, "type '%s' is replaced twice", name);
-    map_put_name(arena, &here, name, ckgen_dtype(resolve_dtype(outer, type.dtype)));
+static void require_replaceable(Arena *arena, const File *file, const Token *name) {
+  FOR_EACH (const File *, seen, file->visible) {
+    const TypeSyntax *type = map_get_name(&seen->names[SPACE_TYPE], name->text);
+    if (type && type->dtype) return;
   }
-  FOR_EACH (TypeSyntax, type, derived->types)
-    if (!map_get_name(types, type.name->text))
-      map_put_name(arena, types, type.name->text, map_get_name(&here, type.name->text));
+  Strings names = {0};
+  list_declarations(arena, file, SPACE_TYPE, &names);
+  fail_at(arena, name->span, "this file declares no type '%s' to replace%s", name->text,
+          suggestion(arena, name->text, names));
 }
 
-// Follows `*syntax` to the kernel that has the body, and gives the types that are replaced on the way, and the
-// gradients that are taken.
-const Map *type_overrides(Arena *arena, const Unit *unit, const KernelSyntax **syntax, Gradients *gradients) {
-  Checker *checker = NEW(arena, Checker);
-  *checker = (Checker){.arena = arena, .unit = unit};
-  const Token *name = (*syntax)->name;
-  for (int steps = 0; (*syntax)->origin; steps++) {
-    if (steps > unit->file->kernels.count) fail_at(arena, name->span, "kernel '%s' is defined by itself", name->text);
-    if (steps > MAX_NESTING)
-      fail_at(arena, name->span, "derived kernels are nested more than %d deep, which is the limit", MAX_NESTING);
-    if ((*syntax)->differentiated.count) PUSH(arena, *gradients, *syntax);
-    replace_types(checker, *syntax, &checker->types);
-    *syntax = find_origin(arena, unit->file, (*syntax)->origin);
+static void replace_types(const Checker *outer, const KernelSyntax *derived, Replacements *replacements) {
+  Arena *arena = outer->arena;
+  Replacements here = {0};
+  FOR_EACH (TypeSyntax, type, derived->types) {
+    const Token *name = type.is.name;
+    require_replaceable(arena, derived->is.file, name);
+    if (map_get_name(&here.types, name->text)) fail_at(arena, name->span, "type '%s' is replaced twice", name->text);
+    // What is resolved is remembered by the replacements that hold, so these must not change meanwhile.
+    Checker checker = *outer;
+    checker.progress = &(Progress){.name = outer->progress->name};
+    checker.types = replacements;
+    replace_type(arena, &here, name->text, resolve_type(&checker, derived->is.file, type.dtype));
   }
-  return &checker->types;
+  FOR_EACH (TypeSyntax, type, derived->types)
+    if (!map_get_name(&replacements->types, type.is.name->text))
+      map_put_name(arena, &replacements->types, type.is.name->text, map_get_name(&here.types, type.is.name->text));
+}
+
+const Replacements *follow_origins(const Checker *checker, const KernelSyntax **syntax, Gradients *gradients) {
+  Arena *arena = checker->arena;
+  Replacements *replacements = NEW(arena, Replacements);
+  replacements->outer = checker->types;
+  const Token *name = (*syntax)->is.name;
+  Map seen = {0};
+  for (; (*syntax)->origin; *syntax = find_origin(arena, *syntax)) {
+    if (map_get(&seen, *syntax)) fail_at(arena, name->span, "kernel '%s' is defined by itself", name->text);
+    if (seen.count > MAX_NESTING)
+      fail_at(arena, name->span, "derived kernels are nested more than %d deep, which is the limit", MAX_NESTING);
+    map_put(arena, &seen, *syntax, *syntax);
+    if ((*syntax)->differentiated.count) PUSH(arena, *gradients, *syntax);
+    replace_types(checker, *syntax, replacements);
+  }
+  return replacements->types.count ? replacements : checker->types;
 }

@@ -42,7 +42,7 @@ static Integers find_inputs(Arena *arena, const Kernel *forward, const KernelSyn
   FOR_EACH (const Token *, name, syntax->differentiated) {
     const Tensor *input = map_get_name(&candidates, name->text);
     if (!input && map_get_name(&names, name->text))
-      fail_at(arena, name->span, "'%s' has no real input '%s': sizes, integers and outputs have no gradient",
+      fail_at(arena, name->span, "'%s' has no real input '%s': sizes, integers, records and outputs have no gradient",
               origin->text, name->text);
     if (!input)
       fail_at(arena, name->span, "'%s' has no real input '%s'%s", origin->text, name->text,
@@ -55,17 +55,17 @@ static Integers find_inputs(Arena *arena, const Kernel *forward, const KernelSyn
   return inputs;
 }
 
-Kernel *apply_gradients(Checker *checker, Gradients gradients) {
+Kernel *apply_gradients(Checker *checker, Gradients gradients, bool is_derived_again) {
   Arena *arena = checker->arena;
   while (gradients.count) {
     const KernelSyntax *syntax = POP(gradients);
     const Integers inputs = find_inputs(arena, checker->kernel, syntax);
     if (!is_differentiable(checker->kernel))
       fail_at(arena, syntax->origin->span,
-              "'%s' is a gradient that replays a scan or scatters its terms, so it cannot be differentiated again",
-              syntax->origin->text);
-    const Expander expander = {expand, &(Expansion){checker, syntax->name->span}};
-    checker->kernel = derive_gradient(checker->kernel, inputs, syntax->name->span, gradients.count ? NULL : &expander);
+              "'%s' holds a gradient that replays a scan, so it cannot be differentiated again", syntax->origin->text);
+    const Expander expander = {expand, &(Expansion){checker, syntax->is.name->span}};
+    checker->kernel = derive_gradient(checker->kernel, inputs, syntax->is.name->span,
+                                      gradients.count || is_derived_again ? NULL : &expander);
   }
   return checker->kernel;
 }

@@ -2,12 +2,14 @@
 // Splits a spec into tokens. lex.c is made from lex.re by `make lexer`.
 #include "gen/front/lex.h"
 
+#include <string.h>
+
 static _Noreturn void refuse_character(Arena *arena, Span span) {
   const char *text = span.source->text + span.offset;
   const unsigned char byte = (unsigned char)*text;
   if (span.length > 1)
     fail_at(arena, span, "unexpected character '%.*s'; only comments may hold other than ASCII", (int)span.length, text);
-  if (byte == '^') fail_at(arena, span, "unexpected character '^'; write a power as pow(x, y)");
+  if (byte == '"') fail_at(arena, span, "this quoted name does not end on its line");
   if (byte > ' ' && byte < 0x7F) fail_at(arena, span, "unexpected character '%c'", byte);
   fail_at(arena, span, "unexpected byte 0x%02X; a spec is UTF-8 text", byte);
 }
@@ -35,7 +37,8 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
     case '!':
     case '+':
     case '=': goto yy5;
-    case '#': goto yy7;
+    case '"': goto yy7;
+    case '#': goto yy8;
     case '%':
     case '(':
     case ')':
@@ -46,12 +49,14 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
     case ';':
     case '[':
     case ']':
+    case '^':
     case '{':
-    case '}': goto yy8;
-    case '&': goto yy9;
-    case '.': goto yy10;
-    case '/': goto yy11;
-    case '0': goto yy12;
+    case '}':
+    case '~': goto yy9;
+    case '&': goto yy10;
+    case '.': goto yy11;
+    case '/': goto yy12;
+    case '0': goto yy13;
     case '1':
     case '2':
     case '3':
@@ -60,10 +65,10 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
     case '6':
     case '7':
     case '8':
-    case '9': goto yy14;
-    case '<': goto yy15;
-    case '>': goto yy16;
-    case '?': goto yy17;
+    case '9': goto yy15;
+    case '<': goto yy16;
+    case '>': goto yy17;
+    case '?': goto yy18;
     case 'A':
     case 'B':
     case 'C':
@@ -106,19 +111,19 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
     case 'w':
     case 'x':
     case 'y':
-    case 'z': goto yy18;
-    case 'c': goto yy21;
-    case 'f': goto yy22;
-    case 'i': goto yy23;
-    case 'k': goto yy24;
-    case 'l': goto yy25;
-    case 'n': goto yy26;
-    case 'o': goto yy27;
-    case 'r': goto yy28;
-    case 's': goto yy29;
-    case 't': goto yy30;
-    case '|': goto yy31;
-    case 0xC2: goto yy32;
+    case 'z': goto yy19;
+    case 'c': goto yy22;
+    case 'f': goto yy23;
+    case 'i': goto yy24;
+    case 'k': goto yy25;
+    case 'l': goto yy26;
+    case 'n': goto yy27;
+    case 'o': goto yy28;
+    case 'r': goto yy29;
+    case 's': goto yy30;
+    case 't': goto yy31;
+    case '|': goto yy32;
+    case 0xC2: goto yy33;
     case 0xC3:
     case 0xC4:
     case 0xC5:
@@ -147,7 +152,7 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
     case 0xDC:
     case 0xDD:
     case 0xDE:
-    case 0xDF: goto yy33;
+    case 0xDF: goto yy34;
     case 0xE0:
     case 0xE1:
     case 0xE2:
@@ -163,14 +168,14 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
     case 0xEC:
     case 0xED:
     case 0xEE:
-    case 0xEF: goto yy34;
+    case 0xEF: goto yy35;
     case 0xF0:
     case 0xF1:
     case 0xF2:
     case 0xF3:
-    case 0xF4: goto yy35;
+    case 0xF4: goto yy36;
     default:
-      if (YYLIMIT <= YYCURSOR) goto yy87;
+      if (YYLIMIT <= YYCURSOR) goto yy97;
       goto yy1;
   }
 yy1:
@@ -193,32 +198,42 @@ yy4:
 yy5:
   yych = *++YYCURSOR;
   switch (yych) {
-    case '=': goto yy8;
+    case '=': goto yy9;
     default: goto yy6;
   }
 yy6:
   { kind = TOKEN_SYMBOL; break; }
 yy7:
+  yyaccept = 0;
+  yych = *(YYMARKER = ++YYCURSOR);
+  switch (yych) {
+    case 0x00:
+    case '\n':
+    case '\r': goto yy2;
+    default: goto yy38;
+  }
+yy8:
   yych = *++YYCURSOR;
   switch (yych) {
     case '\n':
     case '\r': goto yy4;
     default:
       if (YYLIMIT <= YYCURSOR) goto yy4;
-      goto yy7;
+      goto yy8;
   }
-yy8:
+yy9:
   ++YYCURSOR;
   goto yy6;
-yy9:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case '&': goto yy8;
-    default: goto yy6;
-  }
 yy10:
   yych = *++YYCURSOR;
   switch (yych) {
+    case '&': goto yy9;
+    default: goto yy6;
+  }
+yy11:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '.': goto yy9;
     case '0':
     case '1':
     case '2':
@@ -228,90 +243,29 @@ yy10:
     case '6':
     case '7':
     case '8':
-    case '9': goto yy36;
-    default: goto yy2;
-  }
-yy11:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case '/': goto yy8;
+    case '9': goto yy41;
     default: goto yy6;
   }
 yy12:
   yych = *++YYCURSOR;
   switch (yych) {
-    case '.': goto yy36;
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7': goto yy39;
-    case '8':
-    case '9': goto yy40;
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'E':
-    case 'F':
-    case 'G':
-    case 'H':
-    case 'I':
-    case 'J':
-    case 'K':
-    case 'L':
-    case 'M':
-    case 'N':
-    case 'O':
-    case 'P':
-    case 'Q':
-    case 'R':
-    case 'S':
-    case 'T':
-    case 'U':
-    case 'V':
-    case 'W':
-    case 'Y':
-    case 'Z':
-    case '_':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'e':
-    case 'f':
-    case 'g':
-    case 'h':
-    case 'i':
-    case 'j':
-    case 'k':
-    case 'l':
-    case 'm':
-    case 'n':
-    case 'o':
-    case 'p':
-    case 'q':
-    case 'r':
-    case 's':
-    case 't':
-    case 'u':
-    case 'v':
-    case 'w':
-    case 'y':
-    case 'z': goto yy37;
-    case 'X':
-    case 'x': goto yy45;
-    default: goto yy13;
+    case '/': goto yy9;
+    default: goto yy6;
   }
 yy13:
-  { kind = TOKEN_INTEGER; break; }
-yy14:
   yych = *++YYCURSOR;
   switch (yych) {
-    case '.': goto yy36;
+    case 0x00: goto yy14;
+    case 'X':
+    case 'x': goto yy52;
+    default: goto yy46;
+  }
+yy14:
+  { kind = TOKEN_INTEGER; break; }
+yy15:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '.': goto yy44;
     case '0':
     case '1':
     case '2':
@@ -321,7 +275,7 @@ yy14:
     case '6':
     case '7':
     case '8':
-    case '9': goto yy14;
+    case '9': goto yy15;
     case 'A':
     case 'B':
     case 'C':
@@ -372,34 +326,34 @@ yy14:
     case 'w':
     case 'x':
     case 'y':
-    case 'z': goto yy42;
+    case 'z': goto yy49;
     case 'E':
-    case 'e': goto yy44;
-    default: goto yy13;
-  }
-yy15:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case '<':
-    case '=': goto yy8;
-    default: goto yy6;
+    case 'e': goto yy51;
+    default: goto yy14;
   }
 yy16:
   yych = *++YYCURSOR;
   switch (yych) {
-    case '=':
-    case '>': goto yy8;
+    case '<':
+    case '=': goto yy9;
     default: goto yy6;
   }
 yy17:
   yych = *++YYCURSOR;
   switch (yych) {
-    case '?': goto yy8;
+    case '=':
+    case '>': goto yy9;
     default: goto yy6;
   }
 yy18:
   yych = *++YYCURSOR;
+  switch (yych) {
+    case '?': goto yy9;
+    default: goto yy6;
+  }
 yy19:
+  yych = *++YYCURSOR;
+yy20:
   switch (yych) {
     case '0':
     case '1':
@@ -463,156 +417,87 @@ yy19:
     case 'w':
     case 'x':
     case 'y':
-    case 'z': goto yy18;
-    default: goto yy20;
+    case 'z': goto yy19;
+    default: goto yy21;
   }
-yy20:
-  { kind = TOKEN_NAME; break; }
 yy21:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'a': goto yy46;
-    default: goto yy19;
-  }
+  { kind = TOKEN_NAME; break; }
 yy22:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'n': goto yy47;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'a': goto yy53;
+    default: goto yy20;
   }
 yy23:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'n': goto yy49;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'n': goto yy54;
+    default: goto yy20;
   }
 yy24:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'e': goto yy50;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'n': goto yy56;
+    default: goto yy20;
   }
 yy25:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'e': goto yy51;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'e': goto yy57;
+    default: goto yy20;
   }
 yy26:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'u': goto yy52;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'e': goto yy58;
+    default: goto yy20;
   }
 yy27:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'u': goto yy51;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'u': goto yy59;
+    default: goto yy20;
   }
 yy28:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'e': goto yy53;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'u': goto yy58;
+    default: goto yy20;
   }
 yy29:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'c': goto yy54;
-    case 'p': goto yy55;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'e': goto yy60;
+    default: goto yy20;
   }
 yy30:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'y': goto yy56;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'c': goto yy61;
+    case 'p': goto yy62;
+    default: goto yy20;
   }
 yy31:
   yych = *++YYCURSOR;
   switch (yych) {
-    case '|': goto yy8;
-    default: goto yy6;
+    case 0x00: goto yy21;
+    case 'y': goto yy63;
+    default: goto yy20;
   }
 yy32:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x80:
-    case 0x81:
-    case 0x82:
-    case 0x83:
-    case 0x84:
-    case 0x85:
-    case 0x86:
-    case 0x87:
-    case 0x88:
-    case 0x89:
-    case 0x8A:
-    case 0x8B:
-    case 0x8C:
-    case 0x8D:
-    case 0x8E:
-    case 0x8F:
-    case 0x90:
-    case 0x91:
-    case 0x92:
-    case 0x93:
-    case 0x94:
-    case 0x95:
-    case 0x96:
-    case 0x97:
-    case 0x98:
-    case 0x99:
-    case 0x9A:
-    case 0x9B:
-    case 0x9C:
-    case 0x9D:
-    case 0x9E:
-    case 0x9F:
-    case 0xA1:
-    case 0xA2:
-    case 0xA3:
-    case 0xA4:
-    case 0xA5:
-    case 0xA6:
-    case 0xA7:
-    case 0xA8:
-    case 0xA9:
-    case 0xAA:
-    case 0xAB:
-    case 0xAC:
-    case 0xAD:
-    case 0xAE:
-    case 0xAF:
-    case 0xB0:
-    case 0xB1:
-    case 0xB2:
-    case 0xB3:
-    case 0xB4:
-    case 0xB5:
-    case 0xB6:
-    case 0xB7:
-    case 0xB8:
-    case 0xB9:
-    case 0xBA:
-    case 0xBB:
-    case 0xBC:
-    case 0xBD:
-    case 0xBE:
-    case 0xBF: goto yy57;
-    case 0xA0: goto yy58;
-    default: goto yy2;
+    case '|': goto yy9;
+    default: goto yy6;
   }
 yy33:
   yych = *++YYCURSOR;
@@ -649,7 +534,6 @@ yy33:
     case 0x9D:
     case 0x9E:
     case 0x9F:
-    case 0xA0:
     case 0xA1:
     case 0xA2:
     case 0xA3:
@@ -680,12 +564,12 @@ yy33:
     case 0xBC:
     case 0xBD:
     case 0xBE:
-    case 0xBF: goto yy57;
+    case 0xBF: goto yy64;
+    case 0xA0: goto yy65;
     default: goto yy2;
   }
 yy34:
-  yyaccept = 0;
-  yych = *(YYMARKER = ++YYCURSOR);
+  yych = *++YYCURSOR;
   switch (yych) {
     case 0x80:
     case 0x81:
@@ -750,7 +634,7 @@ yy34:
     case 0xBC:
     case 0xBD:
     case 0xBE:
-    case 0xBF: goto yy59;
+    case 0xBF: goto yy64;
     default: goto yy2;
   }
 yy35:
@@ -820,541 +704,12 @@ yy35:
     case 0xBC:
     case 0xBD:
     case 0xBE:
-    case 0xBF: goto yy61;
+    case 0xBF: goto yy66;
     default: goto yy2;
   }
 yy36:
-  yych = *++YYCURSOR;
-yy37:
-  switch (yych) {
-    case '.':
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'F':
-    case 'G':
-    case 'H':
-    case 'I':
-    case 'J':
-    case 'K':
-    case 'L':
-    case 'M':
-    case 'N':
-    case 'O':
-    case 'P':
-    case 'Q':
-    case 'R':
-    case 'S':
-    case 'T':
-    case 'U':
-    case 'V':
-    case 'W':
-    case 'X':
-    case 'Y':
-    case 'Z':
-    case '_':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'f':
-    case 'g':
-    case 'h':
-    case 'i':
-    case 'j':
-    case 'k':
-    case 'l':
-    case 'm':
-    case 'n':
-    case 'o':
-    case 'p':
-    case 'q':
-    case 'r':
-    case 's':
-    case 't':
-    case 'u':
-    case 'v':
-    case 'w':
-    case 'x':
-    case 'y':
-    case 'z': goto yy42;
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9': goto yy36;
-    case 'E':
-    case 'e': goto yy44;
-    default: goto yy38;
-  }
-yy38:
-  { kind = TOKEN_REAL; break; }
-yy39:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case '.': goto yy36;
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7': goto yy39;
-    case '8':
-    case '9': goto yy40;
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'F':
-    case 'G':
-    case 'H':
-    case 'I':
-    case 'J':
-    case 'K':
-    case 'L':
-    case 'M':
-    case 'N':
-    case 'O':
-    case 'P':
-    case 'Q':
-    case 'R':
-    case 'S':
-    case 'T':
-    case 'U':
-    case 'V':
-    case 'W':
-    case 'X':
-    case 'Y':
-    case 'Z':
-    case '_':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'f':
-    case 'g':
-    case 'h':
-    case 'i':
-    case 'j':
-    case 'k':
-    case 'l':
-    case 'm':
-    case 'n':
-    case 'o':
-    case 'p':
-    case 'q':
-    case 'r':
-    case 's':
-    case 't':
-    case 'u':
-    case 'v':
-    case 'w':
-    case 'x':
-    case 'y':
-    case 'z': goto yy42;
-    case 'E':
-    case 'e': goto yy44;
-    default: goto yy13;
-  }
-yy40:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case '.': goto yy36;
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9': goto yy40;
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'F':
-    case 'G':
-    case 'H':
-    case 'I':
-    case 'J':
-    case 'K':
-    case 'L':
-    case 'M':
-    case 'N':
-    case 'O':
-    case 'P':
-    case 'Q':
-    case 'R':
-    case 'S':
-    case 'T':
-    case 'U':
-    case 'V':
-    case 'W':
-    case 'X':
-    case 'Y':
-    case 'Z':
-    case '_':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'f':
-    case 'g':
-    case 'h':
-    case 'i':
-    case 'j':
-    case 'k':
-    case 'l':
-    case 'm':
-    case 'n':
-    case 'o':
-    case 'p':
-    case 'q':
-    case 'r':
-    case 's':
-    case 't':
-    case 'u':
-    case 'v':
-    case 'w':
-    case 'x':
-    case 'y':
-    case 'z': goto yy42;
-    case 'E':
-    case 'e': goto yy44;
-    default: goto yy41;
-  }
-yy41:
-  { malformed = true; break; }
-yy42:
-  yych = *++YYCURSOR;
-yy43:
-  switch (yych) {
-    case '.':
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9':
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'E':
-    case 'F':
-    case 'G':
-    case 'H':
-    case 'I':
-    case 'J':
-    case 'K':
-    case 'L':
-    case 'M':
-    case 'N':
-    case 'O':
-    case 'P':
-    case 'Q':
-    case 'R':
-    case 'S':
-    case 'T':
-    case 'U':
-    case 'V':
-    case 'W':
-    case 'X':
-    case 'Y':
-    case 'Z':
-    case '_':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'e':
-    case 'f':
-    case 'g':
-    case 'h':
-    case 'i':
-    case 'j':
-    case 'k':
-    case 'l':
-    case 'm':
-    case 'n':
-    case 'o':
-    case 'p':
-    case 'q':
-    case 'r':
-    case 's':
-    case 't':
-    case 'u':
-    case 'v':
-    case 'w':
-    case 'x':
-    case 'y':
-    case 'z': goto yy42;
-    default: goto yy41;
-  }
-yy44:
-  yyaccept = 1;
+  yyaccept = 0;
   yych = *(YYMARKER = ++YYCURSOR);
-  switch (yych) {
-    case 0x00: goto yy41;
-    case '+':
-    case '-': goto yy62;
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9': goto yy63;
-    default: goto yy43;
-  }
-yy45:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy41;
-    case '.': goto yy64;
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9':
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'E':
-    case 'F':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'e':
-    case 'f': goto yy65;
-    default: goto yy43;
-  }
-yy46:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'r': goto yy66;
-    default: goto yy19;
-  }
-yy47:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9':
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'E':
-    case 'F':
-    case 'G':
-    case 'H':
-    case 'I':
-    case 'J':
-    case 'K':
-    case 'L':
-    case 'M':
-    case 'N':
-    case 'O':
-    case 'P':
-    case 'Q':
-    case 'R':
-    case 'S':
-    case 'T':
-    case 'U':
-    case 'V':
-    case 'W':
-    case 'X':
-    case 'Y':
-    case 'Z':
-    case '_':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'e':
-    case 'f':
-    case 'g':
-    case 'h':
-    case 'i':
-    case 'j':
-    case 'k':
-    case 'l':
-    case 'm':
-    case 'n':
-    case 'o':
-    case 'p':
-    case 'q':
-    case 'r':
-    case 's':
-    case 't':
-    case 'u':
-    case 'v':
-    case 'w':
-    case 'x':
-    case 'y':
-    case 'z': goto yy18;
-    default: goto yy48;
-  }
-yy48:
-  { kind = TOKEN_KEYWORD; break; }
-yy49:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9':
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'E':
-    case 'F':
-    case 'G':
-    case 'H':
-    case 'I':
-    case 'J':
-    case 'K':
-    case 'L':
-    case 'M':
-    case 'N':
-    case 'O':
-    case 'P':
-    case 'Q':
-    case 'R':
-    case 'S':
-    case 'T':
-    case 'U':
-    case 'V':
-    case 'W':
-    case 'X':
-    case 'Y':
-    case 'Z':
-    case '_':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'e':
-    case 'f':
-    case 'g':
-    case 'h':
-    case 'i':
-    case 'j':
-    case 'k':
-    case 'l':
-    case 'm':
-    case 'n':
-    case 'p':
-    case 'q':
-    case 'r':
-    case 's':
-    case 't':
-    case 'u':
-    case 'v':
-    case 'w':
-    case 'x':
-    case 'y':
-    case 'z': goto yy18;
-    case 'o': goto yy27;
-    default: goto yy48;
-  }
-yy50:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'r': goto yy67;
-    default: goto yy19;
-  }
-yy51:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 't': goto yy47;
-    default: goto yy19;
-  }
-yy52:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'm': goto yy68;
-    default: goto yy19;
-  }
-yy53:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'q': goto yy69;
-    default: goto yy19;
-  }
-yy54:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'a': goto yy22;
-    default: goto yy19;
-  }
-yy55:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'e': goto yy70;
-    default: goto yy19;
-  }
-yy56:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'p': goto yy71;
-    default: goto yy19;
-  }
-yy57:
-  ++YYCURSOR;
-  { stray = true; break; }
-yy58:
-  ++YYCURSOR;
-  goto yy4;
-yy59:
-  yych = *++YYCURSOR;
   switch (yych) {
     case 0x80:
     case 0x81:
@@ -1419,88 +774,85 @@ yy59:
     case 0xBC:
     case 0xBD:
     case 0xBE:
-    case 0xBF: goto yy57;
-    default: goto yy60;
+    case 0xBF: goto yy67;
+    default: goto yy2;
   }
-yy60:
+yy37:
+  yych = *++YYCURSOR;
+yy38:
+  switch (yych) {
+    case 0x00:
+    case '\n':
+    case '\r': goto yy39;
+    case '"': goto yy40;
+    default: goto yy37;
+  }
+yy39:
   YYCURSOR = YYMARKER;
   if (yyaccept == 0) {
     goto yy2;
   } else {
-    goto yy41;
+    goto yy48;
   }
-yy61:
+yy40:
+  ++YYCURSOR;
+  { kind = TOKEN_STRING; break; }
+yy41:
   yych = *++YYCURSOR;
+yy42:
   switch (yych) {
-    case 0x80:
-    case 0x81:
-    case 0x82:
-    case 0x83:
-    case 0x84:
-    case 0x85:
-    case 0x86:
-    case 0x87:
-    case 0x88:
-    case 0x89:
-    case 0x8A:
-    case 0x8B:
-    case 0x8C:
-    case 0x8D:
-    case 0x8E:
-    case 0x8F:
-    case 0x90:
-    case 0x91:
-    case 0x92:
-    case 0x93:
-    case 0x94:
-    case 0x95:
-    case 0x96:
-    case 0x97:
-    case 0x98:
-    case 0x99:
-    case 0x9A:
-    case 0x9B:
-    case 0x9C:
-    case 0x9D:
-    case 0x9E:
-    case 0x9F:
-    case 0xA0:
-    case 0xA1:
-    case 0xA2:
-    case 0xA3:
-    case 0xA4:
-    case 0xA5:
-    case 0xA6:
-    case 0xA7:
-    case 0xA8:
-    case 0xA9:
-    case 0xAA:
-    case 0xAB:
-    case 0xAC:
-    case 0xAD:
-    case 0xAE:
-    case 0xAF:
-    case 0xB0:
-    case 0xB1:
-    case 0xB2:
-    case 0xB3:
-    case 0xB4:
-    case 0xB5:
-    case 0xB6:
-    case 0xB7:
-    case 0xB8:
-    case 0xB9:
-    case 0xBA:
-    case 0xBB:
-    case 0xBC:
-    case 0xBD:
-    case 0xBE:
-    case 0xBF: goto yy59;
-    default: goto yy60;
-  }
-yy62:
-  yych = *++YYCURSOR;
-  switch (yych) {
+    case '.':
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'F':
+    case 'G':
+    case 'H':
+    case 'I':
+    case 'J':
+    case 'K':
+    case 'L':
+    case 'M':
+    case 'N':
+    case 'O':
+    case 'P':
+    case 'Q':
+    case 'R':
+    case 'S':
+    case 'T':
+    case 'U':
+    case 'V':
+    case 'W':
+    case 'X':
+    case 'Y':
+    case 'Z':
+    case '_':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'f':
+    case 'g':
+    case 'h':
+    case 'i':
+    case 'j':
+    case 'k':
+    case 'l':
+    case 'm':
+    case 'n':
+    case 'o':
+    case 'p':
+    case 'q':
+    case 'r':
+    case 's':
+    case 't':
+    case 'u':
+    case 'v':
+    case 'w':
+    case 'x':
+    case 'y':
+    case 'z': goto yy49;
     case '0':
     case '1':
     case '2':
@@ -1510,13 +862,176 @@ yy62:
     case '6':
     case '7':
     case '8':
-    case '9': goto yy63;
-    default: goto yy60;
+    case '9': goto yy41;
+    case 'E':
+    case 'e': goto yy51;
+    default: goto yy43;
   }
-yy63:
+yy43:
+  { kind = TOKEN_REAL; break; }
+yy44:
   yych = *++YYCURSOR;
   switch (yych) {
+    case 0x00: goto yy43;
+    case '.': goto yy68;
+    default: goto yy42;
+  }
+yy45:
+  yych = *++YYCURSOR;
+yy46:
+  switch (yych) {
+    case '.': goto yy44;
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7': goto yy45;
+    case '8':
+    case '9': goto yy47;
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'F':
+    case 'G':
+    case 'H':
+    case 'I':
+    case 'J':
+    case 'K':
+    case 'L':
+    case 'M':
+    case 'N':
+    case 'O':
+    case 'P':
+    case 'Q':
+    case 'R':
+    case 'S':
+    case 'T':
+    case 'U':
+    case 'V':
+    case 'W':
+    case 'X':
+    case 'Y':
+    case 'Z':
+    case '_':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'f':
+    case 'g':
+    case 'h':
+    case 'i':
+    case 'j':
+    case 'k':
+    case 'l':
+    case 'm':
+    case 'n':
+    case 'o':
+    case 'p':
+    case 'q':
+    case 'r':
+    case 's':
+    case 't':
+    case 'u':
+    case 'v':
+    case 'w':
+    case 'x':
+    case 'y':
+    case 'z': goto yy49;
+    case 'E':
+    case 'e': goto yy51;
+    default: goto yy14;
+  }
+yy47:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '.': goto yy41;
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9': goto yy47;
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'F':
+    case 'G':
+    case 'H':
+    case 'I':
+    case 'J':
+    case 'K':
+    case 'L':
+    case 'M':
+    case 'N':
+    case 'O':
+    case 'P':
+    case 'Q':
+    case 'R':
+    case 'S':
+    case 'T':
+    case 'U':
+    case 'V':
+    case 'W':
+    case 'X':
+    case 'Y':
+    case 'Z':
+    case '_':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'f':
+    case 'g':
+    case 'h':
+    case 'i':
+    case 'j':
+    case 'k':
+    case 'l':
+    case 'm':
+    case 'n':
+    case 'o':
+    case 'p':
+    case 'q':
+    case 'r':
+    case 's':
+    case 't':
+    case 'u':
+    case 'v':
+    case 'w':
+    case 'x':
+    case 'y':
+    case 'z': goto yy49;
+    case 'E':
+    case 'e': goto yy51;
+    default: goto yy48;
+  }
+yy48:
+  { malformed = true; break; }
+yy49:
+  yych = *++YYCURSOR;
+yy50:
+  switch (yych) {
     case '.':
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9':
     case 'A':
     case 'B':
     case 'C':
@@ -1569,7 +1084,16 @@ yy63:
     case 'w':
     case 'x':
     case 'y':
-    case 'z': goto yy42;
+    case 'z': goto yy49;
+    default: goto yy48;
+  }
+yy51:
+  yyaccept = 1;
+  yych = *(YYMARKER = ++YYCURSOR);
+  switch (yych) {
+    case 0x00: goto yy48;
+    case '+':
+    case '-': goto yy70;
     case '0':
     case '1':
     case '2':
@@ -1579,40 +1103,13 @@ yy63:
     case '6':
     case '7':
     case '8':
-    case '9': goto yy63;
-    default: goto yy38;
+    case '9': goto yy71;
+    default: goto yy50;
   }
-yy64:
+yy52:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy41;
-    case '0':
-    case '1':
-    case '2':
-    case '3':
-    case '4':
-    case '5':
-    case '6':
-    case '7':
-    case '8':
-    case '9':
-    case 'A':
-    case 'B':
-    case 'C':
-    case 'D':
-    case 'E':
-    case 'F':
-    case 'a':
-    case 'b':
-    case 'c':
-    case 'd':
-    case 'e':
-    case 'f': goto yy72;
-    default: goto yy43;
-  }
-yy65:
-  yych = *++YYCURSOR;
-  switch (yych) {
+    case 0x00: goto yy48;
     case '.': goto yy72;
     case '0':
     case '1':
@@ -1635,7 +1132,556 @@ yy65:
     case 'c':
     case 'd':
     case 'e':
-    case 'f': goto yy65;
+    case 'f': goto yy73;
+    default: goto yy50;
+  }
+yy53:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'r': goto yy74;
+    default: goto yy20;
+  }
+yy54:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9':
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'E':
+    case 'F':
+    case 'G':
+    case 'H':
+    case 'I':
+    case 'J':
+    case 'K':
+    case 'L':
+    case 'M':
+    case 'N':
+    case 'O':
+    case 'P':
+    case 'Q':
+    case 'R':
+    case 'S':
+    case 'T':
+    case 'U':
+    case 'V':
+    case 'W':
+    case 'X':
+    case 'Y':
+    case 'Z':
+    case '_':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'e':
+    case 'f':
+    case 'g':
+    case 'h':
+    case 'i':
+    case 'j':
+    case 'k':
+    case 'l':
+    case 'm':
+    case 'n':
+    case 'o':
+    case 'p':
+    case 'q':
+    case 'r':
+    case 's':
+    case 't':
+    case 'u':
+    case 'v':
+    case 'w':
+    case 'x':
+    case 'y':
+    case 'z': goto yy19;
+    default: goto yy55;
+  }
+yy55:
+  { kind = TOKEN_KEYWORD; break; }
+yy56:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9':
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'E':
+    case 'F':
+    case 'G':
+    case 'H':
+    case 'I':
+    case 'J':
+    case 'K':
+    case 'L':
+    case 'M':
+    case 'N':
+    case 'O':
+    case 'P':
+    case 'Q':
+    case 'R':
+    case 'S':
+    case 'T':
+    case 'U':
+    case 'V':
+    case 'W':
+    case 'X':
+    case 'Y':
+    case 'Z':
+    case '_':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'e':
+    case 'f':
+    case 'g':
+    case 'h':
+    case 'i':
+    case 'j':
+    case 'k':
+    case 'l':
+    case 'm':
+    case 'n':
+    case 'p':
+    case 'q':
+    case 'r':
+    case 's':
+    case 't':
+    case 'u':
+    case 'v':
+    case 'w':
+    case 'x':
+    case 'y':
+    case 'z': goto yy19;
+    case 'o': goto yy28;
+    default: goto yy55;
+  }
+yy57:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'r': goto yy75;
+    default: goto yy20;
+  }
+yy58:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 't': goto yy54;
+    default: goto yy20;
+  }
+yy59:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'm': goto yy76;
+    default: goto yy20;
+  }
+yy60:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'q': goto yy77;
+    default: goto yy20;
+  }
+yy61:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'a': goto yy23;
+    default: goto yy20;
+  }
+yy62:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'e': goto yy78;
+    default: goto yy20;
+  }
+yy63:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'p': goto yy79;
+    default: goto yy20;
+  }
+yy64:
+  ++YYCURSOR;
+  { stray = true; break; }
+yy65:
+  ++YYCURSOR;
+  goto yy4;
+yy66:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x80:
+    case 0x81:
+    case 0x82:
+    case 0x83:
+    case 0x84:
+    case 0x85:
+    case 0x86:
+    case 0x87:
+    case 0x88:
+    case 0x89:
+    case 0x8A:
+    case 0x8B:
+    case 0x8C:
+    case 0x8D:
+    case 0x8E:
+    case 0x8F:
+    case 0x90:
+    case 0x91:
+    case 0x92:
+    case 0x93:
+    case 0x94:
+    case 0x95:
+    case 0x96:
+    case 0x97:
+    case 0x98:
+    case 0x99:
+    case 0x9A:
+    case 0x9B:
+    case 0x9C:
+    case 0x9D:
+    case 0x9E:
+    case 0x9F:
+    case 0xA0:
+    case 0xA1:
+    case 0xA2:
+    case 0xA3:
+    case 0xA4:
+    case 0xA5:
+    case 0xA6:
+    case 0xA7:
+    case 0xA8:
+    case 0xA9:
+    case 0xAA:
+    case 0xAB:
+    case 0xAC:
+    case 0xAD:
+    case 0xAE:
+    case 0xAF:
+    case 0xB0:
+    case 0xB1:
+    case 0xB2:
+    case 0xB3:
+    case 0xB4:
+    case 0xB5:
+    case 0xB6:
+    case 0xB7:
+    case 0xB8:
+    case 0xB9:
+    case 0xBA:
+    case 0xBB:
+    case 0xBC:
+    case 0xBD:
+    case 0xBE:
+    case 0xBF: goto yy64;
+    default: goto yy39;
+  }
+yy67:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x80:
+    case 0x81:
+    case 0x82:
+    case 0x83:
+    case 0x84:
+    case 0x85:
+    case 0x86:
+    case 0x87:
+    case 0x88:
+    case 0x89:
+    case 0x8A:
+    case 0x8B:
+    case 0x8C:
+    case 0x8D:
+    case 0x8E:
+    case 0x8F:
+    case 0x90:
+    case 0x91:
+    case 0x92:
+    case 0x93:
+    case 0x94:
+    case 0x95:
+    case 0x96:
+    case 0x97:
+    case 0x98:
+    case 0x99:
+    case 0x9A:
+    case 0x9B:
+    case 0x9C:
+    case 0x9D:
+    case 0x9E:
+    case 0x9F:
+    case 0xA0:
+    case 0xA1:
+    case 0xA2:
+    case 0xA3:
+    case 0xA4:
+    case 0xA5:
+    case 0xA6:
+    case 0xA7:
+    case 0xA8:
+    case 0xA9:
+    case 0xAA:
+    case 0xAB:
+    case 0xAC:
+    case 0xAD:
+    case 0xAE:
+    case 0xAF:
+    case 0xB0:
+    case 0xB1:
+    case 0xB2:
+    case 0xB3:
+    case 0xB4:
+    case 0xB5:
+    case 0xB6:
+    case 0xB7:
+    case 0xB8:
+    case 0xB9:
+    case 0xBA:
+    case 0xBB:
+    case 0xBC:
+    case 0xBD:
+    case 0xBE:
+    case 0xBF: goto yy66;
+    default: goto yy39;
+  }
+yy68:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '.':
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9':
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'E':
+    case 'F':
+    case 'G':
+    case 'H':
+    case 'I':
+    case 'J':
+    case 'K':
+    case 'L':
+    case 'M':
+    case 'N':
+    case 'O':
+    case 'P':
+    case 'Q':
+    case 'R':
+    case 'S':
+    case 'T':
+    case 'U':
+    case 'V':
+    case 'W':
+    case 'X':
+    case 'Y':
+    case 'Z':
+    case '_':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'e':
+    case 'f':
+    case 'g':
+    case 'h':
+    case 'i':
+    case 'j':
+    case 'k':
+    case 'l':
+    case 'm':
+    case 'n':
+    case 'o':
+    case 'p':
+    case 'q':
+    case 'r':
+    case 's':
+    case 't':
+    case 'u':
+    case 'v':
+    case 'w':
+    case 'x':
+    case 'y':
+    case 'z': goto yy68;
+    default: goto yy69;
+  }
+yy69:
+  { kind = TOKEN_INTEGER; YYCURSOR = start + strcspn((const char *)start, "."); break; }
+yy70:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9': goto yy71;
+    default: goto yy39;
+  }
+yy71:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '.':
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'E':
+    case 'F':
+    case 'G':
+    case 'H':
+    case 'I':
+    case 'J':
+    case 'K':
+    case 'L':
+    case 'M':
+    case 'N':
+    case 'O':
+    case 'P':
+    case 'Q':
+    case 'R':
+    case 'S':
+    case 'T':
+    case 'U':
+    case 'V':
+    case 'W':
+    case 'X':
+    case 'Y':
+    case 'Z':
+    case '_':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'e':
+    case 'f':
+    case 'g':
+    case 'h':
+    case 'i':
+    case 'j':
+    case 'k':
+    case 'l':
+    case 'm':
+    case 'n':
+    case 'o':
+    case 'p':
+    case 'q':
+    case 'r':
+    case 's':
+    case 't':
+    case 'u':
+    case 'v':
+    case 'w':
+    case 'x':
+    case 'y':
+    case 'z': goto yy49;
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9': goto yy71;
+    default: goto yy43;
+  }
+yy72:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy48;
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9':
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'E':
+    case 'F':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'e':
+    case 'f': goto yy80;
+    default: goto yy50;
+  }
+yy73:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case '.': goto yy82;
+    case '0':
+    case '1':
+    case '2':
+    case '3':
+    case '4':
+    case '5':
+    case '6':
+    case '7':
+    case '8':
+    case '9':
+    case 'A':
+    case 'B':
+    case 'C':
+    case 'D':
+    case 'E':
+    case 'F':
+    case 'a':
+    case 'b':
+    case 'c':
+    case 'd':
+    case 'e':
+    case 'f': goto yy73;
     case 'G':
     case 'H':
     case 'I':
@@ -1674,55 +1720,56 @@ yy65:
     case 'w':
     case 'x':
     case 'y':
-    case 'z': goto yy42;
+    case 'z': goto yy49;
     case 'P':
-    case 'p': goto yy44;
-    default: goto yy13;
+    case 'p': goto yy51;
+    default: goto yy14;
   }
-yy66:
+yy74:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'r': goto yy73;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'r': goto yy83;
+    default: goto yy20;
   }
-yy67:
+yy75:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'n': goto yy74;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'n': goto yy84;
+    default: goto yy20;
   }
-yy68:
+yy76:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'e': goto yy75;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'e': goto yy85;
+    default: goto yy20;
   }
-yy69:
+yy77:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'u': goto yy76;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'u': goto yy86;
+    default: goto yy20;
   }
-yy70:
+yy78:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'c': goto yy77;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'c': goto yy87;
+    default: goto yy20;
   }
-yy71:
+yy79:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'e': goto yy47;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'e': goto yy54;
+    default: goto yy20;
   }
-yy72:
+yy80:
   yych = *++YYCURSOR;
+yy81:
   switch (yych) {
     case '.':
     case 'G':
@@ -1763,7 +1810,7 @@ yy72:
     case 'w':
     case 'x':
     case 'y':
-    case 'z': goto yy42;
+    case 'z': goto yy49;
     case '0':
     case '1':
     case '2':
@@ -1785,110 +1832,117 @@ yy72:
     case 'c':
     case 'd':
     case 'e':
-    case 'f': goto yy72;
+    case 'f': goto yy80;
     case 'P':
-    case 'p': goto yy44;
-    default: goto yy41;
-  }
-yy73:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'y': goto yy47;
-    default: goto yy19;
-  }
-yy74:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'e': goto yy78;
-    default: goto yy19;
-  }
-yy75:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'r': goto yy79;
-    default: goto yy19;
-  }
-yy76:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'i': goto yy80;
-    default: goto yy19;
-  }
-yy77:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'i': goto yy81;
-    default: goto yy19;
-  }
-yy78:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'l': goto yy47;
-    default: goto yy19;
-  }
-yy79:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'i': goto yy82;
-    default: goto yy19;
-  }
-yy80:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'r': goto yy71;
-    default: goto yy19;
-  }
-yy81:
-  yych = *++YYCURSOR;
-  switch (yych) {
-    case 0x00: goto yy20;
-    case 'a': goto yy83;
-    default: goto yy19;
+    case 'p': goto yy51;
+    default: goto yy48;
   }
 yy82:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'c': goto yy84;
-    default: goto yy19;
+    case 0x00: goto yy48;
+    case '.': goto yy68;
+    default: goto yy81;
   }
 yy83:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'l': goto yy85;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'y': goto yy54;
+    default: goto yy20;
   }
 yy84:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 's': goto yy47;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'e': goto yy88;
+    default: goto yy20;
   }
 yy85:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'i': goto yy86;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'r': goto yy89;
+    default: goto yy20;
   }
 yy86:
   yych = *++YYCURSOR;
   switch (yych) {
-    case 0x00: goto yy20;
-    case 'z': goto yy71;
-    default: goto yy19;
+    case 0x00: goto yy21;
+    case 'i': goto yy90;
+    default: goto yy20;
   }
 yy87:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'i': goto yy91;
+    default: goto yy20;
+  }
+yy88:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'l': goto yy54;
+    default: goto yy20;
+  }
+yy89:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'i': goto yy92;
+    default: goto yy20;
+  }
+yy90:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'r': goto yy79;
+    default: goto yy20;
+  }
+yy91:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'a': goto yy93;
+    default: goto yy20;
+  }
+yy92:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'c': goto yy94;
+    default: goto yy20;
+  }
+yy93:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'l': goto yy95;
+    default: goto yy20;
+  }
+yy94:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 's': goto yy54;
+    default: goto yy20;
+  }
+yy95:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'i': goto yy96;
+    default: goto yy20;
+  }
+yy96:
+  yych = *++YYCURSOR;
+  switch (yych) {
+    case 0x00: goto yy21;
+    case 'z': goto yy79;
+    default: goto yy20;
+  }
+yy97:
   { break; }
 }
 

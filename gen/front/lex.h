@@ -4,7 +4,7 @@
 
 #include "gen/base/base.h"
 
-typedef enum { TOKEN_END, TOKEN_NAME, TOKEN_KEYWORD, TOKEN_SYMBOL, TOKEN_INTEGER, TOKEN_REAL } TokenKind;
+typedef enum { TOKEN_END, TOKEN_NAME, TOKEN_KEYWORD, TOKEN_SYMBOL, TOKEN_INTEGER, TOKEN_REAL, TOKEN_STRING } TokenKind;
 
 typedef struct {
   TokenKind kind;

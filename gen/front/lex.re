@@ -1,12 +1,14 @@
 // Splits a spec into tokens. lex.c is made from lex.re by `make lexer`.
 #include "gen/front/lex.h"
 
+#include <string.h>
+
 static _Noreturn void refuse_character(Arena *arena, Span span) {
   const char *text = span.source->text + span.offset;
   const unsigned char byte = (unsigned char)*text;
   if (span.length > 1)
     fail_at(arena, span, "unexpected character '%.*s'; only comments may hold other than ASCII", (int)span.length, text);
-  if (byte == '^') fail_at(arena, span, "unexpected character '^'; write a power as pow(x, y)");
+  if (byte == '"') fail_at(arena, span, "this quoted name does not end on its line");
   if (byte > ' ' && byte < 0x7F) fail_at(arena, span, "unexpected character '%c'", byte);
   fail_at(arena, span, "unexpected byte 0x%02X; a spec is UTF-8 text", byte);
 }
@@ -33,7 +35,8 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
            | "0" [xX] (hex+ "."? hex* | "." hex+) [pP] [+-]? digit+;
       keyword = "kernel" | "fn" | "type" | "in" | "out" | "inout" | "let" | "carry" | "scan" | "require"
               | "specialize" | "numerics";
-      symbol = [(){},:;=?<>!+*/%&|[\]-] | "+=" | "??" | "||" | "&&" | "==" | "!=" | "<=" | ">=" | "<<" | ">>" | "//";
+      symbol = [(){},:;=?<>!+*/%&|^~.[\]-] | "+=" | "??" | "||" | "&&" | "==" | "!=" | "<=" | ">=" | "<<" | ">>" | "//"
+             | "..";
       no_break_space = "\xC2\xA0";
       multibyte = [\xC2-\xDF] [\x80-\xBF] | [\xE0-\xEF] [\x80-\xBF]{2} | [\xF0-\xF4] [\x80-\xBF]{3};
 
@@ -43,6 +46,8 @@ static TokenKind scan_token(Arena *arena, const Source *source, const unsigned c
       symbol                           { kind = TOKEN_SYMBOL; break; }
       integer                          { kind = TOKEN_INTEGER; break; }
       real                             { kind = TOKEN_REAL; break; }
+      ["] [^"\r\n\x00]* ["]            { kind = TOKEN_STRING; break; }
+      integer ".." [a-zA-Z_0-9.]*      { kind = TOKEN_INTEGER; YYCURSOR = start + strcspn((const char *)start, "."); break; }
       (integer | real) [a-zA-Z_0-9.]+  { malformed = true; break; }
       multibyte                        { stray = true; break; }
       *                                { stray = true; break; }

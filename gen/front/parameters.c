@@ -1,4 +1,4 @@
-// Checks a kernel's sizes, its parameters and the values that it is specialized for, and adds them to the kernel.
+// Checks a kernel's sizes and its parameters, and adds them to the kernel.
 #include "gen/front/checker.h"
 #include "gen/ir/poly.h"
 
@@ -19,10 +19,10 @@ static int64_t fixed_size(const Checker *checker, const char *name) {
   return fixed;
 }
 
-void declare_size(Checker *checker, const Token *name) {
+static void declare_size(Checker *checker, const Token *name) {
   Arena *arena = checker->arena;
   Pool *pool = checker->pool;
-  const CkgenSize size = {.name = name->text, .fixed = fixed_size(checker, name->text)};
+  const CkgenSize size = {.name = name->text, .fixed = checker->caller ? -1 : fixed_size(checker, name->text)};
   const Expr *value = declare_symbol(checker, name)->size = expr_size(pool, checker->kernel->sizes.count, name->text);
   PUSH(arena, checker->kernel->sizes, size);
   if (size.fixed >= 0)
@@ -30,7 +30,7 @@ void declare_size(Checker *checker, const Token *name) {
                    format(arena, "'%s' is fixed at %lld", size.name, (long long)size.fixed));
 }
 
-static const Expr *check_dimension(Checker *checker, const ParameterSyntax *syntax, int at) {
+static const Expr *check_dimension(Checker *checker, const ArraySyntax *syntax, int at) {
   Pool *pool = checker->pool;
   const Operand written = check_static(checker, syntax->dimensions.items[at], "a dimension");
   const Expr *count = as_integer(checker, written, "a dimension"), *overflows = overflow_condition(pool, count);
@@ -44,52 +44,58 @@ static const Expr *check_dimension(Checker *checker, const ParameterSyntax *synt
   return poly_canonical(pool, count);
 }
 
-void declare_parameter(Checker *checker, const ParameterSyntax *syntax) {
-  static const Role roles[] = {[CKGEN_IN] = ROLE_IN, [CKGEN_OUT] = ROLE_OUT, [CKGEN_INOUT] = ROLE_INOUT};
-  Kernel *kernel = checker->kernel;
-  CkgenParameter parameter = {.name = syntax->name->text,
-                              .direction = syntax->direction,
-                              .dtype = resolve_dtype(checker, syntax->dtype),
-                              .rank = syntax->dimensions.count,
-                              .strided = syntax->strided};
-  const CkgenDtypeInfo *info = ckgen_dtype(parameter.dtype);
-  Tensor *tensor = NEW(checker->arena, Tensor);
-  *tensor = (Tensor){.name = parameter.name,
-                     .id = kernel->tensors.count,
-                     .role = roles[syntax->direction],
-                     .dtype = parameter.dtype,
-                     .type = info->real ? kernel->real : TYPE_I64,
-                     .range = {info->lowest, info->highest},
-                     .rank = parameter.rank,
-                     .strided = syntax->strided && parameter.rank > 1};
-  for (int at = 0; at < tensor->rank; at++) {
-    const Expr *count = tensor->dimensions[at] = check_dimension(checker, syntax, at);
-    parameter.dimensions[at] = syntax->dimension_texts.items[at];
-    parameter.bare_sizes[at] = op_of(count) == OP_SIZE ? (int)integer_of(count) : -1;
-  }
-  declare_symbol(checker, syntax->name)->tensor = tensor;
-  PUSH(checker->arena, kernel->tensors, tensor);
-  PUSH(checker->arena, kernel->parameters, parameter);
+void type_elements(const Checker *checker, Tensor *tensor, CkgenDtype dtype) {
+  const CkgenDtypeInfo *info = ckgen_dtype(dtype);
+  tensor->dtype = dtype;
+  tensor->type = info->real ? checker->kernel->real : TYPE_I64;
+  tensor->range = (Range){info->lowest, info->highest};
 }
 
-void specialize(Checker *checker, const Statement *statement) {
+static void declare_parameter(Checker *checker, const ParameterSyntax *syntax) {
+  static const Role roles[] = {[CKGEN_IN] = ROLE_IN, [CKGEN_OUT] = ROLE_OUT, [CKGEN_INOUT] = ROLE_INOUT};
   Arena *arena = checker->arena;
-  const Token *name = statement->name;
-  const Symbol *symbol = find_symbol(checker, name->text);
-  if (!symbol) fail_unknown_name(checker, name, "");
-  if (!symbol->size) fail_at(arena, name->span, "only a size can be specialized, and '%s' is not one", name->text);
-  CkgenSize *size = &checker->kernel->sizes.items[integer_of(symbol->size)];
-  int64_t *values = size->specialized ? (int64_t *)size->specialized : NEW_ARRAY(arena, int64_t, MAX_VARIANTS + 1);
-  size->specialized = values;
-  FOR_EACH (const Token *, token, statement->values) {
-    const int64_t value = integer_value(arena, token);
-    if (value < 0) fail_at(arena, token->span, "a size is 0 or more");
-    int at = 0;
-    while (at < size->specialized_count && values[at] != value) at++;
-    if (at == size->specialized_count) values[size->specialized_count++] = value;
-    int64_t variants = 1;
-    FOR_EACH (CkgenSize, other, checker->kernel->sizes) variants *= greater(other.specialized_count, 1);
-    if (variants > MAX_VARIANTS)
-      fail_at(arena, token->span, "this asks for more than %d specialized variants, which is the limit", MAX_VARIANTS);
+  Kernel *kernel = checker->kernel;
+  const ArraySyntax *array = &syntax->array;
+  const ElementType type = resolve_type(checker, checker->file, array->dtype);
+  CkgenParameter parameter = {.name = array->name->text,
+                              .direction = syntax->direction,
+                              .dtype = type.dtype,
+                              .rank = array->dimensions.count,
+                              .strided = syntax->strided,
+                              .packed = syntax->packed};
+  Tensor *tensor = NEW(arena, Tensor);
+  *tensor = (Tensor){.name = parameter.name,
+                     .id = kernel->parameters.count,
+                     .role = roles[syntax->direction],
+                     .rank = parameter.rank,
+                     .packed = syntax->packed};
+  type_elements(checker, tensor, type.dtype);
+  for (int at = 0; at < tensor->rank; at++) {
+    const Expr *count = tensor->dimensions[at] = check_dimension(checker, array, at);
+    parameter.dimensions[at] = array->dimension_texts.items[at];
+    parameter.bare_sizes[at] = op_of(count) == OP_SIZE ? (int)integer_of(count) : -1;
   }
+  Symbol *symbol = declare_symbol(checker, array->name);
+  symbol->role = tensor->role;
+  symbol->tensor = tensor;
+  if (type.record) {
+    *(symbol->tensor = NEW(arena, Tensor)) = *tensor;
+    declare_fields(checker, symbol, type.record);
+    add_field_views(checker, symbol);
+    parameter.dimensions[parameter.rank] = format(arena, "%lld", (long long)type.record->bytes);
+    parameter.bare_sizes[parameter.rank++] = -1;
+    tensor->dimensions[tensor->rank++] = expr_integer(checker->pool, type.record->bytes);
+    if (tensor->role == ROLE_OUT) tensor->role = ROLE_INOUT;
+  }
+  tensor->strided = syntax->strided && tensor->rank > 1;
+  kernel->tensors.items[tensor->id] = tensor;
+  PUSH(arena, kernel->parameters, parameter);
+  PUSH(arena, kernel->records, type.record);
+}
+
+void declare_kernel_parameters(Checker *checker) {
+  FOR_EACH (const Token *, name, checker->syntax->sizes) declare_size(checker, name);
+  // Their fields, and the tables that their shapes read, come after them all.
+  for (int at = 0; at < checker->syntax->parameters.count; at++) PUSH(checker->arena, checker->kernel->tensors, NULL);
+  FOR_EACH (ParameterSyntax, parameter, checker->syntax->parameters) declare_parameter(checker, &parameter);
 }

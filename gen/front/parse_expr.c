@@ -20,13 +20,12 @@ static const Operator *binary_operator(const Token *token) {
       {">", OP_GREATER, LEVEL_COMPARE},  {">=", OP_GREATER_EQUAL, LEVEL_COMPARE},
       {"==", OP_EQUAL, LEVEL_COMPARE},   {"!=", OP_NOT_EQUAL, LEVEL_COMPARE},
       {"&&", OP_AND, LEVEL_AND},         {"||", OP_OR, LEVEL_OR},
+      {"^", OP_BIT_XOR, LEVEL_BITS},
   };
   for (int at = 0; at < COUNT_OF(table) && token->kind == TOKEN_SYMBOL; at++)
     if (token_is(token, table[at].text)) return &table[at];
   return NULL;
 }
-
-static void parse_expression(Parser *parser, Code *code);
 
 static void nest(Parser *parser, Code *code, void (*parse_inner)(Parser *, Code *)) {
   if (++parser->depth > MAX_NESTING)
@@ -40,14 +39,18 @@ static void add_node(Parser *parser, Code *code, const Token *first, Node node) 
   PUSH(parser->arena, *code, node);
 }
 
-// exprs, up to the bracket that matches the token just read
+// exprs, up to the bracket that matches the token just read. In a call, each may follow NAME "=".
 static int parse_list(Parser *parser, Code *code, const char *closing) {
   Token *opening = parser->next - 1;
   int count = 0;
   opening->tight_before = true;
   if (!token_is(parser->next, ")")) {
     do {
+      const Token *first = parser->next;
+      const bool is_labelled = *closing == ')' && first->kind == TOKEN_NAME && token_is(first + 1, "=");
+      if (is_labelled) parser->next += 2;
       nest(parser, code, parse_expression);
+      if (is_labelled) add_node(parser, code, first, (Node){.kind = NODE_LABEL, .token = first, .count = 1});
       count++;
     } while (accept(parser, ","));
   }
@@ -75,9 +78,11 @@ static void parse_reduction(Parser *parser, Code *code, const Token *name) {
     if (token_is(parser->next, "<="))
       fail_at(parser->arena, parser->next->span, "an index runs to below its extent; write '%s < ... + 1'",
               binder->text);
-    const bool bounded = accept(parser, "<");
+    const bool is_range = accept(parser, "in"), bounded = is_range || accept(parser, "<");
     if (bounded) nest(parser, code, parse_expression);
-    add_node(parser, code, binder, (Node){.kind = NODE_BIND, .token = binder, .count = bounded});
+    if (is_range && !accept_tight(parser, "..")) fail_expecting(parser, "'..' and the end of the range");
+    if (is_range) nest(parser, code, parse_expression);
+    add_node(parser, code, binder, (Node){.kind = NODE_BIND, .token = binder, .count = bounded + is_range});
     node.count++;
   } while (accept(parser, ","));
   opening->tight_before = parser->next->tight_before = true;
@@ -87,7 +92,15 @@ static void parse_reduction(Parser *parser, Code *code, const Token *name) {
   add_node(parser, code, name, node);
 }
 
-// primary = INT | REAL | NAME | NAME "[" exprs "]" | NAME "(" exprs ")" | "(" expr ")" | reduction
+static int parse_subscripts(Parser *parser, Code *code) {
+  const int count = accept(parser, "[") ? parse_list(parser, code, "]") : 0;
+  if (token_is(parser->next, "["))
+    fail_at(parser->arena, parser->next->span, "all subscripts go in one pair of brackets, as in x[i, j]");
+  return count;
+}
+
+// primary = INT | REAL | NAME [ "[" exprs "]" ] [ "." NAME [ "[" exprs "]" ] ] | NAME "(" exprs ")" | "(" expr ")"
+//         | reduction
 static void parse_primary(Parser *parser, Code *code) {
   const Token *first = parser->next;
   Node node = {.kind = NODE_NAME, .token = first};
@@ -102,11 +115,9 @@ static void parse_primary(Parser *parser, Code *code) {
     parser->next++;
   } else {
     expect_name(parser, "an expression");
-    if (accept(parser, "[")) {
+    if (token_is(parser->next, "[")) {
       node.kind = NODE_READ;
-      node.count = parse_list(parser, code, "]");
-      if (token_is(parser->next, "["))
-        fail_at(parser->arena, parser->next->span, "all subscripts go in one pair of brackets, as in x[i, j]");
+      node.count = parse_subscripts(parser, code);
     } else if (accept(parser, "(")) {
       if (first[1].holds_binders) {
         parse_reduction(parser, code, first);
@@ -117,24 +128,28 @@ static void parse_primary(Parser *parser, Code *code) {
     }
   }
   add_node(parser, code, first, node);
+  if ((node.kind != NODE_NAME && node.kind != NODE_READ) || !accept_tight(parser, ".")) return;
+  node = (Node){.kind = NODE_FIELD, .token = expect_name(parser, "the name of a field")};
+  node.count = parse_subscripts(parser, code);
+  add_node(parser, code, first, node);
 }
 
-// unary = ( "-" | "!" ) unary | primary [ "??" unary ]
+// unary = ( "-" | "!" | "~" ) unary | primary [ "??" unary ]
 static void parse_unary(Parser *parser, Code *code) {
   Token *first = parser->next;
-  if (accept(parser, "-") || accept(parser, "!")) {
+  if (accept(parser, "-") || accept(parser, "!") || accept(parser, "~")) {
     first->tight_after = true;
     nest(parser, code, parse_unary);
-    const Op op = token_is(first, "-") ? OP_NEGATE : OP_NOT;
+    const Op op = token_is(first, "-") ? OP_NEGATE : token_is(first, "~") ? OP_BIT_XOR : OP_NOT;
     add_node(parser, code, first, (Node){.kind = NODE_OPERATOR, .token = first, .count = 1, .op = op});
     return;
   }
   parse_primary(parser, code);
   const Token *mark = parser->next;
   if (!accept(parser, "??")) return;
-  if (LAST(*code).kind != NODE_READ)
+  if (LAST(*code).kind != NODE_READ && LAST(*code).kind != NODE_FIELD)
     fail_at(parser->arena, mark->span, "'?\?' needs a tensor read on its left, as in x[i - 1] ?? 0");
-  LAST(*code).kind = NODE_GUARDED_READ;
+  LAST(*code).guarded = true;
   nest(parser, code, parse_unary);
   add_node(parser, code, first, (Node){.kind = NODE_FALLBACK, .token = mark, .count = 2});
 }
@@ -147,7 +162,8 @@ static void parse_binary(Parser *parser, Code *code, Level floor, const Operator
   for (const Operator *binary; (binary = binary_operator(parser->next)) && binary->level > floor;) {
     const Token *token = parser->next++;
     if (*previous && *previous != binary && ((*previous)->level == LEVEL_BITS || binary->level == LEVEL_BITS))
-      fail_at(parser->arena, token->span, "'%s' beside '%s' needs parentheses", binary->text, (*previous)->text);
+      fail_at(parser->arena, token->span, "'%s' beside '%s' needs parentheses%s", binary->text, (*previous)->text,
+              binary->op == OP_BIT_XOR || (*previous)->op == OP_BIT_XOR ? "; " POWER_ADVICE : "");
     if (last == LEVEL_COMPARE && binary->level == LEVEL_COMPARE)
       fail_at(parser->arena, token->span, "comparisons do not chain; join them with '&&'");
     if (binary->op == OP_MULTIPLY && token_is(parser->next, "*"))
@@ -160,7 +176,7 @@ static void parse_binary(Parser *parser, Code *code, Level floor, const Operator
 }
 
 // expr = { binary "?" expr ":" } binary
-static void parse_expression(Parser *parser, Code *code) {
+void parse_expression(Parser *parser, Code *code) {
   Names pending = {0}; // the first token and the `?` of each open choice
   for (;;) {
     const Token *first = parser->next;

@@ -5,7 +5,9 @@
 #include "gen/front/lex.h"
 #include "gen/ir/ops.h"
 
-enum { MAX_NESTING = 256, MAX_OPERATIONS = 100000, MAX_VARIANTS = 64 };
+enum { MAX_NESTING = 256, MAX_OPERATIONS = 100000, MAX_VARIANTS = 64, MAX_CALL_DEPTH = 64 };
+
+#define POWER_ADVICE "'^' is exclusive or, so write a power as pow(x, y)"
 
 typedef VECTOR(const Token *) Names;
 
@@ -13,13 +15,14 @@ typedef enum {
   NODE_INTEGER,
   NODE_REAL,
   NODE_NAME,
-  NODE_READ,         // after its `count` subscripts
-  NODE_GUARDED_READ, // the left side of `??`
-  NODE_FALLBACK,     // `??`, after both sides
-  NODE_CALL,         // after its `count` arguments
-  NODE_OPERATOR,     // `op`, after its `count` operands
-  NODE_BIND,         // opens an index's scope, after its extent if `count` is 1
-  NODE_REDUCE,       // after the term; closes the scopes of its `count` binders
+  NODE_READ,     // after its `count` subscripts
+  NODE_FIELD,    // after the record, and then its own `count` subscripts
+  NODE_LABEL,    // after the value of `name = value` in a call
+  NODE_FALLBACK, // `??`, after both sides
+  NODE_CALL,     // after its `count` arguments
+  NODE_OPERATOR, // `op`, after its `count` operands
+  NODE_BIND,     // opens an index's scope: after its extent if `count` is 1, or its start and end if that is 2
+  NODE_REDUCE,   // after the term; closes the scopes of its `count` binders
 } NodeKind;
 
 typedef struct {
@@ -29,6 +32,7 @@ typedef struct {
   int count;
   Op op;
   Reduction reduction;
+  bool guarded; // it is the left side of `??`
 } Node;
 
 // An expression in postfix order, so that no chain of operators or calls is too long to walk.
@@ -42,48 +46,75 @@ typedef struct {
   Span span;
 } Subscript;
 
+// What a statement defines or stores to: `name[subscripts].field[more]`.
+typedef struct {
+  const Token *name, *field;
+  VECTOR(Subscript) subscripts; // the field's come last
+  int outer_count;              // of those before the field
+} Left;
+
 typedef enum {
   STATEMENT_REQUIRE,
   STATEMENT_SPECIALIZE,
   STATEMENT_STRICT,
+  STATEMENT_F64,
   STATEMENT_LET,
   STATEMENT_CARRY,
-  STATEMENT_ASSIGN,
-  STATEMENT_ADD,
+  STATEMENT_STORE,
   STATEMENT_SCAN, // its body follows, up to STATEMENT_END_SCAN
   STATEMENT_END_SCAN,
 } StatementKind;
 
 typedef struct {
   StatementKind kind;
-  const Token *name;
-  VECTOR(Subscript) subscripts;
-  Code code; // the right side, the condition or the scan's extent
-  Names values;
+  const Token *name;   // of a scan's index; otherwise its first token
+  VECTOR(Left) lefts;  // only a call of a kernel may have other than one
+  Reduction combines;  // `+=`, `max=` or `min=`
+  Code code;           // the right side, the condition or the scan's extent
+  Names sizes, values; // of `specialize`, with a value for each size in turn
   bool reverse;
   const char *text; // printed from its tokens, so that the layout of the source does not show
 } Statement;
 
+// `name: dtype[dimensions]`, of a parameter, a field or a table.
 typedef struct {
-  CkgenDirection direction;
   const Token *name, *dtype;
   Codes dimensions;
   Strings dimension_texts;
-  bool strided;
+} ArraySyntax;
+
+typedef struct {
+  ArraySyntax array;
+  CkgenDirection direction;
+  bool strided, packed;
 } ParameterSyntax;
 
-typedef struct {
-  const Token *name, *dtype;
-} TypeSyntax;
+typedef struct File File;
 
+// The syntax of every declaration starts with one of these.
 typedef struct {
   const Token *name;
+  const File *file;
+} Declaration;
+
+// Another name for a type, or else a record.
+typedef struct {
+  Declaration is;
+  const Token *dtype;
+  VECTOR(ArraySyntax) fields;
+} TypeSyntax;
+
+// A constant is a function with no parameters, unless it is a table.
+typedef struct {
+  Declaration is;
   Names parameters;
-  Code body;
+  Code body; // of a table: its elements, one after another
+  const ArraySyntax *table;
+  Integers ends; // of each element in that
 } FunctionSyntax;
 
 typedef struct {
-  const Token *name;
+  Declaration is;
   Names sizes;
   VECTOR(ParameterSyntax) parameters;
   VECTOR(Statement) statements;
@@ -94,13 +125,23 @@ typedef struct {
   Names differentiated;
 } KernelSyntax;
 
-typedef struct {
-  VECTOR(const TypeSyntax *) types;
-  VECTOR(const FunctionSyntax *) functions;
-  VECTOR(const KernelSyntax *) kernels;
-  Map types_by_name, functions_by_name, kernels_by_name;
-} File;
+typedef enum { SPACE_TYPE, SPACE_CONSTANT, SPACE_FUNCTION, SPACE_KERNEL, SPACE_COUNT } Space;
 
-const File *parse(Arena *arena, const Source *source);
+typedef VECTOR(const File *) Files;
+
+struct File {
+  const Source *source;
+  Names imports;
+  VECTOR(const TypeSyntax *) types;
+  VECTOR(const FunctionSyntax *) functions; // and constants
+  VECTOR(const KernelSyntax *) kernels;
+  Map names[SPACE_COUNT];
+
+  // Set by imports.c.
+  Files visible;      // itself and all that it imports, nearest first
+  Integers distances; // of those, in imports
+};
+
+File *parse(Arena *arena, const Source *source);
 
 #endif

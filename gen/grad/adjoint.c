@@ -155,7 +155,7 @@ void propagate(Deriver *deriver, const Stage *statement, Flow flow) {
     const Expr *node = nodes.items[at], *result = node;
     const Flows *flows = map_get(&propagator.flows, node);
     if (!flows) continue;
-    if (node == statement->body && statement->target->role == ROLE_LET)
+    if (node == statement->body && statement->target->role == ROLE_LET && !statement->combines)
       result = expr_read(deriver->pool, statement->target, statement->guard, statement->subscripts);
     FOR_EACH (Flow, own, *flows) {
       if (op_of(node) == OP_READ) {

@@ -1,6 +1,6 @@
-// What the parts of differentiation share. prepare.c splits the forward statements, adjoint.c takes an adjoint back
-// through one of them with the rules of slopes.c, gather.c and solve.c add up what reaches a tensor, scans.c reverses a
-// scan, zeros.c guards its products, and finish.c makes a kernel of it all.
+// What the parts of differentiation share. versions.c and prepare.c split the forward statements, adjoint.c takes an
+// adjoint back through one of them with the rules of slopes.c, gather.c and solve.c add up what reaches a tensor,
+// scans.c reverses a scan, zeros.c guards its products, and finish.c makes a kernel of it all.
 //
 // Until then statements are drafts: several may use one index, in any order of ids.
 #ifndef CKGEN_DERIVER_H
@@ -109,6 +109,10 @@ const Expr *reduce_over(Deriver *deriver, Reduction reduction, Indices binders, 
 const Expr *number(const Deriver *deriver, double value);
 const Expr *masked_value(const Deriver *deriver, Flow flow);
 static inline bool is_sparse(Flow flow) { return flow.has_gaps || !is_true(flow.mask); }
+
+// versions.c. In the kernel that it gives, a `let` that `combines` is a scatter, and starts as the identity of that.
+const Kernel *take_versions(Deriver *deriver, const Kernel *forward);
+void spell_scatters(Deriver *deriver); // among the drafts
 
 // activity.c
 Map find_active(const Kernel *forward, Integers inputs); // the tensors that lie between an input and an output

@@ -47,6 +47,7 @@ static const Expr *copy_node(void *data, const Expr *old, const Expr *const *ope
   Pool *pool = copier->deriver->pool;
   if (old == copier->subscript) return copier->place;
   if (op_of(old) == OP_READ) return copy_read(copier, old, operands);
+  if (copier->expander && op_of(old) == OP_SLOPE_OF) return operands[0];
   if (copier->expander && op_info(op_of(old))->kind == KIND_COMPOSITE && old->head.library != LIBRARY_ANY)
     return copier->expander->expand(copier->expander->data, op_of(old), operands[0]);
   if (!old->head.index) return NULL;
@@ -81,7 +82,7 @@ const Index *copy_index(Copier *copier, const Index *index) {
 Stage *copy_stage(Copier *copier, const Stage *stage) {
   Arena *arena = copier->deriver->arena;
   Stage *copy = NEW(arena, Stage);
-  *copy = (Stage){.target = map_get(&copier->tensors, stage->target), .adds = stage->adds, .scan = stage->scan};
+  *copy = (Stage){.target = map_get(&copier->tensors, stage->target), .combines = stage->combines, .scan = stage->scan};
   if (!copy->target) copy->target = stage->target;
   FOR_EACH (const Index *, axis, stage->axes) {
     const Index *own = copy_index(copier, axis);
@@ -163,9 +164,7 @@ Stage *add_draft(Deriver *deriver, const Tensor *target, Indices shape, const Ex
 }
 
 const Expr *read_at(Deriver *deriver, const Tensor *tensor, Indices shape) {
-  const Expr *subscripts[CKGEN_MAX_RANK];
-  FOR_EACH (const Index *, index, shape) subscripts[index_at] = expr_index(deriver->pool, index);
-  return expr_read(deriver->pool, tensor, expr_truth(deriver->pool, true), subscripts);
+  return read_in_full(deriver->pool, tensor, shape);
 }
 
 const Expr *add_let(Deriver *deriver, const char *name, Indices shape, const Expr *value) {

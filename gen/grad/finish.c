@@ -43,7 +43,9 @@ static void keep_live_tensors(Finisher *finisher) {
   Kernel *kernel = finisher->deriver->kernel;
   FOR_EACH (CkgenSize, size, kernel->sizes) name_value(finisher, size.name);
   FOR_EACH (CkgenParameter, parameter, kernel->parameters) name_value(finisher, parameter.name);
-  kernel->tensors.count = kernel->parameters.count;
+  int given = kernel->parameters.count;
+  while (given < kernel->tensors.count && is_parameter(kernel->tensors.items[given])) given++;
+  kernel->tensors.count = given;
   FOR_EACH (const Stage *, stage, kernel->stages) {
     if (is_parameter(stage->target) || map_get(&finisher->tensors, stage->target)) continue;
     Tensor *tensor = NEW(arena, Tensor);

@@ -95,12 +95,13 @@ void scatter(Deriver *deriver, const Tensor *sums, Contribution contribution) {
   for (int at = 0; at < sums->rank; at++) stage->subscripts[at] = contribution.subscripts[at];
   stage->guard = expr_inside(deriver->pool, sums, stage->subscripts);
   stage->axes = axes;
-  stage->adds = true;
+  stage->combines = REDUCE_SUM;
 }
 
 const Tensor *begin_sums(Deriver *deriver, const Tensor *tensor, Contributions contributions) {
-  const Tensor *sums =
+  Tensor *sums =
       new_like(deriver, tensor, format(deriver->arena, "%s_terms", adjoint_name(deriver, tensor)), ROLE_CARRY);
+  sums->is_revised = true;
   add_draft(deriver, sums, name_axes(deriver, tensor, contributions), number(deriver, 0));
   return sums;
 }
@@ -130,8 +131,22 @@ static Indices shape_of_statement(const Deriver *deriver, const Stage *statement
   return shape;
 }
 
+// Each term of a scatter has the adjoint of the element that it reaches.
+static Flow fetch_adjoint(Deriver *deriver, const Stage *scatter) {
+  const Tensor *target = scatter->target;
+  const Contributions contributions = take_pending(deriver, target);
+  const Indices shape = name_axes(deriver, target, contributions);
+  Flow flow = gather(deriver, target, contributions, shape);
+  if (!flow.value) return flow;
+  const Tensor *adjoint = add_let(deriver, adjoint_name(deriver, target), shape, flow.value)->head.tensor;
+  flow.value = expr_read(deriver->pool, adjoint, scatter->guard, scatter->subscripts);
+  flow.mask = scatter->guard;
+  return flow;
+}
+
 Flow settle_adjoint(Deriver *deriver, const Stage *statement) {
   const Tensor *target = statement->target;
+  if (statement->combines) return fetch_adjoint(deriver, statement);
   const Indices shape = shape_of_statement(deriver, statement);
   // The tests of zeros.c have no slope at a seed of 0, so a gradient that is derived again treats that as a branch.
   if (is_parameter(target)) return flow_of(deriver, target, shape, deriver->is_derived_again);

@@ -7,12 +7,27 @@ static const Tensor *add_parameter(Deriver *deriver, const Kernel *forward, int 
   Tensor *tensor = NEW(deriver->arena, Tensor);
   *tensor = *forward->tensors.items[place];
   if (is_adjoint) parameter.name = tensor->name = adjoint_name(deriver, tensor);
+  parameter.packed = tensor->packed &= !is_adjoint;
   parameter.direction = role == ROLE_IN ? CKGEN_IN : CKGEN_OUT;
   tensor->role = role;
   tensor->id = kernel->tensors.count;
   PUSH(deriver->arena, kernel->parameters, parameter);
+  PUSH(deriver->arena, kernel->records, forward->records.items[place]);
   PUSH(deriver->arena, kernel->tensors, tensor);
   return tensor;
+}
+
+// They follow the parameters.
+static void add_tables_and_fields(Deriver *deriver, const Kernel *forward, Map *parameters) {
+  FOR_EACH (const Tensor *, old, forward->tensors) {
+    if (old_at < forward->parameters.count || old->role != ROLE_IN) continue;
+    Tensor *tensor = NEW(deriver->arena, Tensor);
+    *tensor = *old;
+    tensor->id = deriver->kernel->tensors.count;
+    if (old->is_view) tensor->owner = ((const Tensor *)map_get(parameters, forward->tensors.items[old->owner]))->id;
+    PUSH(deriver->arena, deriver->kernel->tensors, tensor);
+    map_put(deriver->arena, parameters, old, tensor);
+  }
 }
 
 // Gives what stands for each of the forward kernel's parameters: for an output, that is its adjoint.
@@ -54,6 +69,7 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
                      .uses_sleef = forward->uses_sleef,
                      .forward = forward};
   FOR_EACH (CkgenSize, size, forward->sizes) PUSH(arena, kernel->sizes, size);
+  FOR_EACH (Tuples, tuples, forward->specialized) PUSH(arena, kernel->specialized, tuples);
   FOR_EACH (CallCheck, check, forward->checks) PUSH(arena, kernel->checks, check);
   Deriver deriver = {arena, forward->pool, kernel, span, .is_derived_again = !expander};
   Integers seeds = {0};
@@ -64,7 +80,8 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
     PUSH(arena, outputs, output);
   }
 
-  const Passages passages = prepare(&deriver, forward, inputs, &parameters);
+  add_tables_and_fields(&deriver, forward, &parameters);
+  const Passages passages = prepare(&deriver, take_versions(&deriver, forward), inputs, &parameters);
   const Tensors **saved = NEW_ARRAY(arena, const Tensors *, passages.count);
   deriver.drafts = &kernel->stages;
   FOR_EACH (Passage, passage, passages) {
@@ -82,6 +99,7 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
   }
   FOR_EACH (int, input, inputs)
     store_gradient(&deriver, map_get(&parameters, forward->tensors.items[input]), outputs.items[input_at]);
+  spell_scatters(&deriver);
   remove_dead_stages(kernel);
   kernel->divides_exactly = has_steps(kernel);
   if (!deriver.is_derived_again) guard_zero_adjoints(&deriver, seeds);
@@ -89,8 +107,15 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
   return kernel;
 }
 
+static bool adds_across_steps(const Kernel *kernel, const Stage *stage) {
+  if (!stage->combines || !stage->scan || step_dimension(stage) >= 0) return false;
+  FOR_EACH (const Stage *, first, kernel->stages)
+    if (first->target == stage->target) return first->scan != stage->scan;
+  return false;
+}
+
 bool is_differentiable(const Kernel *kernel) {
   FOR_EACH (const Stage *, stage, kernel->stages)
-    if (stage->adds || (stage->scan && stage->scan->outer)) return false;
+    if ((stage->scan && stage->scan->outer) || adds_across_steps(kernel, stage)) return false;
   return true;
 }

@@ -93,7 +93,8 @@ static const Expr *split_node(void *data, const Expr *old, const Expr *const *op
   }
   const bool goes_on =
       map_get(&preparer->continued, old) && (head.reduction != REDUCE_PROD || !map_get(&deriver->active, node));
-  const bool has_let = old == preparer->statement->body && !is_output(preparer->statement->target);
+  const bool has_let =
+      old == preparer->statement->body && !is_output(preparer->statement->target) && !preparer->statement->combines;
   return head.op == OP_REDUCE && !goes_on && !has_let ? extract(preparer, node, reduction_name(head.reduction)) : node;
 }
 
@@ -109,7 +110,7 @@ static Stage *split_statement(Preparer *preparer, const Stage *old) {
     if (node->head.continues) map_put(deriver->arena, &preparer->continued, node->operands[0], node);
   preparer->rewriter = (Rewriter){.pool = deriver->pool, .rule = split_node, .data = preparer};
   FOR_EACH (const Index *, axis, statement->axes) ((Index *)axis)->extent = rewrite(&preparer->rewriter, axis->extent);
-  statement->body = rewrite(&preparer->rewriter, statement->body);
+  rewrite_stage(&preparer->rewriter, statement);
   return statement;
 }
 
@@ -121,6 +122,12 @@ static void add_statement(Preparer *preparer, const Stage *old) {
   if (is_output(target)) {
     statement->target = map_get(preparer->current, target);
     if (map_get(preparer->active, target)) PUSH(arena, *deriver->drafts, statement);
+    return;
+  }
+  if (old->combines) {
+    inherit(preparer, target, statement->target = new_like(deriver, target, target->name, ROLE_LET));
+    if (deriver->scan) map_put(arena, &deriver->stepwise, statement->target, target);
+    PUSH(arena, *deriver->drafts, statement);
     return;
   }
   const Expr *read = add_let(deriver, target->name, statement->axes, statement->body);

@@ -147,7 +147,8 @@ static const Expr *first_place(const Reverser *reverser) {
 // The extreme of a step's terms is found again beside them, so that one of them has its bits.
 static bool is_worth_keeping(const Stage *statement) {
   const Reduction reduction = statement->body->head.reduction;
-  return reduction && reduction != REDUCE_MAX && reduction != REDUCE_MIN && statement->target->rank < CKGEN_MAX_RANK;
+  return !statement->combines && reduction && reduction != REDUCE_MAX && reduction != REDUCE_MIN &&
+         statement->target->rank < CKGEN_MAX_RANK;
 }
 
 // Gives the walk back each value of a step: the carries and the sums from their histories, and the rest anew.
@@ -185,6 +186,13 @@ static void replay(Reverser *reverser) {
     const Stage *again = repeat_statement(deriver, statement, &tensors);
     if (history) store_entry(deriver, history, place, again->axes, read_at(deriver, again->target, again->axes));
     write_to(deriver, &reverser->walked, reverser->walk);
+    if (statement->combines) {
+      Stage *copy = NEW(deriver->arena, Stage);
+      *copy = *statement;
+      copy->scan = reverser->walk;
+      PUSH(deriver->arena, reverser->walked, copy);
+      continue;
+    }
     const bool is_extreme = statement->body->head.reduction && !is_worth_keeping(statement);
     add_draft(deriver, statement->target, axes,
               history && !is_extreme ? read_entry(deriver, history, place, axes) : statement->body);

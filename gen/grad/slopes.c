@@ -11,6 +11,7 @@ typedef struct {
 
 bool has_slope(const Expr *node, int operand) {
   const Op op = op_of(node);
+  if (op == OP_SLOPE_OF) return operand == 1;
   return is_real(type_of(node)) && is_real(type_of(node->operands[operand])) && op != OP_FLOOR && op != OP_ROUND;
 }
 
@@ -124,6 +125,7 @@ Flow pull_back(const Deriver *deriver, const Expr *node, const Expr *result, int
   case OP_ROUND_F16:
   case OP_ROUND_BF16:
   case OP_ROUND_F32:
+  case OP_SLOPE_OF:
   case OP_ROUNDED: return flow;
   case OP_SUBTRACT:
   case OP_NEGATE:

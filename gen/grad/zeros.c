@@ -72,7 +72,7 @@ static bool is_within_sum(const Guarder *guarder, const Expr *expr) {
 }
 
 static bool updates_carry(const Stage *statement) {
-  return statement->scan && statement->target->role == ROLE_CARRY && !statement->adds;
+  return statement->scan && statement->target->role == ROLE_CARRY && !statement->combines;
 }
 
 // Tests ---------------------------------------------------------------------------------------------------------------

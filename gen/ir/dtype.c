@@ -14,6 +14,10 @@ const CkgenDtypeInfo *ckgen_dtype(CkgenDtype dtype) {
       [CKGEN_U8] = {"u8", "uint8_t", 1, false, 0, UINT8_MAX},
       [CKGEN_I32] = {"i32", "int32_t", 4, false, INT32_MIN, INT32_MAX},
       [CKGEN_I64] = {"i64", "int64_t", 8, false, INT64_MIN, INT64_MAX},
+      [CKGEN_I16] = {"i16", "int16_t", 2, false, INT16_MIN, INT16_MAX},
+      [CKGEN_U16] = {"u16", "uint16_t", 2, false, 0, UINT16_MAX},
+      [CKGEN_U32] = {"u32", "uint32_t", 4, false, 0, UINT32_MAX},
+      [CKGEN_BOOL] = {"bool", "uint8_t", 1, false, 0, 1},
   };
   return &table[dtype];
 }
@@ -58,39 +62,65 @@ static uint16_t narrow_half(HalfFormat half, double value) {
   return (uint16_t)(sign | ((exponent + half.bias - 1) * one + significand));
 }
 
-double ckgen_load_real(CkgenDtype dtype, const void *array, int64_t at) {
-  if (dtype == CKGEN_F64) return ((const double *)array)[at];
-  if (dtype != CKGEN_F32) return widen_half(half_format(dtype), ((const uint16_t *)array)[at]);
+// An array need not be aligned, as the fields of a record are not.
+typedef union {
+  uint8_t byte;
+  uint16_t half;
+  uint32_t word;
+  int64_t integer;
   float single;
-  memcpy(&single, (const char *)array + at * 4, sizeof single);
-  return single;
+  double wide;
+} Element;
+
+static Element load(CkgenDtype dtype, const void *array, int64_t at) {
+  Element element = {.integer = 0};
+  const int bytes = ckgen_dtype(dtype)->bytes;
+  const char *place = (const char *)array + at * bytes;
+  if (bytes == 1) memcpy(&element, place, 1);
+  if (bytes == 2) memcpy(&element, place, 2);
+  if (bytes == 4) memcpy(&element, place, 4);
+  if (bytes == 8) memcpy(&element, place, 8);
+  return element;
+}
+
+static void store(CkgenDtype dtype, void *array, int64_t at, Element element) {
+  const int bytes = ckgen_dtype(dtype)->bytes;
+  memcpy((char *)array + at * bytes, &element, (size_t)bytes);
+}
+
+double ckgen_load_real(CkgenDtype dtype, const void *array, int64_t at) {
+  const Element element = load(dtype, array, at);
+  if (dtype == CKGEN_F64) return element.wide;
+  return dtype == CKGEN_F32 ? element.single : widen_half(half_format(dtype), element.half);
 }
 
 void ckgen_store_real(CkgenDtype dtype, void *array, int64_t at, double value) {
-  const float single = (float)value;
-  if (dtype == CKGEN_F64)
-    ((double *)array)[at] = value;
-  else if (dtype == CKGEN_F32)
-    memcpy((char *)array + at * 4, &single, sizeof single);
-  else
-    ((uint16_t *)array)[at] = narrow_half(half_format(dtype), value);
+  store(dtype, array, at,
+        dtype == CKGEN_F64   ? (Element){.wide = value}
+        : dtype == CKGEN_F32 ? (Element){.single = (float)value}
+                             : (Element){.half = narrow_half(half_format(dtype), value)});
 }
 
 int64_t ckgen_load_integer(CkgenDtype dtype, const void *array, int64_t at) {
+  const Element element = load(dtype, array, at);
   switch (dtype) {
-  case CKGEN_I8: return ((const int8_t *)array)[at];
-  case CKGEN_U8: return ((const uint8_t *)array)[at];
-  case CKGEN_I32: return ((const int32_t *)array)[at];
-  default: return ((const int64_t *)array)[at];
+  case CKGEN_BOOL: return element.byte != 0;
+  case CKGEN_I8: return (int8_t)element.byte;
+  case CKGEN_U8: return element.byte;
+  case CKGEN_I16: return (int16_t)element.half;
+  case CKGEN_U16: return element.half;
+  case CKGEN_I32: return (int32_t)element.word;
+  case CKGEN_U32: return element.word;
+  default: return element.integer;
   }
 }
 
 void ckgen_store_integer(CkgenDtype dtype, void *array, int64_t at, int64_t value) {
-  value = greater(ckgen_dtype(dtype)->lowest, lesser(value, ckgen_dtype(dtype)->highest));
-  switch (dtype) {
-  case CKGEN_I8: ((int8_t *)array)[at] = (int8_t)value; break;
-  case CKGEN_U8: ((uint8_t *)array)[at] = (uint8_t)value; break;
-  case CKGEN_I32: ((int32_t *)array)[at] = (int32_t)value; break;
-  default: ((int64_t *)array)[at] = value; break;
-  }
+  const CkgenDtypeInfo *info = ckgen_dtype(dtype);
+  value = dtype == CKGEN_BOOL ? value != 0 : greater(info->lowest, lesser(value, info->highest));
+  store(dtype, array, at,
+        info->bytes == 1   ? (Element){.byte = (uint8_t)value}
+        : info->bytes == 2 ? (Element){.half = (uint16_t)value}
+        : info->bytes == 4 ? (Element){.word = (uint32_t)value}
+                           : (Element){.integer = value});
 }

@@ -13,8 +13,7 @@ void dump_stage(Text *out, const Stage *stage) {
   text_add(out, stage->target->name);
   for (int at = 0; at < stage->target->rank; at++)
     text_print(out, "%s%s", at ? ", " : "[", guarded_text(arena, stage->subscripts[at]));
-  text_print(out, "%s %s %s\n", stage->target->rank ? "]" : "", stage->adds ? "+=" : "=",
-             guarded_text(arena, stage->body));
+  text_print(out, "%s %s %s\n", stage->target->rank ? "]" : "", store_symbol(stage), guarded_text(arena, stage->body));
 }
 
 void dump_kernel(Text *out, const Kernel *kernel) {

@@ -161,6 +161,7 @@ static const Expr *simplify_extreme(Pool *pool, Op op, const Expr *a, const Expr
 static const Expr *simplify_integers(Pool *pool, Op op, const Expr *a, const Expr *b) {
   switch (op) {
   case OP_ADD:
+  case OP_BIT_XOR:
   case OP_BIT_OR: return is_integer_constant(a, 0) ? b : is_integer_constant(b, 0) ? a : NULL;
   case OP_SUBTRACT: return is_integer_constant(b, 0) ? a : a == b ? expr_integer(pool, 0) : NULL;
   case OP_SHIFT_LEFT:
@@ -193,6 +194,19 @@ static const Expr *clamp_count(Pool *pool, Op op, const Expr *a, const Expr *cou
   return range_within(count->range, low, high) ? NULL : expr_binary(pool, op, a, expr_clamp(pool, count, low, high));
 }
 
+// An element of a table at constant subscripts, or NULL.
+static const Expr *look_up(Pool *pool, const Tensor *table, const Expr *const *operands) {
+  if (!table->elements || !is_true(operands[0])) return NULL;
+  int64_t place = 0;
+  for (int at = 0; at < table->rank; at++) {
+    const int64_t count = integer_of(table->dimensions[at]);
+    if (!is_constant(operands[1 + at]) || !range_within(operands[1 + at]->range, 0, count - 1)) return NULL;
+    place = place * count + integer_of(operands[1 + at]);
+  }
+  return is_real(table->type) ? expr_real(pool, table->type, ckgen_load_real(table->dtype, table->elements, place))
+                              : expr_integer(pool, ckgen_load_integer(table->dtype, table->elements, place));
+}
+
 static const Expr *simplify(Pool *pool, Head head, const Expr *const *operands, int count) {
   const bool counts = head.op == OP_SHIFT_LEFT || head.op == OP_SHIFT_RIGHT || head.op == OP_LDEXP;
   const Expr *a = operands[0], *folded = counts ? clamp_count(pool, head.op, a, operands[1]) : NULL;
@@ -202,7 +216,8 @@ static const Expr *simplify(Pool *pool, Head head, const Expr *const *operands, 
   case OP_SELECT:
     if (is_constant(a) || operands[1] == operands[2]) return operands[is_true(a) ? 1 : 2];
     return NULL;
-  case OP_READ: return is_integer_constant(a, 0) ? constant(pool, head.type, (Number){0}) : NULL;
+  case OP_READ:
+    return is_integer_constant(a, 0) ? constant(pool, head.type, (Number){0}) : look_up(pool, head.tensor, operands);
   case OP_REDUCE: return NULL;
   case OP_CONVERT: return type_of(a) == head.type ? a : NULL;
   case OP_NEGATE:
@@ -266,6 +281,20 @@ const Expr *expr_convert(Pool *pool, Op op, Type type, const Expr *a) {
 const Expr *expr_clamp(Pool *pool, const Expr *integer, int64_t low, int64_t high) {
   return expr_binary(pool, OP_MIN, expr_binary(pool, OP_MAX, integer, expr_integer(pool, low)),
                      expr_integer(pool, high));
+}
+
+const Expr *expr_stored(Pool *pool, CkgenDtype dtype, const Expr *value) {
+  const CkgenDtypeInfo *info = ckgen_dtype(dtype);
+  if (dtype == CKGEN_BOOL && !range_within(value->range, 0, 1))
+    return expr_select(pool, expr_binary(pool, OP_NOT_EQUAL, value, expr_integer(pool, 0)), expr_integer(pool, 1),
+                       expr_integer(pool, 0));
+  if (!info->real) return expr_clamp(pool, value, info->lowest, info->highest);
+  if (dtype == CKGEN_F64 || dtype == dtype_of_real(type_of(value))) return value;
+  return expr_unary(pool,
+                    dtype == CKGEN_F16    ? OP_ROUND_F16
+                    : dtype == CKGEN_BF16 ? OP_ROUND_BF16
+                                          : OP_ROUND_F32,
+                    value);
 }
 
 const Expr *expr_read(Pool *pool, const Tensor *tensor, const Expr *guard, const Expr *const *subscripts) {

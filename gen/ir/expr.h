@@ -32,7 +32,8 @@ typedef VECTOR(const Index *) Indices;
 
 typedef enum { ROLE_IN, ROLE_OUT, ROLE_INOUT, ROLE_LET, ROLE_CARRY } Role;
 
-// One buffer. A statement reads what the statements before it left there.
+// One buffer. A statement reads what the statements before it left there. The role of an `out` that is read, or is not
+// filled by one statement, is ROLE_INOUT. Tables and views have the roles of parameters, and follow them.
 typedef struct {
   const char *name;
   int id; // its place in the kernel's tensors
@@ -42,9 +43,14 @@ typedef struct {
   Range range; // of an integer element
   int rank;
   const Expr *dimensions[CKGEN_MAX_RANK];
-  bool strided;
-  int side;       // of a panel in strips: the dimension that runs across them
-  bool in_strips; // its readers go down its columns, so each register's width of them should lie together
+  bool strided, packed;
+  bool is_revised;         // a temporary that statements store to as they would to an `inout`
+  const void *elements;    // of a table of constants
+  bool is_view;            // of the bytes of a parameter that holds records; no two views use the same ones
+  int owner;               // that parameter
+  const CkgenField *field; // until the checker lays records out, each field is a view of its own
+  int side;                // of a panel in strips: the dimension that runs across them
+  bool in_strips;          // its readers go down its columns, so each register's width of them should lie together
 } Tensor;
 
 static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }
@@ -109,6 +115,7 @@ const Expr *expr_binary(Pool *pool, Op op, const Expr *a, const Expr *b);
 const Expr *expr_select(Pool *pool, const Expr *condition, const Expr *then, const Expr *otherwise);
 const Expr *expr_convert(Pool *pool, Op op, Type type, const Expr *a);
 const Expr *expr_clamp(Pool *pool, const Expr *integer, int64_t low, int64_t high);
+const Expr *expr_stored(Pool *pool, CkgenDtype dtype, const Expr *value); // what an element of that type would keep
 const Expr *expr_read(Pool *pool, const Tensor *tensor, const Expr *guard, const Expr *const *subscripts);
 
 // Whether the subscripts are within the tensor.

@@ -60,7 +60,7 @@ typedef struct {
 
 static Key key_of(Instruction model, const Block *floor, int version) {
   Key key = {{model.op | model.type << 8 | model.varying << 12 | model.wraps << 13 | model.library << 14 |
-                  model.dtype << 16 | model.is_exact << 19 | model.width << 20,
+                  model.dtype << 16 | model.is_exact << 20 | model.width << 21,
               model.number.integer, version, floor ? (intptr_t)floor : (intptr_t)model.callee}};
   for (int at = 0; at < MAX_INPUTS; at++) key.words[4 + at] = (intptr_t)model.operands[at];
   const bool commutes = model.op == OP_ADD || model.op == OP_MULTIPLY || model.op == OP_FMA;
@@ -134,6 +134,7 @@ const char *wanted_name(Arena *arena, const Instruction *instruction) {
                                               [OP_COUNT_SUM] = "offset",
                                               [OP_BIT_AND] = "bits",
                                               [OP_BIT_OR] = "bits",
+                                              [OP_BIT_XOR] = "bits",
                                               [OP_SHIFT_LEFT] = "shifted",
                                               [OP_SHIFT_RIGHT] = "shifted"};
   while (!instruction->name &&

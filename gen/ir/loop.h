@@ -30,15 +30,16 @@ struct Instruction {
   Number number;                     // a constant; a loop's step; an array's length; elements added to an offset
   CkgenDtype dtype;                  // of the elements behind a pointer, or of a parameter that is passed by value
   Library library;
-  bool wraps;        // integer arithmetic that may overflow, and must then wrap
-  bool constant;     // a pointer that is only read through
-  bool is_data;      // integer arithmetic that the spec asks for
-  bool is_index;     // an integer that has 32 bits in a small call; see indices.c
-  bool stays_apart;  // a product or a sum that must not be fused with another
-  bool is_exact;     // a quotient or a root that must be correctly rounded
-  int width, stride; // the elements of a group; the threads that meet, and how far apart they are; a signal's number
-  uint64_t sharing;  // of a pointer: the bit that says whether harts share its lines, or 0
-  const char *text;  // of an opaque instruction: a line for each statement
+  bool wraps;           // integer arithmetic that may overflow, and must then wrap
+  bool constant;        // a pointer that is only read through
+  bool is_data;         // integer arithmetic that the spec asks for
+  bool is_index;        // an integer that has 32 bits in a small call; see indices.c
+  bool stays_apart;     // a product or a sum that must not be fused with another
+  bool is_exact;        // a quotient or a root that must be correctly rounded
+  int width, stride;    // the elements of a group; the threads that meet, and how far apart they are; a signal's number
+  uint64_t sharing;     // of a pointer: the bit that says whether harts share its lines, or 0
+  const char *text;     // of an opaque instruction: a line for each statement
+  const void *elements; // of a table
   const Function *callee;
   Instructions arguments; // of a part
   const char *name;       // a suggestion; the text of a comment

@@ -35,6 +35,7 @@ static Infix infix_of(Op op) {
       [OP_FLOOR_DIVIDE] = {"//", BINDS_PRODUCT},
       [OP_BIT_AND] = {"&", BINDS_BITS},
       [OP_BIT_OR] = {"|", BINDS_BITS},
+      [OP_BIT_XOR] = {"^", BINDS_BITS},
       [OP_SHIFT_LEFT] = {"<<", BINDS_BITS},
       [OP_SHIFT_RIGHT] = {">>", BINDS_BITS},
       [OP_LESS] = {"<", BINDS_COMPARE},
@@ -113,8 +114,12 @@ static void print_operator(Printer *printer, const Expr *expr, Binds context) {
 static void print_read(Printer *printer, const Expr *read, const Expr *fallback, Binds context) {
   const bool falls_back = fallback || (printer->notation && !is_static(read_guard(read)));
   const bool brackets = falls_back && context != BINDS_CHOICE;
-  text_print(&printer->text, "%s%s", brackets ? "(" : "", read->head.tensor->name);
-  print_list(printer, "[", read_subscripts(read), read->head.tensor->rank, "]");
+  const Tensor *tensor = read->head.tensor;
+  const int outer = tensor->rank - (tensor->field ? tensor->field->rank : 0);
+  text_print(&printer->text, "%s%s", brackets ? "(" : "", tensor->name);
+  print_list(printer, "[", read_subscripts(read), outer, "]");
+  if (tensor->field) text_print(&printer->text, ".%s", tensor->field->name);
+  print_list(printer, "[", read_subscripts(read) + outer, tensor->rank - outer, "]");
   if (printer->guards && !is_true(read_guard(read))) print_list(printer, "{if ", read->operands, 1, "}");
   if (falls_back) text_add(&printer->text, fallback ? " ?? " : " ?? 0");
   if (fallback) print_expr(printer, fallback, BINDS_TIGHTLY);
@@ -225,6 +230,12 @@ static void weigh_dimensions(Printer *printer, const Tensor *tensor, const Expr 
   }
 }
 
+const char *store_symbol(const Stage *stage) {
+  static const char *const symbols[] = {
+      [REDUCE_NONE] = "=", [REDUCE_SUM] = "+=", [REDUCE_MAX] = "max=", [REDUCE_MIN] = "min="};
+  return symbols[stage->combines];
+}
+
 const char *statement_text(Notation *notation, const Stage *stage) {
   const Tensor *target = stage->target;
   Printer printer = {.text.arena = notation->arena, .notation = notation};
@@ -245,7 +256,7 @@ const char *statement_text(Notation *notation, const Stage *stage) {
     else
       print_expr(&printer, stage->subscripts[at], BINDS_CHOICE);
   }
-  text_print(&printer.text, "%s %s ", target->rank ? "]" : "", stage->adds ? "+=" : "=");
+  text_print(&printer.text, "%s %s ", target->rank ? "]" : "", store_symbol(stage));
   print_expr(&printer, stage->body, BINDS_CHOICE);
   return printer.text.bytes;
 }
@@ -275,20 +286,38 @@ static void add_line(Text *out, int depth, const char *line) {
   }
 }
 
+static const char *tuple_text(Arena *arena, Strings parts) {
+  return format(arena, parts.count > 1 ? "(%s)" : "%s", join(arena, parts, ", "));
+}
+
+static const char *specialize_text(const Kernel *kernel, Tuples tuples) {
+  Arena *arena = kernel->pool->arena;
+  Strings names = {0}, rows = {0};
+  FOR_EACH (int, size, tuples.sizes) PUSH(arena, names, kernel->sizes.items[size].name);
+  FOR_EACH (const int64_t *, row, tuples.rows) {
+    Strings values = {0};
+    for (int at = 0; at < names.count; at++) PUSH(arena, values, format(arena, "%lld", (long long)row[at]));
+    PUSH(arena, rows, tuple_text(arena, values));
+  }
+  return format(arena, "specialize %s = %s", tuple_text(arena, names), join(arena, rows, ", "));
+}
+
+static bool has_wide_parameter(const Kernel *kernel) {
+  FOR_EACH (CkgenParameter, parameter, kernel->parameters)
+    if (parameter.dtype == CKGEN_F64) return true;
+  return false;
+}
+
 const char *body_text(const Notation *notation, const Kernel *kernel) {
   Arena *arena = notation->arena;
   Text out = {.arena = arena};
   if (kernel->strict) add_line(&out, 1, "numerics strict");
+  if (kernel->real == TYPE_F64 && !has_wide_parameter(kernel)) add_line(&out, 1, "numerics f64");
   FOR_EACH (CallCheck, check, kernel->checks) {
     if (check.error != CALL_REQUIRE) continue;
     add_line(&out, 1, format(arena, "require %s", expr_text(arena, expr_unary(kernel->pool, OP_NOT, check.fails))));
   }
-  FOR_EACH (CkgenSize, size, kernel->sizes) {
-    Strings values = {0};
-    for (int at = 0; at < size.specialized_count; at++)
-      PUSH(arena, values, format(arena, "%lld", (long long)size.specialized[at]));
-    if (values.count) add_line(&out, 1, format(arena, "specialize %s = %s", size.name, join(arena, values, ", ")));
-  }
+  FOR_EACH (Tuples, tuples, kernel->specialized) add_line(&out, 1, specialize_text(kernel, tuples));
   FOR_EACH (const char *, let, notation->lets) add_line(&out, 1, let);
   const Scan *open[2];
   int depth = 0;
@@ -322,6 +351,7 @@ Strings parameter_texts(const Kernel *kernel) {
                ckgen_dtype(parameter.dtype)->name);
     print_list(&printer, "[", kernel->tensors.items[parameter_at]->dimensions, parameter.rank, "]");
     if (parameter.strided) text_add(&printer.text, " strided");
+    if (parameter.packed) text_add(&printer.text, " packed");
     PUSH(arena, texts, printer.text.bytes);
   }
   return texts;

@@ -15,6 +15,7 @@ typedef struct {
 
 void declare_count(Notation *notation, const Expr *count, const char *name);
 const char *scan_text(const Notation *notation, const Scan *scan);
+const char *store_symbol(const Stage *stage); // `=`, `+=` and so on
 const char *statement_text(Notation *notation, const Stage *stage);
 const char *body_text(const Notation *notation, const Kernel *kernel); // from the texts of its stages and scans
 

@@ -55,6 +55,7 @@ static int64_t on_integers(Op op, int64_t a, int64_t b) {
   case OP_BIT_AND: return a & b;
   case OP_OR:
   case OP_BIT_OR: return a | b;
+  case OP_BIT_XOR: return a ^ b;
   case OP_NOT: return !a;
   case OP_SHIFT_LEFT: return (int64_t)((uint64_t)a << (b & 63));
   case OP_SHIFT_RIGHT: return a >> (b & 63);
@@ -126,6 +127,7 @@ static double on_reals(Op op, bool single, const Number *operands) {
   case OP_ROUND_F16: return round_to(CKGEN_F16, a);
   case OP_ROUND_BF16: return round_to(CKGEN_BF16, a);
   case OP_ROUND_F32: return (float)a;
+  case OP_SLOPE_OF:
   case OP_ROUNDED: return a;
   default: return NAN;
   }
@@ -141,6 +143,8 @@ static Number convert(Op op, Type type, Type from, Number a) {
   switch (op) {
   case OP_F16_BITS: ckgen_store_real(CKGEN_F16, &stored, 0, a.real); return (Number){.integer = stored.half};
   case OP_F32_BITS: ckgen_store_real(CKGEN_F32, &stored, 0, a.real); return (Number){.integer = stored.single};
+  case OP_F64_BITS:
+  case OP_F64_FROM_BITS: return a;
   case OP_F16_FROM_BITS:
     stored.half = (uint16_t)a.integer;
     return (Number){.real = ckgen_load_real(CKGEN_F16, &stored, 0)};

@@ -113,6 +113,30 @@ bool poly_equal(Pool *pool, const Expr *a, const Expr *b) {
   return a == b || poly_of(pool, expr_binary(pool, OP_SUBTRACT, a, b)).count == 0;
 }
 
+// NULL unless it is exact.
+static const Expr *divide_term(Pool *pool, Term term, Term divisor) {
+  if (divisor.coefficient == -1 ? term.coefficient == INT64_MIN : term.coefficient % divisor.coefficient) return NULL;
+  const Expr *quotient = expr_integer(pool, term.coefficient / divisor.coefficient);
+  int matched = 0;
+  for (int at = 0; at < term.degree; at++)
+    if (matched < divisor.degree && term.atoms[at] == divisor.atoms[matched])
+      matched++;
+    else
+      quotient = expr_binary(pool, OP_MULTIPLY, quotient, term.atoms[at]);
+  return matched == divisor.degree ? quotient : NULL;
+}
+
+const Expr *poly_quotient(Pool *pool, const Expr *dividend, const Expr *divisor) {
+  const Poly terms = poly_of(pool, dividend), by = poly_of(pool, divisor);
+  const Expr *sum = by.count == 1 ? expr_integer(pool, 0) : NULL;
+  FOR_EACH (Term, term, terms) {
+    const Expr *part = sum ? divide_term(pool, term, by.items[0]) : NULL;
+    sum = part ? expr_binary(pool, OP_ADD, sum, part) : NULL;
+  }
+  return sum ? poly_canonical(pool, sum)
+             : expr_binary(pool, OP_FLOOR_DIVIDE, poly_canonical(pool, dividend), poly_canonical(pool, divisor));
+}
+
 static bool terms_nonnegative(Poly poly) {
   FOR_EACH (Term, term, poly) {
     if (term.coefficient < 0) return false;

@@ -9,6 +9,9 @@ const Expr *poly_canonical(Pool *pool, const Expr *expr);
 
 bool poly_equal(Pool *pool, const Expr *a, const Expr *b);
 
+// The quotient, rounded down. It is a polynomial if the divisor is one term that divides every term of the dividend.
+const Expr *poly_quotient(Pool *pool, const Expr *dividend, const Expr *divisor);
+
 // Whether `expr` >= 0 can be proved, in exact arithmetic, wherever each of the `facts` is >= 0.
 bool poly_nonnegative(Pool *pool, const Expr *expr, Exprs facts);
 

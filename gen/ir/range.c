@@ -86,6 +86,7 @@ Range range_of_op(Op op, const Range *operands, bool *wraps) {
     return (Range){b.low < 0 ? b.low + 1 : 0, a.low >= 0 ? lesser(a.high, high) : high};
   }
   case OP_BIT_AND:
+  case OP_BIT_XOR:
   case OP_BIT_OR: return bitwise(op, a, b);
   case OP_SELECT: return hull(b, operands[2]);
   case OP_NOT: return truth(!a.high, a.low);

@@ -24,6 +24,31 @@ Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *sc
   return stage;
 }
 
+int step_dimension(const Stage *stage) {
+  for (int at = 0; stage->scan && at < stage->target->rank; at++)
+    if (bare_index(stage->subscripts[at]) == stage->scan->index) return at;
+  return -1;
+}
+
+Indices shape_of_target(Pool *pool, const Stage *stage) {
+  static const char *const names[CKGEN_MAX_RANK] = {"i", "j", "k", "l", "m", "n", "o", "p"};
+  Indices shape = {0};
+  for (int at = 0; at < stage->target->rank; at++) {
+    const Index *like = stage->subscripts[at] ? bare_index(stage->subscripts[at]) : NULL;
+    PUSH(pool->arena, shape,
+         like && stage->scan && like == stage->scan->index
+             ? like
+             : new_index(pool, like ? like->name : names[at], stage->target->dimensions[at]));
+  }
+  return shape;
+}
+
+const Expr *read_in_full(Pool *pool, const Tensor *tensor, Indices shape) {
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  FOR_EACH (const Index *, index, shape) subscripts[index_at] = expr_index(pool, index);
+  return expr_read(pool, tensor, expr_truth(pool, true), subscripts);
+}
+
 const Expr *scan_begin(Pool *pool, const Scan *scan) {
   if (!scan->outer) return expr_integer(pool, 0);
   return expr_binary(pool, OP_MULTIPLY, expr_index(pool, scan->outer->index), scan->segment_length);
@@ -196,7 +221,7 @@ const Expr *has_at_least(Pool *pool, const Tensor *tensor, int64_t bytes) {
 }
 
 bool are_alike(Pool *pool, const Tensor *a, const Tensor *b) {
-  bool alike = a->dtype == b->dtype && a->rank == b->rank && a->strided == b->strided;
+  bool alike = !a->packed && !b->packed && a->dtype == b->dtype && a->rank == b->rank && a->strided == b->strided;
   for (int at = 0; alike && at < a->rank; at++) alike = poly_equal(pool, a->dimensions[at], b->dimensions[at]);
   return alike;
 }

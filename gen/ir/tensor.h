@@ -37,10 +37,10 @@ typedef struct {
   Indices axes;        // in index order, without the scan's index
   Reduction reduction; // of the body, over the last `reduced` axes; only after `normalise`
   int reduced;
-  bool in_order;    // its terms go to one accumulator in index order, in runs of a fixed length
-  bool adds;        // `+=`; only before `normalise`
-  const Scan *scan; // the stages of a scan, and of those within it, are adjacent
-  bool accumulates; // it adds to what its own earlier iterations stored, and the first reads nothing
+  bool in_order;      // its terms go to one accumulator in index order, in runs of a fixed length
+  Reduction combines; // with the old element, as `+=` does; only before `normalise`
+  const Scan *scan;   // the stages of a scan, and of those within it, are adjacent
+  bool accumulates;   // it adds to what its own earlier iterations stored, and the first reads nothing
   Manner manner;
   Strings texts; // the statements that it computes, for comments
 } Stage;
@@ -63,6 +63,12 @@ typedef struct {
   int input, output;
 } InPlacePair;
 
+// The values that `specialize` names for some sizes together.
+typedef struct {
+  Integers sizes;
+  VECTOR(const int64_t *) rows;
+} Tuples;
+
 typedef struct Kernel {
   const char *name;
   const struct Kernel *forward; // of a gradient
@@ -74,8 +80,10 @@ typedef struct Kernel {
   bool divides_exactly; // see has_steps
   bool is_fallback;     // it serves the sizes that no specialized variant does
   VECTOR(CkgenSize) sizes;
+  VECTOR(Tuples) specialized; // no size is in two
   VECTOR(CkgenParameter) parameters;
-  Tensors tensors; // the parameters come first
+  VECTOR(const CkgenRecord *) records; // by parameter
+  Tensors tensors;                     // the parameters come first
   Stages stages;
   VECTOR(CallCheck) checks; // in the order in which they are made; that a tensor's bytes fit is not among them
   VECTOR(InPlacePair) in_place;
@@ -93,6 +101,14 @@ Tensor *add_temporary(Kernel *kernel, const char *name, Role role, Type type, In
 
 // A stage that stores to all of `target`, at the bare `shape`, which may hold the scan's index.
 Stage *new_stage(Pool *pool, const Tensor *target, Indices shape, const Scan *scan, const Expr *body);
+
+// The dimension at which a stage stores to the current step of its scan, or -1.
+int step_dimension(const Stage *stage);
+
+// New indices for all of the stage's target, or for its current step.
+Indices shape_of_target(Pool *pool, const Stage *stage);
+
+const Expr *read_in_full(Pool *pool, const Tensor *tensor, Indices shape);
 
 static inline bool is_reduced(const Stage *stage, int axis) { return axis >= stage->axes.count - stage->reduced; }
 

@@ -29,7 +29,7 @@ static void verify_bound(Arena *arena, const Stage *stage, const Expr *expr) {
 static void verify_stage(Arena *arena, const Stage *stage, const bool *defined, bool normal) {
   EXPECT(arena, stage->target->role != ROLE_IN && stage->axes.count <= MAX_AXES && type_of(stage->guard) == TYPE_BOOL);
   EXPECT(arena, type_of(stage->body) == stage->target->type || stage->reduction == REDUCE_ARGMAX);
-  EXPECT(arena, normal ? !stage->adds && !stage->reduced == !stage->reduction : !stage->reduction);
+  EXPECT(arena, normal ? !stage->combines && !stage->reduced == !stage->reduction : !stage->reduction);
   FOR_EACH (const Index *, axis, stage->axes) {
     EXPECT(arena, find_index(stage->axes, axis) == axis_at);
     EXPECT(arena, bound_of(axis) || is_reduced(stage, axis_at) || stage->target->role == ROLE_CARRY);

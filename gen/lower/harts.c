@@ -2,7 +2,8 @@
 //
 // A tensor goes through the caches if every line that is written belongs to one task. That depends on its address and
 // its sizes, so the launch measures each tensor that it touches, and is told which of them are shared.
-#include "gen/lower/lowering.h"
+#include "gen/ir/packing.h"
+#include "gen/lower/storage.h"
 
 enum { MOST_SPANS = 62 };
 
@@ -72,7 +73,7 @@ static Instruction *stride_bytes(Lowering *lowering, const Tensor *tensor, int d
 static Instruction *measure_reach(Lowering *lowering, const Tensor *tensor) {
   Builder *builder = &lowering->builder;
   const int outer = tensor->strided ? tensor->rank - 1 : 0;
-  Instruction *reach = lower_expr(lowering, tensor_bytes(lowering->kernel->pool, tensor, outer)).value;
+  Instruction *reach = lower_expr(lowering, given_bytes(lowering->kernel->pool, tensor, outer)).value;
   for (int at = 0; at < outer; at++) {
     Instruction *steps = build_binary(builder, OP_SUBTRACT, lower_expr(lowering, tensor->dimensions[at]).value,
                                       build_integer(builder, 1));
@@ -89,7 +90,11 @@ static void add_span(Lowering *measurer, Launch *launch, const Tensor *tensor, P
   Builder *builder = &measurer->builder;
   const Home *home = map_get(&measurer->schedule->homes.by_tensor, tensor);
   Instruction *grain = build_integer(builder, -1);
-  if (is_written(home, leaves)) {
+  // Several views may store to one line, so a record's are never taken to be a hart's own.
+  if (tensor->role == ROLE_INOUT && measurer->kernel->records.items[tensor->id]) {
+    grain = build_integer(builder, 1);
+    launch->usually_shared |= INT64_C(1) << launch->spans.count;
+  } else if (is_written(home, leaves)) {
     const Exprs grains = find_grains(measurer->kernel->pool, home, phase, leaves);
     bool never_holds = false;
     grain = NULL;
@@ -116,7 +121,7 @@ static void find_spans(Lowering *lowering, Launch *launch, Exprs given, Phase ph
   Tensors touched = {0};
   for (int at = 0; at < lowering->kernel->parameters.count; at++) {
     const Tensor *tensor = lowering->kernel->tensors.items[at];
-    if (!is_by_value(tensor) && pointer_to(lowering, tensor)->live) PUSH(arena, touched, tensor);
+    if (!is_by_value(tensor) && storage_of(lowering, tensor)->parameter->live) PUSH(arena, touched, tensor);
   }
   Map seen = {0};
   FOR_EACH (const Nest *, leaf, leaves) {
@@ -131,6 +136,10 @@ static void find_spans(Lowering *lowering, Launch *launch, Exprs given, Phase ph
     pointer_to(lowering, tensor)->sharing = UINT64_C(1) << launch->spans.count;
     if (!are_too_many) add_span(&measurer, launch, tensor, phase, leaves);
   }
+  FOR_EACH (const Tensor *, tensor, lowering->kernel->tensors)
+    if (tensor->is_view)
+      pointer_to(lowering, tensor)->sharing =
+          pointer_to(lowering, lowering->kernel->tensors.items[tensor->owner])->sharing;
   finish_function(&measurer.builder);
   launch->measure = measurer.builder.function;
 }

@@ -33,6 +33,32 @@ const char *stride_name(Arena *arena, const Tensor *tensor, int dimension) {
                            : format(arena, "%s_stride%d", tensor->name, dimension);
 }
 
+static Instruction *point_to_table(Lowering *lowering, const Tensor *table) {
+  Instruction model = {.op = OP_TABLE,
+                       .type = TYPE_POINTER,
+                       .number.integer = 1,
+                       .dtype = table->dtype,
+                       .constant = true,
+                       .elements = table->elements,
+                       .name = table->name};
+  for (int at = 0; at < table->rank; at++) model.number.integer *= integer_of(table->dimensions[at]);
+  return append(&lowering->builder, model);
+}
+
+static void open_view(Lowering *lowering, const Tensor *tensor) {
+  const Tensor *owner = tensor->is_view ? lowering->kernel->tensors.items[tensor->owner] : tensor;
+  Storage *storage = storage_of(lowering, tensor), *whole = storage_of(lowering, owner);
+  storage->pointer =
+      append(&lowering->builder, (Instruction){.op = OP_VIEW,
+                                               .type = TYPE_POINTER,
+                                               .operands = {whole->parameter},
+                                               .number.integer = owner->packed ? CKGEN_PACKED_HEAD_BYTES : 0,
+                                               .dtype = tensor->dtype,
+                                               .constant = tensor->role == ROLE_IN,
+                                               .name = tensor->name});
+  for (int at = 0; at < tensor->rank; at++) storage->strides[at] = whole->strides[at];
+}
+
 void declare_parameters(Lowering *lowering) {
   Builder *builder = &lowering->builder;
   const Kernel *kernel = lowering->kernel;
@@ -41,7 +67,7 @@ void declare_parameters(Lowering *lowering) {
     Instruction *parameter =
         build_parameter(builder, tensor->name, is_by_value(tensor) ? tensor->type : TYPE_POINTER, tensor->dtype);
     parameter->constant = tensor->role == ROLE_IN;
-    storage_of(lowering, tensor)->pointer = parameter;
+    storage_of(lowering, tensor)->pointer = storage_of(lowering, tensor)->parameter = parameter;
   }
   FOR_EACH (InPlacePair, pair, kernel->seeded)
     storage_of(lowering, parameters.items[pair.output])->seed =
@@ -53,6 +79,10 @@ void declare_parameters(Lowering *lowering) {
     for (int at = 0; tensor->strided && at < tensor->rank - 1; at++)
       storage_of(lowering, tensor)->strides[at] =
           build_parameter(builder, stride_name(lowering->arena, tensor, at), TYPE_I64, CKGEN_I64);
+  FOR_EACH (const Tensor *, tensor, kernel->tensors) {
+    if (tensor->elements) storage_of(lowering, tensor)->pointer = point_to_table(lowering, tensor);
+    if (tensor->is_view || tensor->packed) open_view(lowering, tensor);
+  }
 }
 
 // Homes ---------------------------------------------------------------------------------------------------------------

@@ -12,6 +12,13 @@ Instruction *low_bits(Lowered integer) { return integer.low ? integer.low : inte
 
 Instruction *narrowest(Lowered integer, Range range) { return fits_lane(range) ? low_bits(integer) : integer.value; }
 
+Lowered lowered_from_unsigned(Lowering *lowering, Instruction *value) {
+  if (value->type != TYPE_I32) return lowered_from(lowering, value);
+  Builder *builder = &lowering->builder;
+  Instruction *wide = build_convert(builder, TYPE_I64, value);
+  return (Lowered){.value = build_binary(builder, OP_BIT_AND, wide, build_integer(builder, UINT32_MAX)), .low = value};
+}
+
 // Completes an integer from either of its forms; a narrow one must be its whole value.
 Lowered lowered_from(Lowering *lowering, Instruction *value) {
   Builder *builder = &lowering->builder;
@@ -62,6 +69,7 @@ static Instruction *lower_narrow(Lowering *lowering, const Expr *expr, const Low
   case OP_MULTIPLY:
   case OP_BIT_AND:
   case OP_BIT_OR:
+  case OP_BIT_XOR:
   case OP_SELECT:
   case OP_F16_BITS:
   case OP_F32_BITS: break;
@@ -128,8 +136,7 @@ Lowered lower_integer_op(Lowering *lowering, const Expr *expr, const Lowered *op
   } else if (fits_lane(expr->range)) {
     result.value = build_convert(builder, TYPE_I64, result.low);
   } else if (range_within(expr->range, 0, UINT32_MAX)) {
-    result.value = build_binary(builder, OP_BIT_AND, build_convert(builder, TYPE_I64, result.low),
-                                build_integer(builder, UINT32_MAX));
+    result.value = lowered_from_unsigned(lowering, result.low).value;
   }
   return result;
 }

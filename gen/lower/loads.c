@@ -6,8 +6,9 @@
 
 // The load that an expression is, if it reads an input; otherwise NULL.
 static Instruction *input_load(Lowering *lowering, const Expr *expr) {
-  Instruction *value =
-      expr->head.tensor && expr->head.tensor->role == ROLE_IN ? lower_expr(lowering, expr).value : NULL;
+  Instruction *value = expr->head.tensor && expr->head.tensor->role == ROLE_IN && !expr->head.tensor->elements
+                           ? lower_expr(lowering, expr).value
+                           : NULL;
   return value && value->op == OP_LOAD ? value : NULL;
 }
 

@@ -176,6 +176,7 @@ static inline bool has_narrow_lanes(const Lowering *lowering) {
   return lowering->builder.function->lanes > 1 && lowering->builder.function->real == TYPE_F32;
 }
 Lowered lowered_from(Lowering *lowering, Instruction *value);
+Lowered lowered_from_unsigned(Lowering *lowering, Instruction *value); // whose 32-bit lanes have no sign
 Lowered lower_index(Lowering *lowering, const Cursor *cursor);
 Lowered lower_integer_op(Lowering *lowering, const Expr *expr, const Lowered *operands);
 Instruction *lower_integer_comparison(Lowering *lowering, const Expr *expr, const Lowered *operands);

@@ -207,7 +207,8 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
     return (Lowered){.value = build_part(builder, build_load(builder, load, permit.floor, storage->version, NULL),
                                          tensor->type, load.dtype, part)};
   Instruction *picked = load_from_table(lowering, storage, read, load, permit);
-  return lowered_from(lowering, picked ? picked : build_load(builder, load, permit.floor, storage->version, NULL));
+  return (tensor->dtype == CKGEN_U32 ? lowered_from_unsigned : lowered_from)(
+      lowering, picked ? picked : build_load(builder, load, permit.floor, storage->version, NULL));
 }
 
 static void store_in_register(Lowering *lowering, const Storage *storage, const Stage *stage, Lowered value) {

@@ -6,7 +6,8 @@
 
 typedef struct {
   const Home *home;
-  Instruction *pointer; // or the value itself, if it is passed by value
+  Instruction *parameter; // as it is passed; `pointer` may be a view of it
+  Instruction *pointer;   // or the value itself, if it is passed by value
   Instruction *strides[CKGEN_MAX_RANK];
   VECTOR(const Nest *) writers; // in the order in which they run
   Lowered *registers;           // by copy; variables, for a carry

@@ -4,7 +4,7 @@
 // - A reduction becomes a stage, and so does a costly value that has fewer axes than its reader. An axis whose extent
 //   varies is stored up to its bound. Under one that has no bound, a value stays in its expression.
 // - A statement that reads its own target elsewhere than at the stored element goes through a temporary.
-// - `+=` and the saturation of integers are spelt out.
+// - `+=`, `max=`, `min=` and the saturation of integers are spelt out.
 //
 // Nothing is reassociated.
 #include "gen/normalise/normalise.h"
@@ -268,7 +268,7 @@ static void add_store(Normaliser *normaliser, const Stage *like, const Tensor *t
   *stage = *like;
   stage->target = target;
   stage->body = saturate(normaliser->pool, target, body);
-  stage->adds = false;
+  stage->combines = REDUCE_NONE;
   add_stage(normaliser, stage);
 }
 
@@ -290,19 +290,21 @@ static void add_indexed_sum(Normaliser *normaliser, const Stage *stage) {
 static void store_statement(Normaliser *normaliser, Stage *stage) {
   Pool *pool = normaliser->pool;
   const Tensor *target = stage->target;
-  if (target->role == ROLE_INOUT || stage->adds) {
+  if (target->role == ROLE_INOUT || target->is_revised || stage->combines) {
     for (int at = 0; at < target->rank; at++)
       stage->subscripts[at] = read_before_storing(normaliser, stage, stage->subscripts[at], "at");
     stage->guard = expr_inside(pool, target, stage->subscripts);
   }
-  if (stage->adds && !all_parallel(pool, stage)) {
+  if (stage->combines == REDUCE_SUM && !all_parallel(pool, stage)) {
     add_indexed_sum(normaliser, stage);
     return;
   }
-  if (!stage->adds && saturate(pool, target, stage->body) == stage->body && merge_with_reduction(normaliser, stage))
+  if (!stage->combines && saturate(pool, target, stage->body) == stage->body && merge_with_reduction(normaliser, stage))
     return;
   const Expr *body = read_before_storing(normaliser, stage, stage->body, "next");
-  if (stage->adds) body = expr_binary(pool, OP_ADD, expr_read(pool, target, stage->guard, stage->subscripts), body);
+  if (stage->combines)
+    body = expr_binary(pool, reduction_op(stage->combines), expr_read(pool, target, stage->guard, stage->subscripts),
+                       body);
   add_store(normaliser, stage, target, body);
 }
 

@@ -96,6 +96,12 @@ static void reduce(Interpreter *interpreter, const Expr *node, Accumulator *into
 
 // Expressions ---------------------------------------------------------------------------------------------------------
 
+static Number follow_tape(const Interpreter *interpreter, Number value) {
+  Tape *tape = interpreter->tape;
+  if (tape && tape->next < 0) PUSH(interpreter->arena, tape->values, value);
+  return tape && tape->next >= 0 && tape->next < tape->values.count ? tape->values.items[tape->next++] : value;
+}
+
 static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
   const Head *head = &node->head;
   Number operands[MAX_OPERANDS];
@@ -110,6 +116,7 @@ static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
     if (!value_of(interpreter, read_guard(node)).integer) return (Number){0};
     return load(head->tensor, interpreter->buffers[head->tensor->id].elements,
                 element_at(interpreter, head->tensor, read_subscripts(node)));
+  case OP_SLOPE_OF: return follow_tape(interpreter, operands[0]);
   case OP_REDUCE: {
     Accumulator accumulator = start_reduction(interpreter, head->reduction, type_of(node->operands[0]));
     reduce(interpreter, node, &accumulator);
@@ -179,7 +186,7 @@ typedef struct {
   bool deferred; // its stores wait, because it reads its own target or adds to it
   VECTOR(Store) stores;
   VECTOR(Table) tables;
-  Accumulator *sums; // by element, for `+=`; one that has no term yet has no reduction
+  Accumulator *sums; // by element, for `+=` and the like; one that has no term yet has no reduction
 } Step;
 
 static void plan_table(Interpreter *interpreter, Step *step, const Expr *reduction) {
@@ -201,7 +208,7 @@ static void plan_table(Interpreter *interpreter, Step *step, const Expr *reducti
 
 static Step plan_step(Interpreter *interpreter, const Stage *stage) {
   const Exprs nodes = stage_nodes(interpreter->arena, stage);
-  Step step = {.stage = stage, .runs = true, .deferred = stage->adds};
+  Step step = {.stage = stage, .runs = true, .deferred = stage->combines};
   step.invariants = distribute(interpreter, nodes, stage->scan ? stage->scan->index : NULL);
   step.extents = NEW_ARRAY(interpreter->arena, int64_t, stage->axes.count);
   FOR_EACH (const Index *, axis, stage->axes) {
@@ -213,7 +220,7 @@ static Step plan_step(Interpreter *interpreter, const Stage *stage) {
     step.deferred |= node->head.tensor == stage->target;
     if (step.runs && op_of(node) == OP_REDUCE) plan_table(interpreter, &step, node);
   }
-  if (stage->adds)
+  if (stage->combines)
     step.sums =
         NEW_ARRAY(interpreter->arena, Accumulator, (size_t)interpreter->buffers[stage->target->id].shape.elements);
   return step;
@@ -229,11 +236,11 @@ static void visit_element(Interpreter *interpreter, Step *step) {
     store(target, elements, pending.at, pending.value);
     return;
   }
-  if (!stage->adds || !step->sums[pending.at].reduction) PUSH(interpreter->arena, step->stores, pending);
-  if (!stage->adds) return;
+  if (!stage->combines || !step->sums[pending.at].reduction) PUSH(interpreter->arena, step->stores, pending);
+  if (!stage->combines) return;
   Accumulator *sum = &step->sums[pending.at];
   if (!sum->reduction) {
-    *sum = start_reduction(interpreter, REDUCE_SUM, target->type);
+    *sum = start_reduction(interpreter, stage->combines, target->type);
     sum->value = load(target, elements, pending.at);
     if (sum->wide) sum->sum = sum->value.real;
   }
@@ -266,8 +273,8 @@ static void run_step(Interpreter *interpreter, Step *step) {
   FOR_EACH (Table, table, step->tables) interpreter->tables[table.node->id] = NULL;
   FOR_EACH (Store, pending, step->stores) {
     store(stage->target, interpreter->buffers[stage->target->id].elements, pending.at,
-          stage->adds ? finish_reduction(&step->sums[pending.at]) : pending.value);
-    if (stage->adds) step->sums[pending.at] = (Accumulator){0};
+          stage->combines ? finish_reduction(&step->sums[pending.at]) : pending.value);
+    if (stage->combines) step->sums[pending.at] = (Accumulator){0};
   }
 }
 
@@ -363,8 +370,9 @@ const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t 
   return results;
 }
 
-void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments, CkgenWatch *watch) {
-  Interpreter interpreter = start_call(arena, kernel, sizes);
+static void run_call(Interpreter interpreter, void *const *arguments, CkgenWatch *watch) {
+  Arena *arena = interpreter.arena;
+  const Kernel *kernel = interpreter.kernel;
   if (watch) start_watching(&interpreter, watch);
   bool stores = false;
   FOR_EACH (const Tensor *, tensor, kernel->tensors)
@@ -372,12 +380,31 @@ void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *c
   if (!stores) return;
   FOR_EACH (const Tensor *, tensor, kernel->tensors) {
     Buffer *buffer = &interpreter.buffers[tensor_at];
-    if (is_parameter(tensor)) {
-      buffer->elements = arguments[tensor_at];
-    } else {
-      buffer->shape = shape_of(&interpreter, tensor);
-      buffer->elements = allocate(arena, (size_t)buffer->shape.elements, (size_t)ckgen_dtype(tensor->dtype)->bytes);
-    }
+    buffer->shape = shape_of(&interpreter, tensor);
+    buffer->elements = tensor->elements ? (void *)tensor->elements
+                       : is_parameter(tensor)
+                           ? arguments[tensor->is_view ? tensor->owner : tensor_at]
+                           : allocate(arena, (size_t)buffer->shape.elements, (size_t)ckgen_dtype(tensor->dtype)->bytes);
   }
   run_stages(&interpreter);
+}
+
+void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments, CkgenWatch *watch) {
+  run_call(start_call(arena, kernel, sizes), arguments, watch);
+}
+
+void interpret_held(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments,
+                    void *const *held) {
+  Tape tape = {.next = -1};
+  bool detaches = false;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Exprs nodes = held ? stage_nodes(arena, stage) : (Exprs){0};
+    FOR_EACH (const Expr *, node, nodes) detaches |= op_of(node) == OP_SLOPE_OF;
+  }
+  for (int is_last = !detaches; is_last < 2; is_last++) {
+    Interpreter interpreter = start_call(arena, kernel, sizes);
+    interpreter.tape = detaches ? &tape : NULL;
+    run_call(interpreter, is_last ? arguments : held, NULL);
+    tape.next = 0;
+  }
 }

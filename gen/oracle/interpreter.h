@@ -21,6 +21,12 @@ typedef struct {
   bool *known;
 } Table;
 
+// The values that `detach` has given, in turn. One run writes them, and another reads them.
+typedef struct {
+  VECTOR(Number) values;
+  int next; // -1 while it is written
+} Tape;
+
 typedef struct {
   Arena *arena;
   const Kernel *kernel;
@@ -30,6 +36,7 @@ typedef struct {
   int64_t *positions; // by index
   Exprs *work;        // by index: the nodes to evaluate when it moves, being the innermost that they depend on
   Table **tables;     // by node, for the statement that is running
+  Tape *tape;         // or NULL
   Sleef sleef;
   CkgenWatch *watch;                    // or NULL
   CkgenComparison **comparisons;        // by node, if there is a watch

@@ -12,6 +12,7 @@ static int operations_of(const Expr *node) {
   case OP_ROUND_F16:
   case OP_ROUND_BF16:
   case OP_ROUND_F32:
+  case OP_SLOPE_OF:
   case OP_ROUNDED: return 0;
   default: return op_info(op_of(node))->kind == KIND_ARITHMETIC || is_function(op_of(node));
   }
@@ -34,7 +35,7 @@ static Tally tally_over(Arena *arena, const Stage *stage, Indices indices, int o
 Tallies tally_operations(Arena *arena, const Kernel *kernel) {
   Tallies tallies = {0};
   FOR_EACH (const Stage *, stage, kernel->stages) {
-    if (stage->adds && is_real(stage->target->type)) PUSH(arena, tallies, tally_over(arena, stage, stage->axes, 1));
+    if (stage->combines && is_real(stage->target->type)) PUSH(arena, tallies, tally_over(arena, stage, stage->axes, 1));
     const Exprs nodes = stage_nodes(arena, stage);
     FOR_EACH (const Expr *, node, nodes) {
       if (!operations_of(node)) continue;

@@ -8,6 +8,9 @@
 void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenShape *shapes);
 const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t *sizes, Exprs values); // of any form
 void interpret(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments, CkgenWatch *watch);
+// Each `detach` gives what it does for the arguments `held`, unless that is NULL.
+void interpret_held(Arena *arena, const Kernel *kernel, const int64_t *sizes, void *const *arguments,
+                    void *const *held);
 void find_uses(Arena *arena, const Kernel *kernel, const int64_t *sizes, CkgenUse *uses); // uses.c
 
 // measure.c. See ckgen_count_work and ckgen_estimate_cost.

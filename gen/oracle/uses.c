@@ -70,7 +70,7 @@ static void visit(Finder *finder, const Expr *node) {
   if (op_info(op_of(node))->kind == KIND_COMPARISON) note_comparison(finder, node);
   if (is_real(type_of(node))) return;
   if (op_of(node) == OP_READ) {
-    const bool is_input = tensor->role == ROLE_IN || tensor->role == ROLE_INOUT;
+    const bool is_input = tensor->id < finder->interpreter.kernel->parameters.count;
     finder->values[node->id] = is_input ? (Trace){tensor, 1, false} : finder->temporaries[tensor->id];
   } else if (op_of(node) == OP_INDEX) {
     finder->counters[node->id] = finder->values[node->head.index->extent->id];

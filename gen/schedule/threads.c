@@ -11,7 +11,7 @@ static int width_for(const Home *home, const Nest *loop) {
 
 const Index *group_axis(const Home *home, const Nest *leaf, const Expr *const *subscripts) {
   const int last = home->tensor->rank - 1;
-  const Nest *loop = last < 0 ? NULL : leaf->parent;
+  const Nest *loop = last < 0 || home->tensor->elements ? NULL : leaf->parent;
   while (loop && (loop->adjacent == 1 || !is_place_of(subscripts[last], loop->index))) loop = loop->parent;
   if (!loop) return NULL;
   for (int at = 0; at < last; at++)

@@ -337,7 +337,9 @@ static void write_statement(const Writer *writer, Frame *frame, const Instructio
                stored_type(writer->speller, instruction->dtype), declare(writer, frame, instruction),
                (long long)instruction->number.integer, !attribute && instruction->number.integer == 1 ? " = {0}" : "");
     break;
+  case OP_TABLE: value_of(writer, instruction)->phrase = atom(define_table(writer->speller, instruction)); break;
   case OP_SELECT:
+  case OP_VIEW:
   case OP_CARVE:
     first = spell(writer, instruction).text;
     write_line(lines, "%s%s%s *const %s = %s;", instruction->constant ? "const " : "", space ? space : "",

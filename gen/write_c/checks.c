@@ -1,6 +1,7 @@
 // Writes the tests of a call's sizes and pointers. They are valid as C and as C++.
 #include "gen/write_c/entries.h"
 
+#include "gen/ir/packing.h"
 #include "gen/lower/lower.h"
 
 Strings spell_counts(KernelWriter *writer, Strings names, Exprs values) {
@@ -39,7 +40,7 @@ const char *write_size_checks(KernelWriter *writer, const char *before, const ch
   const Expr *zero = expr_integer(pool, 0), *overflows = expr_truth(pool, false), *empty = expr_truth(pool, true);
   Map overflow_terms = {0}, empty_terms = {0};
   for (int at = 0; at < kernel->parameters.count; at++) {
-    const Expr *bytes = tensor_bytes(pool, kernel->tensors.items[at], 0);
+    const Expr *bytes = given_bytes(pool, kernel->tensors.items[at], 0);
     overflows = join_once(pool, &overflow_terms, OP_OR, overflows, expr_binary(pool, OP_LESS, bytes, zero));
     if (is_output(kernel->tensors.items[at]))
       empty = join_once(pool, &empty_terms, OP_AND, empty, expr_binary(pool, OP_EQUAL, bytes, zero));
@@ -49,6 +50,14 @@ const char *write_size_checks(KernelWriter *writer, const char *before, const ch
   if (!is_integer_constant(overflows, 0))
     write_line(source, "if (%s) return %sCK_BAD_SIZE%s;", texts.items[0], before, after);
   return is_integer_constant(empty, 0) ? NULL : texts.items[1];
+}
+
+const char *spell_packed_head(KernelWriter *writer, int parameter) {
+  const Tensor *tensor = writer->kernel->tensors.items[parameter];
+  const Strings dimensions = spell_sizes(writer, (Exprs){(const Expr **)tensor->dimensions, tensor->rank, 0});
+  return format(writer->arena, "(const int64_t[%d]){INT64_C(0x%llx), %s}", CKGEN_PACKED_HEAD_BYTES / 8,
+                (unsigned long long)packing_stamp(&writer->kernel->parameters.items[parameter]),
+                list(writer, dimensions));
 }
 
 // For each output, the places in the table of the inputs whose pointer it may have. The last list is empty.
@@ -94,7 +103,7 @@ void write_check(KernelWriter *writer, bool has_workspace) {
     strided |= tensor->strided;
     if (is_by_value(tensor)) PUSH(arena, unused, writer->names.items[tensor_at]);
     if (!is_by_value(tensor))
-      PUSH(arena, values, tensor_bytes(kernel->pool, tensor, tensor->strided ? tensor->rank - 1 : 0));
+      PUSH(arena, values, given_bytes(kernel->pool, tensor, tensor->strided ? tensor->rank - 1 : 0));
     for (int at = 0; tensor->strided && at < tensor->rank - 1; at++) PUSH(arena, values, tensor->dimensions[at]);
   }
   Map used = {0};
@@ -125,6 +134,10 @@ void write_check(KernelWriter *writer, bool has_workspace) {
   if (has_workspace)
     write_line(source, "    {%s, %s, %s%s},", writer->workspace, writer->bytes, partners[tensors.count], no_rows);
   write_line(source, "};");
+  FOR_EACH (const Tensor *, tensor, tensors)
+    if (tensor->packed && has_workspace)
+      write_line(source, "if (%s && !ckg_is_packed(%s, %s)) return CK_BAD_PACKING;", writer->names.items[tensor_at],
+                 writer->names.items[tensor_at], spell_packed_head(writer, tensor_at));
   write_line(source, "return ckg_check_%s(%s, %d);", strided ? "views" : "tensors", table, count);
   close_function(writer, mark);
 }

@@ -113,4 +113,5 @@ void end_cpu_kernel(CpuKernel *cpu) {
   if (writer->kernel->uses_sleef) write_line(writer->output->header, "// Link with -lsleef. The CPU must have FMA.");
   for (Entry entry = 0; entry < ENTRY_COUNT; entry++)
     write_line(writer->output->header, "%s;", entry_prototype(cpu, entry));
+  write_packers(writer);
 }

@@ -34,7 +34,10 @@ void begin_kernel(KernelWriter *writer, Output *output, const Kernel *kernel) {
   FOR_EACH (CkgenParameter, parameter, kernel->parameters) {
     const bool pointer = !is_by_value(kernel->tensors.items[parameter_at]);
     const char *constness = pointer && parameter.direction == CKGEN_IN ? "const " : "";
-    add_parameter(writer, format(arena, "%s%s %s", constness, ckgen_dtype(parameter.dtype)->c_type, pointer ? "*" : ""),
+    const bool is_opaque = parameter.packed || kernel->records.items[parameter_at];
+    add_parameter(writer,
+                  format(arena, "%s%s %s", constness, is_opaque ? "void" : ckgen_dtype(parameter.dtype)->c_type,
+                         pointer ? "*" : ""),
                   parameter.name);
   }
   FOR_EACH (CkgenSize, size, kernel->sizes) add_parameter(writer, "int64_t ", size.name);

@@ -57,8 +57,19 @@ Strings spell_counts(KernelWriter *writer, Strings names, Exprs values); // `nam
 // NULL if it never holds.
 const char *write_size_checks(KernelWriter *writer, const char *before, const char *after);
 
-// The function `writer->check`, which tests pointers, and with `has_workspace` the caller's workspace too.
+const char *spell_packed_head(KernelWriter *writer, int parameter); // as a compound literal
+
+// The function `writer->check`, which tests pointers. A CPU's `has_workspace`, and tests that and packed inputs too.
 void write_check(KernelWriter *writer, bool has_workspace);
+
+// packers.c. These are the entries for a `packed` input, which take the sizes that its shape has.
+typedef enum { PACKER_BYTES, PACKER_PACK, PACKER_COUNT } Packer;
+const char *packer_suffix(Arena *arena, const char *parameter, Packer packer); // after the kernel's name
+Integers sizes_of_tensor(Arena *arena, const Kernel *kernel, const Tensor *tensor);
+void write_packers(KernelWriter *writer);
+
+// records.c. The struct's name is the prefix and the record's.
+const char *declare_record(Arena *arena, const char *prefix, const CkgenRecord *record);
 
 // header.c
 extern const char ERROR_CODES[];

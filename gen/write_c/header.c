@@ -14,6 +14,7 @@ const char ERROR_CODES[] =
     "#define CK_OVERLAP (-6)    // an output overlaps itself or another tensor\n"
     "#define CK_DEVICE (-7)     // this processor runs none of the code that was generated, or a device failed\n"
     "#define CK_BAD_FLAGS (-8)  // the C compiler fused arithmetic that must stay apart; give it -ffp-contract=off\n"
+    "#define CK_BAD_PACKING (-9) // a `packed` input was not packed by this code for these sizes\n"
     "#endif\n";
 
 static const char INTRODUCTION[] = "// Each entry returns 0, or a negative CK_ error with nothing written. Tensors are "
@@ -27,10 +28,16 @@ static void describe_parameters(const KernelWriter *writer, Lines *header) {
   Strings *partners = NEW_ARRAY(arena, Strings, kernel->parameters.count);
   FOR_EACH (InPlacePair, pair, kernel->in_place) PUSH(arena, partners[pair.output], writer->names.items[pair.input]);
   FOR_EACH (CkgenParameter, parameter, kernel->parameters) {
-    const char *shape = join(arena, (Strings){parameter.dimensions, parameter.rank, 0}, ", ");
+    const CkgenRecord *record = kernel->records.items[parameter_at];
+    const int rank = parameter.rank - (record != NULL);
+    const char *shape = join(arena, (Strings){parameter.dimensions, rank, 0}, ", ");
     write_line(header, "//   %s %s: %s%s%s", directions[parameter.direction], writer->names.items[parameter_at],
-               ckgen_dtype(parameter.dtype)->name, parameter.rank ? format(arena, "[%s]", shape) : "",
-               parameter.strided ? " strided" : "");
+               record ? format(arena, "struct %s%s", writer->output->prefix, record->name)
+                      : ckgen_dtype(parameter.dtype)->name,
+               rank ? format(arena, "[%s]", shape) : "",
+               parameter.strided  ? " strided"
+               : parameter.packed ? " packed"
+                                  : "");
   }
   for (int at = 0; at < kernel->parameters.count; at++)
     if (partners[at].count)
@@ -39,6 +46,10 @@ static void describe_parameters(const KernelWriter *writer, Lines *header) {
 
 void describe_kernel(const KernelWriter *writer) {
   Lines *header = writer->output->header;
+  FOR_EACH (const CkgenRecord *, record, writer->kernel->records) {
+    const char *declaration = record ? declare_record(writer->arena, writer->output->prefix, record) : "";
+    if (!strstr(text_string(&header->text), declaration)) text_print(&header->text, "\n%s", declaration);
+  }
   text_print(&header->text, "\n// %s\n", writer->kernel->name);
   describe_parameters(writer, header);
   FOR_EACH (CallCheck, check, writer->kernel->checks) write_line(header, "// Refused if %s.", check.message);

@@ -44,15 +44,20 @@ static const char *defined_name(Arena *arena, const char *text) {
   return copy_bytes(arena, start, (size_t)(end - start));
 }
 
+void add_named_support(Support *support, const char *name, const char *text, Section section) {
+  Arena *arena = support->arena;
+  Definition *definition = NEW(arena, Definition);
+  *definition = (Definition){format(arena, "%s", name), format(arena, "%s", text), section};
+  map_put_name(arena, &support->definitions, name, definition);
+}
+
 void add_support(Support *support, const char *text, Section section) {
   Arena *arena = support->arena;
   while (*text) {
     const char *gap = strstr(text, "\n\n");
     const size_t length = gap ? (size_t)(gap - text) : strlen(text) - ends_with(text, "\n");
-    Definition *definition = NEW(arena, Definition);
-    *definition = (Definition){.text = copy_bytes(arena, text, length), .section = section};
-    definition->name = defined_name(arena, definition->text);
-    if (definition->name) map_put_name(arena, &support->definitions, definition->name, definition);
+    const char *paragraph = copy_bytes(arena, text, length), *name = defined_name(arena, paragraph);
+    if (name) add_named_support(support, name, paragraph, section);
     for (text += length; *text == '\n';) text++;
   }
 }

@@ -100,6 +100,16 @@ CKG_INLINE float ckg_f32_from_bits(int64_t bits) {
   return both.real;
 }
 
+CKG_INLINE int64_t ckg_f64_bits(double x) {
+  const union { double real; int64_t bits; } both = {x};
+  return both.bits;
+}
+
+CKG_INLINE double ckg_f64_from_bits(int64_t bits) {
+  const union { int64_t bits; double real; } both = {bits};
+  return both.real;
+}
+
 // Rounds to odd, so that rounding the result again, to 16 bits, is as good as rounding once.
 CKG_INLINE float ckg_narrow(double x) {
   const float nearest = (float)x;
@@ -206,6 +216,22 @@ CKG_HOST int ckg_check_tensors(const ckg_tensor *tensors, int count) {
       if (a->data != b->data || !ckg_is_listed(a->may_be, other)) return CK_OVERLAP;
     }
   }
+  return 0;
+}
+
+// It stops at the first difference, since what was never packed may be shorter than a head.
+CKG_INLINE int ckg_is_packed(const void *packed, const int64_t *head) {
+  const unsigned char *bytes = (const unsigned char *)packed, *wanted = (const unsigned char *)head;
+  for (int at = 0; at < 128; at++)
+    if (bytes[at] != wanted[at]) return 0;
+  return 1;
+}
+
+CKG_INLINE int ckg_pack(void *packed, const int64_t *head, const void *elements, int64_t bytes) {
+  if (!packed || (!elements && bytes)) return CK_NULL;
+  if (!ckg_apart(packed, 128 + bytes, elements, bytes)) return CK_OVERLAP;
+  __builtin_memcpy(packed, head, 128);
+  if (bytes) __builtin_memcpy((char *)packed + 128, elements, (size_t)bytes);
   return 0;
 }
 

@@ -88,6 +88,7 @@ static Phrase call(const Speller *speller, const char *name, const Phrase *opera
 }
 
 Phrase widen_element(const Speller *speller, CkgenDtype dtype, Type type, Phrase element) {
+  if (dtype == CKGEN_U32) return apply(speller, "(int64_t)#0", element);
   if (!is_real(type)) return dtype == CKGEN_I64 ? element : (Phrase){element.text, element.precedence, true};
   if (dtype == CKGEN_F16) element = apply(speller, speller->dialect->from_f16, element);
   if (dtype == CKGEN_BF16) element = apply(speller, "ckg_from_bf16($0)", element);
@@ -113,15 +114,25 @@ typedef struct {
 
 static Infix infix_of(Op op) {
   static const Infix table[OP_COUNT] = {
-      [OP_ADD] = {"+", PRECEDENCE_SUM},          [OP_SUBTRACT] = {"-", PRECEDENCE_SUM},
-      [OP_MULTIPLY] = {"*", PRECEDENCE_PRODUCT}, [OP_DIVIDE] = {"/", PRECEDENCE_PRODUCT},
-      [OP_QUOTIENT] = {"/", PRECEDENCE_PRODUCT}, [OP_REMAINDER] = {"%", PRECEDENCE_PRODUCT},
-      [OP_BIT_AND] = {"&", PRECEDENCE_BITS},     [OP_BIT_OR] = {"|", PRECEDENCE_BITS},
-      [OP_SHIFT_LEFT] = {"<<", PRECEDENCE_BITS}, [OP_SHIFT_RIGHT] = {">>", PRECEDENCE_BITS},
-      [OP_LESS] = {"<", PRECEDENCE_COMPARE},     [OP_LESS_EQUAL] = {"<=", PRECEDENCE_COMPARE},
-      [OP_GREATER] = {">", PRECEDENCE_COMPARE},  [OP_GREATER_EQUAL] = {">=", PRECEDENCE_COMPARE},
-      [OP_EQUAL] = {"==", PRECEDENCE_COMPARE},   [OP_NOT_EQUAL] = {"!=", PRECEDENCE_COMPARE},
-      [OP_AND] = {"&&", PRECEDENCE_AND},         [OP_OR] = {"||", PRECEDENCE_OR},
+      [OP_ADD] = {"+", PRECEDENCE_SUM},
+      [OP_SUBTRACT] = {"-", PRECEDENCE_SUM},
+      [OP_MULTIPLY] = {"*", PRECEDENCE_PRODUCT},
+      [OP_DIVIDE] = {"/", PRECEDENCE_PRODUCT},
+      [OP_QUOTIENT] = {"/", PRECEDENCE_PRODUCT},
+      [OP_REMAINDER] = {"%", PRECEDENCE_PRODUCT},
+      [OP_BIT_AND] = {"&", PRECEDENCE_BITS},
+      [OP_BIT_OR] = {"|", PRECEDENCE_BITS},
+      [OP_BIT_XOR] = {"^", PRECEDENCE_BITS},
+      [OP_SHIFT_LEFT] = {"<<", PRECEDENCE_BITS},
+      [OP_SHIFT_RIGHT] = {">>", PRECEDENCE_BITS},
+      [OP_LESS] = {"<", PRECEDENCE_COMPARE},
+      [OP_LESS_EQUAL] = {"<=", PRECEDENCE_COMPARE},
+      [OP_GREATER] = {">", PRECEDENCE_COMPARE},
+      [OP_GREATER_EQUAL] = {">=", PRECEDENCE_COMPARE},
+      [OP_EQUAL] = {"==", PRECEDENCE_COMPARE},
+      [OP_NOT_EQUAL] = {"!=", PRECEDENCE_COMPARE},
+      [OP_AND] = {"&&", PRECEDENCE_AND},
+      [OP_OR] = {"||", PRECEDENCE_OR},
   };
   return table[op];
 }
@@ -177,6 +188,7 @@ static Phrase spell_real(const Speller *speller, const Instruction *instruction,
   case OP_F16_FROM_BITS: return widen_element(speller, CKGEN_F16, type, apply(speller, "(uint16_t)#0", operands[0]));
   case OP_F32_FROM_BITS:
     return widen_element(speller, CKGEN_F32, type, call(speller, "ckg_f32_from_bits", operands, 1));
+  case OP_F64_FROM_BITS: return call(speller, "ckg_f64_from_bits", operands, 1);
   case OP_ROUND_F16:
   case OP_ROUND_BF16: dtype = instruction->op == OP_ROUND_F16 ? CKGEN_F16 : CKGEN_BF16; // fall through
   case OP_ROUND_F32: return widen_element(speller, dtype, type, narrow_element(speller, dtype, type, operands[0]));
@@ -234,6 +246,15 @@ Phrase spell_uniform(const Speller *speller, const Instruction *instruction, con
             : format(arena, "(%s%s *)", speller->dialect->pointer_attribute ? speller->dialect->pointer_attribute : "",
                      stored_type(speller, instruction->dtype));
     return fill_pattern(arena, format(arena, "%s%s", cast, place), PRECEDENCE_SUM, operands, 0);
+  }
+  case OP_VIEW: {
+    const char *space = speller->dialect->pointer_attribute ? speller->dialect->pointer_attribute : "",
+               *qualifiers = format(arena, "%s%s", instruction->constant ? "const " : "", space);
+    const long long skipped = instruction->number.integer;
+    return apply(speller,
+                 format(arena, "(%s%s *)%s", qualifiers, stored_type(speller, instruction->dtype),
+                        skipped ? format(arena, "((%suint8_t *)$0 + %lld)", qualifiers, skipped) : "$0"),
+                 *operands);
   }
   case OP_F16_BITS: return apply(speller, "(int64_t)#0", narrow_element(speller, CKGEN_F16, from, *operands));
   case OP_F32_BITS:

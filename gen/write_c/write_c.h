@@ -53,6 +53,7 @@ Support start_support(Arena *arena); // with the portable routines
 
 // Adds each paragraph of `text`, under the name that it defines.
 void add_support(Support *support, const char *text, Section section);
+void add_named_support(Support *support, const char *name, const char *text, Section section);
 bool has_support(const Support *support, const char *name);
 
 // Writes the definitions of one section that `code` needs, in an order that depends only on their names.
@@ -101,6 +102,7 @@ struct Dialect {
   const Machine *machine;
   const char *attribute;              // before a function, with a space after it
   const char *array_attribute;        // likewise before an array; NULL for a CPU's
+  const char *table_attribute;        // likewise before a table of constants; NULL for a CPU's
   const char *pointer_attribute;      // likewise before a pointer into the workspace, or NULL
   const char *fixed_loop_attribute;   // likewise before a short loop whose steps are known, or NULL
   const char *wide_type;              // in place of `double`, with the routines ckg_widen and ckg_narrow; or NULL
@@ -124,6 +126,9 @@ Phrase spell_literal(Arena *arena, Type type, Number number);
 
 // An operation on uniform values; for a store, the statement without its `;`.
 Phrase spell_uniform(const Speller *speller, const Instruction *instruction, const Phrase *operands);
+
+// tables.c. Makes an OP_TABLE a support definition, and gives its name.
+const char *define_table(const Speller *speller, const Instruction *table);
 
 // groups.c. The phrase has no text if the operation is not one of its.
 Phrase spell_group(const Speller *speller, const Instruction *instruction, const Phrase *operands);

@@ -1,6 +1,8 @@
 // Moves arguments to and from a device.
 #include "runtime/cli/arguments.h"
 
+#include <stdlib.h>
+
 #include "runtime/cli/support.h"
 #include "runtime/cli/values.h"
 
@@ -10,21 +12,32 @@ static bool is_copied(const Placed *placed, int at) {
 }
 
 static size_t bytes_of(const Placed *placed, int at) {
-  return cli_tensor_bytes(&ckrt_describe(placed->kernel)->parameters[at], placed->shapes[at].elements);
+  const CkgenParameter *parameter = &ckrt_describe(placed->kernel)->parameters[at];
+  return parameter->packed ? (size_t)ckgen_packed_bytes(parameter, &placed->shapes[at])
+                           : cli_tensor_bytes(parameter, placed->shapes[at].elements);
 }
 
 bool cli_send(const Placed *placed, int parameter, CkgenError *error) {
-  return !is_copied(placed, parameter) || ckrt_copy_in(placed->kernel, NULL, placed->placed[parameter],
-                                                       placed->own[parameter], bytes_of(placed, parameter), error);
+  void *packed = placed->packed[parameter];
+  if (packed)
+    ckgen_pack(&ckrt_describe(placed->kernel)->parameters[parameter], &placed->shapes[parameter],
+               placed->own[parameter], packed);
+  return !is_copied(placed, parameter) ||
+         ckrt_copy_in(placed->kernel, NULL, placed->placed[parameter], packed ? packed : placed->own[parameter],
+                      bytes_of(placed, parameter), error);
 }
 
 bool cli_place(const CkrtKernel *kernel, const CkgenShape *shapes, void *const *own, Placed *placed,
                CkgenError *error) {
   const CkgenKernel *description = ckrt_describe(kernel);
-  *placed = (Placed){kernel, shapes, own, cli_allocate((size_t)description->parameter_count, sizeof(void *))};
+  *placed = (Placed){kernel, shapes, own, cli_allocate((size_t)description->parameter_count, sizeof(void *)),
+                     cli_allocate((size_t)description->parameter_count, sizeof(void *))};
   for (int at = 0; at < description->parameter_count; at++) {
+    enum { LINE_BYTES = 64 };
+    if (description->parameters[at].packed && posix_memalign(&placed->packed[at], LINE_BYTES, bytes_of(placed, at)))
+      cli_fail("out of memory for packing '%s'", description->parameters[at].name);
     if (!is_copied(placed, at))
-      placed->placed[at] = own[at];
+      placed->placed[at] = placed->packed[at] ? placed->packed[at] : own[at];
     else if (!ckrt_allocate(kernel, NULL, bytes_of(placed, at), &placed->placed[at], error))
       return false;
     if (description->parameters[at].direction != CKGEN_OUT && !cli_send(placed, at, error)) return false;
@@ -42,8 +55,10 @@ bool cli_receive(const Placed *placed, CkgenError *error) {
 }
 
 void cli_unplace(const Placed *placed) {
-  for (int at = 0; at < ckrt_describe(placed->kernel)->parameter_count; at++)
+  for (int at = 0; at < ckrt_describe(placed->kernel)->parameter_count; at++) {
     if (is_copied(placed, at)) ckrt_free(placed->kernel, NULL, placed->placed[at]);
+    free(placed->packed[at]);
+  }
 }
 
 bool cli_call(const CkrtKernel *kernel, const int64_t *sizes, void *const *arguments, const CkrtThreads *threads,

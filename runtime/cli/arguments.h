@@ -1,4 +1,5 @@
-// A call's arguments in the memory where its kernel runs: the caller's own for a CPU, and copies for a device.
+// A call's arguments in the memory where its kernel runs: the caller's own for a CPU, and copies for a device. A
+// `packed` input is packed on the way.
 #ifndef CLI_ARGUMENTS_H
 #define CLI_ARGUMENTS_H
 
@@ -8,7 +9,7 @@ typedef struct {
   const CkrtKernel *kernel;
   const CkgenShape *shapes;
   void *const *own;
-  void **placed;
+  void **placed, **packed;
 } Placed;
 
 // Each function that gives false fills `error`. `cli_unplace` must follow this one even then.

@@ -1,5 +1,6 @@
 // `ckgen check SPEC...`: compares each kernel's compiled code with the interpreter, and prints the worst errors.
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -85,7 +86,9 @@ static void print_rows(Check *check, const CkgenKernel *kernel, const Backend *t
     const Row *row = &contender->rows[p];
     const char *fault = contender->refusal ? contender->refusal : cli_find_fault(row);
     const char *verdict = row->excused ? cli_format("ok (%" PRId64 " ill-conditioned)", row->excused) : "ok";
-    const double tolerance = target ? cli_tolerance(parameter->dtype, is_exact(kernel, *target)) : CLI_SLOPE_TOLERANCE;
+    double tolerance = target ? cli_tolerance(parameter->dtype, is_exact(kernel, *target)) : CLI_SLOPE_TOLERANCE;
+    for (int f = 0; target && kernel->records[p] && f < kernel->records[p]->field_count; f++)
+      tolerance = fmax(tolerance, cli_tolerance(kernel->records[p]->fields[f].dtype, is_exact(kernel, *target)));
     print_columns(
         check, (const char *[]){kernel->name, target ? cli_backend_name(*target) : DIFFERENCES, parameter->name,
                                 cli_format("%d", calls), cli_format(row->worst > 0 ? "%.1e" : "%g", row->worst),

@@ -32,11 +32,15 @@ static Tolerance tolerance_of(CkgenDtype dtype, bool is_exact) {
 double cli_tolerance(CkgenDtype dtype, bool is_exact) { return tolerance_of(dtype, is_exact).relative; }
 
 // Of the finite elements. hypot keeps the squares from overflowing.
-static double root_mean_square(CkgenDtype dtype, const void *array, int64_t elements) {
+static double root_mean_square(const Trial *trial, int parameter, const CkgenField *field) {
+  const int64_t elements = trial->shapes[parameter].elements,
+                count = field ? elements / trial->kernel->records[parameter]->bytes * field->elements : elements;
   double root = 0;
   for (int64_t at = 0; at < elements; at++) {
-    const double value = cli_load_value(dtype, array, at);
-    if (isfinite(value)) root = hypot(root, value / sqrt((double)elements));
+    Cell cell;
+    if (!cli_find_cell(trial, parameter, at, &cell) || cell.field != field) continue;
+    const double value = cli_load_cell(cell, trial->wanted[parameter]);
+    if (isfinite(value)) root = hypot(root, value / sqrt((double)count));
   }
   return root;
 }
@@ -87,30 +91,34 @@ static Verdict judge_not_finite(const Judge *judge, int64_t at) {
   return VERDICT_EXCUSED;
 }
 
-static const char *format_element(CkgenDtype dtype, const void *array, int64_t at) {
-  if (!ckgen_dtype(dtype)->real) return cli_format("%" PRId64, ckgen_load_integer(dtype, array, at));
-  return cli_format("%.*g", dtype == CKGEN_F64 ? 17 : 9, ckgen_load_real(dtype, array, at));
+static const char *format_cell(Cell cell, const void *array) {
+  if (!ckgen_dtype(cell.dtype)->real)
+    return cli_format("%" PRId64, ckgen_load_integer(cell.dtype, (const char *)array + cell.offset, 0));
+  return cli_format("%.*g", cell.dtype == CKGEN_F64 ? 17 : 9, cli_load_cell(cell, array));
 }
 
 const char *cli_describe_call(const Trial *trial) {
   return trial->kernel->size_count ? cli_format("with %s, ", cli_describe_sizes(trial->kernel, trial->sizes)) : "";
 }
 
-void cli_compare_output(Trial *trial, int parameter, const void *results, bool is_exact, Row *row) {
+// `field` is NULL unless it has records.
+static void compare_numbers(Trial *trial, int parameter, const CkgenField *field, const void *results, bool is_exact,
+                            Row *row) {
   const CkgenParameter *declared = &trial->kernel->parameters[parameter];
-  const CkgenDtype dtype = declared->dtype;
+  const CkgenDtype dtype = field ? field->dtype : declared->dtype;
   const CkgenShape *shape = &trial->shapes[parameter];
   const void *expected = trial->wanted[parameter];
-  const Judge judge = {trial, parameter, tolerance_of(dtype, is_exact),
-                       root_mean_square(dtype, expected, shape->elements)};
+  const Judge judge = {trial, parameter, tolerance_of(dtype, is_exact), root_mean_square(trial, parameter, field)};
   const int weight = !trial->is_extreme;
   for (int64_t at = 0; at < shape->elements; at++) {
-    const double got = cli_load_value(dtype, results, at), wanted = cli_load_value(dtype, expected, at);
-    const size_t offset = cli_tensor_bytes(declared, at);
+    Cell cell;
+    if (!cli_find_cell(trial, parameter, at, &cell) || cell.field != field) continue;
+    const double got = cli_load_cell(cell, results), wanted = cli_load_cell(cell, expected);
     row->values += weight;
     row->numbers += weight && !isnan(wanted);
     if (isnan(got) && isnan(wanted)) continue;
-    if (!memcmp((const char *)results + offset, (const char *)expected + offset, cli_tensor_bytes(declared, 1)))
+    if (!memcmp((const char *)results + cell.offset, (const char *)expected + cell.offset,
+                (size_t)ckgen_dtype(dtype)->bytes))
       continue;
 
     const bool finite = isfinite(got) && isfinite(wanted);
@@ -126,10 +134,18 @@ void cli_compare_output(Trial *trial, int parameter, const void *results, bool i
     const double scale = verdict == VERDICT_CLOSE || is_exact ? judge.root_mean_square : scale_of(&judge, at);
     if (distance > 0) row->worst = fmax(row->worst, finite ? distance / (fabs(wanted) + scale) : INFINITY);
     if (verdict == VERDICT_WRONG && !row->mismatch)
-      row->mismatch = cli_format("%s%s%s is %s, but the interpreter gives %s", cli_describe_call(trial), declared->name,
-                                 cli_format_subscripts(shape->dimensions, declared->rank, at),
-                                 format_element(dtype, results, at), format_element(dtype, expected, at));
+      row->mismatch = cli_format("%s%s%s%s is %s, but the interpreter gives %s", cli_describe_call(trial),
+                                 declared->name, cli_format_subscripts(shape->dimensions, declared->rank, at),
+                                 field ? cli_format(", in its field '%s',", field->name) : "",
+                                 format_cell(cell, results), format_cell(cell, expected));
   }
+}
+
+void cli_compare_output(Trial *trial, int parameter, const void *results, bool is_exact, Row *row) {
+  const CkgenRecord *record = trial->kernel->records[parameter];
+  if (!record) compare_numbers(trial, parameter, NULL, results, is_exact, row);
+  for (int at = 0; record && at < record->field_count; at++)
+    compare_numbers(trial, parameter, &record->fields[at], results, is_exact, row);
 }
 
 const char *cli_find_fault(const Row *row) {

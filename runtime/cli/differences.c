@@ -48,7 +48,8 @@ static void run_forward(const Prober *prober, int point, double step) {
     for (int64_t at = 0; at < elements; at++) moved[at] = centre[at] + step * prober->direction[at];
   }
   CkgenError error;
-  if (!ckgen_interpret_forward(trial->spec, trial->number, trial->sizes, arguments, &error)) cli_fail_with(&error);
+  if (!ckgen_interpret_forward(trial->spec, trial->number, trial->sizes, arguments, trial->inputs, &error))
+    cli_fail_with(&error);
   free(moved);
 }
 
@@ -164,9 +165,10 @@ static void zero_some_seeds(Trial *trial) {
 int cli_compare_slopes(const CkgenSpec *spec, int kernel, SizeTuples sizes, Row *rows) {
   CkgenSource source = ckgen_source(spec);
   source.is_wide = true;
+  const CkgenImports imports = ckgen_imports(spec);
   CkgenSpec *wide;
   CkgenError error;
-  if (!ckgen_open(&source, &wide, &error)) cli_fail_with(&error);
+  if (!ckgen_open_with(&source, &imports, &wide, &error)) cli_fail_with(&error);
   Explorer explorer = {.spec = wide, .number = kernel, .sizes = sizes, .avoids_kinks = true};
   int call = 0;
   for (;; call++) {

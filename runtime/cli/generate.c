@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/cli/commands.h"
+#include "runtime/cli/depfile.h"
 #include "runtime/cli/diff.h"
 #include "runtime/cli/files.h"
 #include "runtime/cli/ninja.h"
@@ -33,7 +34,7 @@ Status command_generate(const Options *options, const Specs *specs) {
   if (!ckgen_check_together((const CkgenSpec *const *)specs->specs, specs->options, specs->count, &error))
     cli_fail_with(&error);
   CkgenFiles *generated = cli_allocate((size_t)specs->count, sizeof *generated);
-  int count = options->ninja;
+  int count = options->ninja || options->depfile;
   for (int s = 0; s < specs->count; s++) {
     if (!ckgen_generate(specs->specs[s], &specs->options[s], &generated[s], &error)) cli_fail_with(&error);
     count += generated[s].count;
@@ -52,6 +53,7 @@ Status command_generate(const Options *options, const Specs *specs) {
     }
   }
   if (options->ninja) *next = cli_ninja_file(options, specs, generated);
+  if (options->depfile) *next = cli_depfile(options, specs, outputs, count - 1);
   Status status = STATUS_DONE;
   if (options->verify)
     status = verify(options, outputs, count);

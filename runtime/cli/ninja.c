@@ -127,6 +127,10 @@ static void write_options(Text *out, const Options *options) {
     if (options->targets >> target & 1) ADD(out, " -t %s", ckgen_target_name(target));
   for (int d = 0; d < options->define_count; d++)
     ADD(out, " -D %s=%s", options->defines[d].name, as_word(options->defines[d].value));
+  for (int f = 0; f < options->folder_count; f++) {
+    const char *seen = seen_from(options->folder, cli_path_in(options->folders[f], "."));
+    ADD(out, " -I %s", as_word(strlen(seen) > 2 ? cli_format("%.*s", (int)strlen(seen) - 2, seen) : seen));
+  }
   if (options->kernel) ADD(out, " -k %s", as_word(options->kernel));
   if (options->prefix) ADD(out, " --prefix %s", as_word(options->prefix));
   if (options->strategy) ADD(out, " --strategy %s", as_word(options->strategy));
@@ -145,7 +149,22 @@ static void write_generation(Text *out, const Options *options, const Specs *spe
   ADD(out, ": ckgen");
   for (int s = 0; s < options->spec_count; s++)
     ADD(out, " $\n    %s", as_path(seen_from(options->folder, options->specs[s])));
-  ADD(out, "%s%s\n", path ? " | " : "", path ? as_path(path) : "");
+  const Paths imports = cli_list_imports(specs);
+  ADD(out, "%s%s%s", path || imports.count ? " |" : "", path ? " " : "", path ? as_path(path) : "");
+  for (int at = 0; at < imports.count; at++) {
+    // Ninja folds `..` away, and refuses two rules for one path.
+    const char *import = imports.items[at], *name = strrchr(import, '/') ? strrchr(import, '/') + 1 : import;
+    if (*import == '/')
+      import = cli_format("%s%s", resolve_folder(cli_format("%.*s.", (int)(name - import), import)), name);
+    imports.items[at] = as_path(seen_from(options->folder, import));
+    for (int earlier = 0; earlier < at && imports.items[at]; earlier++)
+      if (imports.items[earlier] && !strcmp(imports.items[earlier], imports.items[at])) imports.items[at] = NULL;
+    if (imports.items[at]) ADD(out, " $\n    %s", imports.items[at]);
+  }
+  ADD(out, "\n");
+  // So one that is gone runs ckgen again, and does not stop the build.
+  for (int at = 0; at < imports.count; at++)
+    if (imports.items[at]) ADD(out, "build %s: phony\n", imports.items[at]);
 }
 
 typedef struct {

@@ -24,7 +24,7 @@ static char native_order(void) {
 static char kind_of(CkgenDtype dtype) {
   const CkgenDtypeInfo *type = ckgen_dtype(dtype);
   if (type->real) return 'f';
-  return type->lowest < 0 ? 'i' : 'u';
+  return dtype == CKGEN_BOOL ? 'b' : type->lowest < 0 ? 'i' : 'u';
 }
 
 // The header ----------------------------------------------------------------------------------------------------------
@@ -237,7 +237,9 @@ static void convert_integer(const Npy *npy, const CkgenParameter *parameter, int
   const uint64_t bits = stored_bits(npy, position), sign = (uint64_t)1 << (8 * npy->bytes - 1);
   const bool negative = npy->kind == 'i' && (bits & sign);
   const uint64_t magnitude = negative ? 2 * sign - bits : npy->kind == 'b' ? bits != 0 : bits;
-  if (!cli_store_whole_number(parameter->dtype, npy->tensor, at, negative, magnitude))
+  if (parameter->dtype == CKGEN_BOOL)
+    ckgen_store_integer(CKGEN_BOOL, npy->tensor, at, bits != 0);
+  else if (!cli_store_whole_number(parameter->dtype, npy->tensor, at, negative, magnitude))
     refuse_element(npy, parameter, at, cli_format("%s%" PRIu64, negative ? "-" : "", magnitude));
 }
 

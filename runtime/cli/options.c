@@ -13,6 +13,7 @@ typedef enum {
   OPTION_TARGET,
   OPTION_KERNEL,
   OPTION_DEFINE,
+  OPTION_INCLUDE,
   OPTION_PREFIX,
   OPTION_STRATEGY,
   OPTION_MATH,
@@ -23,6 +24,7 @@ typedef enum {
   OPTION_JSON,
   OPTION_VERIFY,
   OPTION_NINJA,
+  OPTION_DEPFILE,
   OPTION_FORTRAN,
   OPTION_HELP,
   OPTION_VERSION,
@@ -48,6 +50,7 @@ static const struct {
     [OPTION_TARGET] = {"--target", 't', true, FOR_ALL},
     [OPTION_KERNEL] = {"--kernel", 'k', true, FOR_ALL},
     [OPTION_DEFINE] = {"--define", 'D', true, FOR_ALL},
+    [OPTION_INCLUDE] = {"--include", 'I', true, FOR_ALL},
     [OPTION_PREFIX] = {"--prefix", 0, true, FOR_GENERATE | FOR_EXPLAIN},
     [OPTION_STRATEGY] = {"--strategy", 0, true, FOR_ALL},
     [OPTION_MATH] = {"--math", 0, true, FOR_ALL},
@@ -58,6 +61,7 @@ static const struct {
     [OPTION_JSON] = {"--json", 0, false, FOR_BENCH},
     [OPTION_VERIFY] = {"--verify", 0, false, FOR_GENERATE},
     [OPTION_NINJA] = {"--ninja", 0, false, FOR_GENERATE},
+    [OPTION_DEPFILE] = {"--depfile", 0, true, FOR_GENERATE},
     [OPTION_FORTRAN] = {"--fortran", 0, false, FOR_GENERATE},
     [OPTION_HELP] = {"--help", 'h', false, FOR_ALL},
     [OPTION_VERSION] = {"--version", 0, false, FOR_ALL},
@@ -162,6 +166,8 @@ static void apply_option(Options *options, Option option, const char *spelling, 
   case OPTION_TARGET: add_targets(options, value); break;
   case OPTION_KERNEL: set_once(&options->kernel, spelling, value); break;
   case OPTION_DEFINE: add_define(options, value); break;
+  case OPTION_INCLUDE: options->folders[options->folder_count++] = value; break;
+  case OPTION_DEPFILE: set_once(&options->depfile, spelling, value); break;
   case OPTION_PREFIX: set_once(&options->prefix, spelling, value); break;
   case OPTION_STRATEGY: set_once(&options->strategy, spelling, value); break;
   case OPTION_DUMP: set_once(&options->dump, spelling, value); break;
@@ -250,6 +256,9 @@ static void check_combination(const Parser *parser) {
     cli_fail_usage("%s needs an output folder: add -o DIR", doing);
   if (options->reference && command != COMMAND_RUN && command != COMMAND_CHECK)
     cli_fail_usage("target 'ref' is the interpreter, which only 'ckgen run' and 'ckgen check' take");
+  if (options->depfile && (options->verify || options->ninja))
+    cli_fail_usage("--depfile does not apply with %s",
+                   options->verify ? "--verify" : "--ninja, whose file lists the imports itself");
   if (options->reference && options->strategy) cli_fail_usage("--strategy does not apply to target 'ref'");
   if (options->jit_targets && (command == COMMAND_GENERATE || command == COMMAND_EXPLAIN))
     cli_fail_usage("target 'jit' compiles in memory, which only run, check and bench do");
@@ -270,6 +279,7 @@ Options cli_parse_options(int count, char *const *words) {
   options->specs = cli_allocate((size_t)count, sizeof *options->specs);
   options->assignments = cli_allocate((size_t)count, sizeof *options->assignments);
   options->defines = cli_allocate((size_t)count, sizeof *options->defines);
+  options->folders = cli_allocate((size_t)count, sizeof *options->folders);
   bool options_ended = false;
   for (int at = 1; at < count; at++) {
     const char *word = words[at];

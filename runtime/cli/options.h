@@ -28,13 +28,15 @@ typedef struct {
   int assignment_count;
   CkgenDefine *defines;
   int define_count;
+  const char **folders; // of `-I`
+  int folder_count;
   uint32_t targets;     // as in CkgenOptions
   uint32_t jit_targets; // likewise, for `-t jit` and `-t jit-TARGET`
   int threads;          // 0 for one on each CPU
   bool reference;       // `-t ref`
   bool verify, ninja, fortran, json, emulate, tune;
   CkgenMath math;
-  const char *folder, *kernel, *prefix, *strategy, *dump; // NULL unless given
+  const char *folder, *kernel, *prefix, *strategy, *dump, *depfile; // NULL unless given
 } Options;
 
 // Exits with STATUS_USAGE on any fault.

@@ -93,6 +93,20 @@ static void open_argument(const Run *run, int p) {
                  cli_format("axis %d of '%s' (%s)", d, parameter->name, value));
 }
 
+// Those that stand bare in no shape.
+static void solve_sizes(const Run *run) {
+  const CkgenShape **given = cli_allocate((size_t)run->kernel->parameter_count, sizeof(CkgenShape *));
+  for (int p = 0; p < run->kernel->parameter_count; p++) {
+    if (!run->files[p]) continue;
+    memcpy(run->shapes[p].dimensions, run->files[p]->dimensions, (size_t)run->files[p]->rank * sizeof(int64_t));
+    given[p] = &run->shapes[p];
+  }
+  for (int s = 0; s < run->kernel->size_count; s++)
+    if (!run->size_sources[s]) run->sizes[s] = -1;
+  CkgenError error;
+  if (!ckgen_solve_sizes(run->spec, run->number, given, run->sizes, &error)) cli_fail_with(&error);
+}
+
 static void find_sizes(const Run *run) {
   const CkgenKernel *kernel = run->kernel;
   for (int s = 0; s < kernel->size_count; s++) {
@@ -104,9 +118,10 @@ static void find_sizes(const Run *run) {
   }
   for (int p = 0; p < kernel->parameter_count; p++)
     if (kernel->parameters[p].direction != CKGEN_OUT) open_argument(run, p);
+  solve_sizes(run);
   for (int s = 0; s < kernel->size_count; s++)
-    if (!run->size_sources[s])
-      cli_fail("size '%s' is not a whole dimension of any input; give it as %s=NUMBER", kernel->sizes[s].name,
+    if (run->sizes[s] < 0)
+      cli_fail("the shapes of the inputs do not give size '%s'; give it as %s=NUMBER", kernel->sizes[s].name,
                kernel->sizes[s].name);
 }
 

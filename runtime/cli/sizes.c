@@ -125,20 +125,20 @@ static void choose_awkward(Search *search, double budget) {
   }
 }
 
-// Pins each combination of specialised values from `size` on. A variant is worth going over the budget for.
-static void choose_variants(Search *search, int size, double budget) {
+// Pins the values of each specialization that the user's sizes allow. A variant is worth going over the budget for.
+static void choose_variants(Search *search, double budget) {
   const CkgenKernel *kernel = search->kernel;
-  while (size < kernel->size_count && (search->given[size] != FREE || !kernel->sizes[size].specialized_count)) size++;
-  if (size == kernel->size_count) {
-    for (int t = 0; t < TUPLES_FOR_EACH_VARIANT; t++)
+  for (int number = 0; number < (kernel->specialization_count ? kernel->specialization_count : 1); number++) {
+    bool is_allowed = true;
+    for (int s = 0; s < kernel->size_count && kernel->specialization_count; s++) {
+      const int64_t value = kernel->specializations[number * kernel->size_count + s];
+      search->pins[s] = value < 0 || search->given[s] != FREE ? search->given[s] : value;
+      is_allowed &= value < 0 || search->pins[s] == value;
+    }
+    for (int t = 0; t < TUPLES_FOR_EACH_VARIANT && is_allowed; t++)
       if (search_pinned(search, ATTEMPTS, budget, true) <= MOST_UNASKED_COST) keep_found(search);
-    return;
   }
-  for (int v = 0; v < kernel->sizes[size].specialized_count; v++) {
-    search->pins[size] = kernel->sizes[size].specialized[v];
-    choose_variants(search, size + 1, budget);
-  }
-  search->pins[size] = FREE;
+  memcpy(search->pins, search->given, search->tuple_bytes);
 }
 
 // Says whether the user gave any size.
@@ -177,7 +177,7 @@ SizeTuples cli_choose_sizes(const Options *options, const CkgenSpec *spec, int k
 
   // Large given sizes leave a little room for the others to vary.
   const double budget = cheapest <= USUAL_COST ? USUAL_COST : 3 * cheapest;
-  choose_variants(&search, 0, budget);
+  choose_variants(&search, budget);
   choose_awkward(&search, budget);
   for (int goal = 0; goal < UNPINNED_GOALS; goal++)
     if (search_pinned(&search, PATIENT_ATTEMPTS / UNPINNED_GOALS, budget, true) <= budget) keep_found(&search);

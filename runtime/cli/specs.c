@@ -2,6 +2,7 @@
 #include "runtime/cli/specs.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/cli/files.h"
 #include "runtime/cli/support.h"
@@ -16,9 +17,10 @@ static CkgenSpec *open_spec(const Options *options, const char *path) {
   }
   const CkgenSource source = {path,          text.data, text.length, options->defines, options->define_count,
                               options->math, false,     false};
+  const CkgenImports imports = {.is_file = true, .folders = options->folders, .folder_count = options->folder_count};
   CkgenSpec *spec = NULL;
   CkgenError error;
-  const bool opened = ckgen_open(&source, &spec, &error);
+  const bool opened = ckgen_open_with(&source, &imports, &spec, &error);
   free(text.data);
   if (!opened) cli_fail_with(&error);
   return spec;
@@ -114,6 +116,21 @@ Specs cli_open_specs(const Options *options) {
   if (options->kernel) keep_kernel(&specs, options->kernel);
   if (options->strategy) check_strategy(&specs);
   return specs;
+}
+
+Paths cli_list_imports(const Specs *specs) {
+  size_t most = 0;
+  for (int s = 0; s < specs->count; s++) most += (size_t)ckgen_imports(specs->specs[s]).file_count;
+  Paths paths = {cli_allocate(most, sizeof *paths.items), 0};
+  for (int s = 0; s < specs->count; s++) {
+    const CkgenImports imports = ckgen_imports(specs->specs[s]);
+    for (const CkgenImport *file = imports.files; file && file < imports.files + imports.file_count; file++) {
+      bool is_new = !file->is_shipped;
+      for (int at = 0; at < paths.count && is_new; at++) is_new = strcmp(paths.items[at], file->path) != 0;
+      if (is_new) paths.items[paths.count++] = file->path;
+    }
+  }
+  return paths;
 }
 
 void cli_close_specs(const Specs *specs) {

@@ -13,6 +13,14 @@ typedef struct {
 
 // Fails on a faulty spec, or if -D, -k or --strategy names something that no spec has.
 Specs cli_open_specs(const Options *options);
+typedef struct {
+  const char **items;
+  int count;
+} Paths;
+
+// Each file that they import once, but for the shipped ones, which are a part of the program.
+Paths cli_list_imports(const Specs *specs);
+
 void cli_close_specs(const Specs *specs);
 
 // For the commands that run one kernel: the only one, or that of -k.

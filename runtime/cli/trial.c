@@ -14,7 +14,7 @@
 
 typedef struct {
   double low, high; // of the elements of real tensors
-  bool whole_bytes; // i8 and u8 take any value, as packed data does
+  bool whole_bytes; // narrow and unsigned integers take any value, as quantised data does
   bool has_outliers;
 } Recipe;
 
@@ -38,6 +38,21 @@ enum {
 
 double cli_load_value(CkgenDtype dtype, const void *array, int64_t at) {
   return ckgen_dtype(dtype)->real ? ckgen_load_real(dtype, array, at) : (double)ckgen_load_integer(dtype, array, at);
+}
+
+bool cli_find_cell(const Trial *trial, int parameter, int64_t at, Cell *cell) {
+  const CkgenParameter *declared = &trial->kernel->parameters[parameter];
+  const CkgenRecord *record = trial->kernel->records[parameter];
+  *cell = (Cell){declared->dtype, cli_tensor_bytes(declared, at), NULL};
+  if (!record) return true;
+  const CkgenField *field = &record->fields[record->field_count - 1];
+  while (field->offset > at % record->bytes) field--;
+  *cell = (Cell){field->dtype, (size_t)at, field};
+  return (at % record->bytes - field->offset) % ckgen_dtype(field->dtype)->bytes == 0;
+}
+
+double cli_load_cell(Cell cell, const void *array) {
+  return cli_load_value(cell.dtype, (const char *)array + cell.offset, 0);
 }
 
 // A subscript anywhere in its dimension, the longest run, or segments of one length that fill theirs.
@@ -75,18 +90,23 @@ static void draw_inputs(Trial *trial, int recipe, int seed) {
   trial->random = (Random){(uint64_t)seed * COUNT_OF(recipes) + (uint64_t)recipe};
   for (int p = 0; p < trial->kernel->parameter_count; p++) {
     const CkgenParameter *parameter = &trial->kernel->parameters[p];
-    const CkgenDtypeInfo *type = ckgen_dtype(parameter->dtype);
     // A scalar is often a base, a rate or an epsilon, and a little under 1 suits them all.
     const Recipe range =
         parameter->rank || recipes[recipe].low >= 1 ? recipes[recipe] : (Recipe){.low = 0.5, .high = 0.9375};
-    const bool is_packed = type->bytes == 1 && range.whole_bytes && !(trial->stand_in && trial->uses[p].kind);
+    const bool takes_any = range.whole_bytes && !(trial->stand_in && trial->uses[p].kind);
     for (int64_t at = 0; trial->inputs[p] && at < trial->shapes[p].elements; at++) {
+      Cell cell;
+      if (!cli_find_cell(trial, p, at, &cell)) continue;
+      const CkgenDtypeInfo *type = ckgen_dtype(cell.dtype);
+      void *place = (char *)trial->inputs[p] + cell.offset;
+      const bool holds_bits = type->bytes == 1 || cell.dtype == CKGEN_I16 || (!type->lowest && !trial->uses[p].kind);
       if (type->real)
-        ckgen_store_real(parameter->dtype, trial->inputs[p], at, draw_real(&trial->random, &range));
+        ckgen_store_real(cell.dtype, place, 0, draw_real(&trial->random, &range));
       else
-        ckgen_store_integer(parameter->dtype, trial->inputs[p], at,
-                            is_packed ? random_integer(&trial->random, type->lowest, type->highest)
-                                      : draw_integer(trial, p, at));
+        ckgen_store_integer(cell.dtype, place, 0,
+                            (holds_bits && takes_any) || cell.dtype == CKGEN_BOOL
+                                ? random_integer(&trial->random, type->lowest, type->highest)
+                                : draw_integer(trial, p, at));
     }
   }
 }
@@ -126,7 +146,8 @@ static bool is_output(const Trial *trial, int parameter) {
 static bool has_forward_nan(const Trial *trial) {
   fill_arguments(trial, trial->scratch);
   CkgenError error;
-  if (!ckgen_interpret_forward(trial->spec, trial->number, trial->sizes, trial->scratch, &error)) cli_fail_with(&error);
+  if (!ckgen_interpret_forward(trial->spec, trial->number, trial->sizes, trial->scratch, NULL, &error))
+    cli_fail_with(&error);
   for (int p = trial->kernel->first_seed; p < trial->kernel->parameter_count; p++)
     for (int64_t at = 0; trial->inputs[p] && at < trial->shapes[p].elements; at++)
       if (isnan(ckgen_load_real(trial->kernel->parameters[p].dtype, trial->scratch[p], at))) return true;
@@ -238,8 +259,9 @@ bool cli_disturb(Trial *trial) {
     const CkgenParameter doubles = {.name = parameter->name, .dtype = CKGEN_F64};
     if (!trial->spreads[p]) trial->spreads[p] = cli_allocate_tensor(&doubles, trial->shapes[p].elements);
     for (int64_t at = 0; at < trial->shapes[p].elements; at++) {
-      const double moved = cli_load_value(parameter->dtype, trial->scratch[p], at);
-      const double wanted = cli_load_value(parameter->dtype, trial->wanted[p], at);
+      Cell cell;
+      if (!cli_find_cell(trial, p, at, &cell)) continue;
+      const double moved = cli_load_cell(cell, trial->scratch[p]), wanted = cli_load_cell(cell, trial->wanted[p]);
       const double distance = isnan(moved) != isnan(wanted) ? INFINITY : fabs(moved - wanted);
       trial->spreads[p][at] = fmax(trial->spreads[p][at], distance);
     }
@@ -256,5 +278,6 @@ bool cli_may_overflow(Trial *trial, int parameter, int64_t at) {
                                  &(CkgenWatch){.poisons = true, .most_steps = 2 * trial->watch->steps}, &error))
       cli_fail_with(&error);
   }
-  return !isfinite(cli_load_value(trial->kernel->parameters[parameter].dtype, trial->poisoned[parameter], at));
+  Cell cell;
+  return cli_find_cell(trial, parameter, at, &cell) && !isfinite(cli_load_cell(cell, trial->poisoned[parameter]));
 }

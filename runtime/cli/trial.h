@@ -49,6 +49,16 @@ bool cli_disturb(Trial *trial);
 // Whether some value that makes a result overflows or nearly, or is a divisor that may be flushed to 0.
 bool cli_may_overflow(Trial *trial, int parameter, int64_t at);
 
+// A number in a parameter. Of the bytes of records, only the first of each number has one.
+typedef struct {
+  CkgenDtype dtype;
+  size_t offset;           // in bytes
+  const CkgenField *field; // or NULL
+} Cell;
+
+bool cli_find_cell(const Trial *trial, int parameter, int64_t at, Cell *cell);
+double cli_load_cell(Cell cell, const void *array);
+
 // An element of any type, as a double.
 double cli_load_value(CkgenDtype dtype, const void *array, int64_t at);
 

@@ -34,9 +34,10 @@ static CkgenSpec *with_fixed_sizes(const CkgenSpec *spec, int number, const int6
     if (kernel->sizes[at].fixed < 0)
       defines[source.define_count++] = (CkgenDefine){kernel->sizes[at].name, cli_format("%" PRId64, sizes[at])};
   source.defines = defines;
+  const CkgenImports imports = ckgen_imports(spec);
   CkgenSpec *fixed = NULL;
   CkgenError error;
-  return ckgen_open(&source, &fixed, &error) ? fixed : NULL;
+  return ckgen_open_with(&source, &imports, &fixed, &error) ? fixed : NULL;
 }
 
 Tuning cli_tune(const CkgenSpec *spec, int kernel, Backend backend, const CkrtThreads *threads, const int64_t *sizes) {

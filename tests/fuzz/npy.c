@@ -68,6 +68,6 @@ static void read_as(CkgenDtype dtype) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   input = (Bytes){(char *)data, size};
-  for (CkgenDtype dtype = CKGEN_F16; dtype <= CKGEN_I64; dtype++) read_as(dtype);
+  for (CkgenDtype dtype = CKGEN_F16; (int)dtype < CKGEN_DTYPE_COUNT; dtype++) read_as(dtype);
   return 0;
 }
