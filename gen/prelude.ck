@@ -28,6 +28,8 @@ fn power_from_low_bits(z) = f32_from_bits(f32_bits(z) << 23)
 # x - n ln 2. The first step is exact, and both parts of ln 2 are positive so that -0 survives.
 fn minus_ln2_times(x, n) = fma(-n, 5.7699989e-8, fma(-n, 0x1.62e42ep-1, x))
 
+fn with_sign_of(x, magnitude) = f32_from_bits(f32_bits(magnitude) | (f32_bits(x) & 0x80000000))
+
 # ---- Exponentials
 
 # exp(x) = 2^n exp(r), with r = x - n ln 2. The lower clamp is far enough out to give 0 rather than a subnormal.
@@ -44,8 +46,8 @@ fn vector_exp2(x) = exp2_clamped(min(max(x, -200), 129))
 
 # expm1(x) / 2 = h expm1(r) + h - 1/2, with h = 2^(n - 1): halved because n may be 128. 1/2 - h is negated to keep -0.
 # Fit: expm1(r) on |r| <= 0.3467, relative error 0.23 * 2^-24.
-fn expm1_near_zero(r) = r * degree5(r, 1, 0.49999997, 0.16666546, 0.041667435, 0.00836626, 0.0013870663)
-fn half_expm1_joined(r, h) = fma(expm1_near_zero(r), h, -(0.5 - h))
+fn expm1_ratio(r) = degree5(r, 1, 0.49999997, 0.16666546, 0.041667435, 0.00836626, 0.0013870663)
+fn half_expm1_joined(r, h) = fma(r * expm1_ratio(r), h, -(0.5 - h))
 fn half_expm1_split(x, z) = half_expm1_joined(minus_ln2_times(x, z - (0x1.8p23 + 126)), power_from_low_bits(z))
 fn half_expm1(x) = half_expm1_split(x, biased(x, 0x1.8p23 + 126))
 fn vector_expm1(x) = 2 * half_expm1(min(max(x, -20), 89))
@@ -53,6 +55,21 @@ fn vector_expm1(x) = 2 * half_expm1(min(max(x, -20), 89))
 # tanh(x) = expm1(2x) / (expm1(2x) + 2).
 fn tanh_from(half) = half / (half + 1)
 fn vector_tanh(x) = tanh_from(half_expm1(2 * min(max(x, -10), 10)))
+
+# With |x| = n ln 2 + r, sinh and cosh follow from the rules for a sum, which need no division. Those of n ln 2 are
+# h - l and h + l, with h = 2^(n - 1) and l = 2^(-n - 1), whose exponent field wraps past n = 126, hence the `max`.
+# Only n is clamped, at 128, so r reaches ln 2 before the result overflows.
+# Fits on |r| <= 0.7: sinh(r), relative error 0.03 * 2^-24, and cosh(r), 0.21 * 2^-24.
+fn sinh_near_zero(r) = fma(r * (r * r), degree2(r * r, 0.16666673, 0.008332551, 0.0002010928), r)
+fn cosh_excess(r) = r * r * degree2(r * r, 0.50000054, 0.041659955, 0.0014124993)
+fn hyperbolic_joined(r, h, l) = fma(h + l, sinh_near_zero(r), fma(h - l, cosh_excess(r), h - l))
+fn opposite_half(h) = max(f32_from_bits(0x7e000000 - f32_bits(h)), 0)
+fn hyperbolic_split(a, z, sign) =
+  hyperbolic_joined(minus_ln2_times(a, z - (0x1.8p23 + 126)), power_from_low_bits(z),
+                    sign * opposite_half(power_from_low_bits(z)))
+fn hyperbolic(a, sign) = hyperbolic_split(a, biased(min(a, 89), 0x1.8p23 + 126), sign)
+fn vector_sinh(x) = with_sign_of(x, hyperbolic(abs(x), 1))
+fn vector_cosh(x) = hyperbolic(abs(x), -1)
 
 # ---- Gates
 
@@ -95,8 +112,20 @@ fn erf_near_zero(x) = x * degree5(x * x, 1.1283791, -0.37612206, 0.11279049, -0.
 
 # From 1 on, 1 - erfc(a). Fit: log2 erfc(a) on [1, 4], 0.26 ULP of erf.
 fn log2_erfc(a) = degree5(a, -0.0038544906, -1.6121228, -0.9442283, -0.1278718, 0.021320205, -0.0016596913)
-fn with_sign_of(x, magnitude) = f32_from_bits(f32_bits(magnitude) | (f32_bits(x) & 0x80000000))
 fn vector_erf(x) = abs(x) >= 1 ? with_sign_of(x, 1 - exp2_clamped(log2_erfc(min(abs(x), 4)))) : erf_near_zero(x)
+
+# erfc(a) = exp(-a^2) / (sqrt(pi) a + w), where w falls smoothly from 1 to 0 in q = a / (a + 2). The exponential would
+# magnify the rounding error of a^2 up to 100 times, so that goes into the reduced argument.
+# Fit: the divisor for a in [0, 10.1], relative error 0.67 * 2^-24.
+fn erfc_offset(q) =
+  fma(q, degree8(q, -1.2881571, -0.19474256, 0.3464592, 0.43160203, -0.3709773, 1.0986705, -2.442091, 1.9455159,
+                 -0.526069), 1)
+fn erfc_joined(a, r, n) = scale(fma(r, expm1_ratio(r), 1) / fma(a, 1.7724539, erfc_offset(a / (a + 2))), n)
+fn erfc_split(a, square, n) =
+  erfc_joined(a, fma(n, -0.6931472, -square) - fma(n, -1.9046542e-9, fma(a, a, -square)), n)
+fn erfc_clamped(a) = erfc_split(a, a * a, fma(a * a, -1.442695, 0x1.8p23) - 0x1.8p23)
+fn erfc_reflected(x, tail) = x < 0 ? 2 - tail : tail
+fn vector_erfc(x) = erfc_reflected(x, erfc_clamped(min(abs(x), 10.5)))
 
 # ---- Logarithms
 
@@ -121,6 +150,14 @@ fn log2_ratio(f) =
   degree8(f, 1.442695, -0.7213474, 0.48090914, -0.36070257, 0.28793857, -0.23895273, 0.21561515, -0.20728816,
           0.12602307)
 fn vector_log2(x) = logarithm(x, fma(mantissa(x) - 1, log2_ratio(mantissa(x) - 1), exponent(x)))
+
+# log10(2) comes in two parts, so that a power of ten gives a whole number.
+# Fit: log10(1 + f) on the same interval, relative error 0.76 * 2^-24.
+fn log10_ratio(f) =
+  degree8(f, 0.43429446, -0.21714723, 0.14477059, -0.10857976, 0.08659602, -0.07195484, 0.065742925, -0.06253728,
+          0.035801522)
+fn log10_split(k, f) = fma(k, 0.30103, fma(f, log10_ratio(f), k * -1.4320989e-8))
+fn vector_log10(x) = logarithm(x, log10_split(exponent(x), mantissa(x) - 1))
 
 # The rounded 1 + x gives only k: m - 1 = x / 2^k - (1 - 1 / 2^k) loses none of x. At k = 128 the exponent field of
 # 1 / 2^k wraps to give -inf, hence the `max`. -k is negated to keep -0.
@@ -149,7 +186,28 @@ fn pow_quotient(y, k, f, inverse, s) = pow_head(y, k, s, fma(-s, f, fma(s, -2, f
 fn pow_reduced(y, k, f) = pow_quotient(y, k, f, 1 / (2 + f), f * (1 / (2 + f)))
 fn vector_pow(x, y) = x > 0 && x < inf && abs(y) < inf ? pow_reduced(y, exponent(x), mantissa(x) - 1) : pow(x, y)
 
-# ---- Sine and cosine
+# A constant less a third of the bits of |x| is r = |x|^(-1/3) to 3.5%. That is worked out as a real, in units of 256.
+# With e = 1 - |x| r^3, a polynomial improves r, and a Newton step on y = x r^2 leaves the root of a cube exact. A small
+# x is first scaled up, so that the step's residual is a normal number; the residual is negated to keep -0.
+# Fit: (1 - e)^(-1/3) on |e| <= 0.103, relative error 47 * 2^-24.
+fn inverse_cbrt_guess(x) =
+  f32_from_bits(f32_bits(fma(f32_bits(x) & 0x7fffffff, -0.0013020834, 0x1p23 + 0x54a1f0)) << 8)
+fn inverse_cbrt(a, r) = r * degree3(fma(-(a * r), r * r, 1), 1, 0.3333297, 0.22349726, 0.1744282)
+fn cbrt_step(x, y, square) = fma(-fma(y * y, y, -x), square * 0.33333334, y)
+fn cbrt_from(x, r) = cbrt_step(x, x * (r * r), r * r)
+fn cbrt_scaled(x) = cbrt_from(x, inverse_cbrt(abs(x), inverse_cbrt_guess(x)))
+fn cbrt_unscaled(x, root) = abs(x) < 1 ? root * 0x1p-20 : abs(x) == inf ? x : root
+fn vector_cbrt(x) = cbrt_unscaled(x, cbrt_scaled(abs(x) < 1 ? x * 0x1p60 : x))
+
+# The sides are measured in a power of two near the longer, which is clamped so that its reciprocal is normal too.
+fn hypot_scaled(a, b) = sqrt(fma(a, a, b * b))
+fn hypot_in_units(a, b, bits) =
+  hypot_scaled(a * f32_from_bits(0x7f000000 - bits), b * f32_from_bits(0x7f000000 - bits)) * f32_from_bits(bits)
+fn hypot_of_sides(a, b) =
+  a == inf || b == inf ? inf : hypot_in_units(a, b, f32_bits(min(max(a + b, 0x1p-126), 0x1p126)) & 0x7f800000)
+fn vector_hypot(x, y) = hypot_of_sides(abs(x), abs(y))
+
+# ---- Sine, cosine and tangent
 
 # sin(x) = (-1)^n sin(x - n pi), and cos(x) = (-1)^n sin(x - (n - 1/2) pi). Three parts of pi serve up to 2^20; they
 # are positive so that -0 survives. z holds n in its low bits, and adding the lowest to the sign bit flips that.
@@ -163,6 +221,42 @@ fn sin_split(x, z) = negated_if_odd(sin_near_zero(minus_pi_times(x, z - 0x1.8p23
 fn cos_split(x, z) = negated_if_odd(sin_near_zero(minus_pi_times(x, z - 0x1.8p23 - 0.5)), z)
 fn vector_sin(x) = abs(x) > 0x1p20 ? sin(x) : sin_split(x, fma(x, 0.31830987, 0x1.8p23))
 fn vector_cos(x) = abs(x) > 0x1p20 ? cos(x) : cos_split(x, fma(x, 0.31830987, 0.5) + 0x1.8p23)
+
+# tan(x) is tan(r) for an even n and -1 / tan(r) for an odd one, with r = x - n pi / 2, so a ratio of polynomials needs
+# one division for both. z holds n / 2, and so n in its low bits. Adding 0 to the negative product keeps -0. For a
+# huge x, Metal and ET-SoC have only sin and cos.
+# Fit: tan(r) on |r| <= 0.83, past pi / 4 as n is inexact for a large x; relative error 0.48 * 2^-24.
+fn tan_ratio(is_odd, above, below) = (is_odd ? -below : above) / (is_odd ? above : below)
+fn tan_reduced(r, z) =
+  tan_ratio((f32_bits(z) & 1) == 1, fma(r, fma(r * r, -0.09584413, 0), r), degree2(r * r, 1, -0.42917815, 0.00973157))
+fn tan_split(x, z) = tan_reduced(minus_pi_times(x, z - 0x1.8p22), z)
+fn vector_tan(x) = abs(x) > 0x1p20 ? sin(x) / cos(x) : tan_split(x, fma(x, 0.31830987, 0x1.8p22))
+
+# ---- Their inverses
+
+# Past 1/2, acos(a) = 2 asin(s), with s^2 = (1 - a) / 2, which is exact. `folded_asin` is asin(a) or asin(s).
+# Fit: asin(s) on [0, 0.5], relative error 0.08 * 2^-24.
+fn asin_near_zero(s, square) =
+  fma(s * square, degree4(square, 0.16666752, 0.074953094, 0.04546915, 0.024184778, 0.042158306), s)
+fn folded_asin(a) = asin_near_zero(a > 0.5 ? sqrt(fma(a, -0.5, 0.5)) : a, a > 0.5 ? fma(a, -0.5, 0.5) : a * a)
+fn asin_unfolded(a, angle) = a > 0.5 ? fma(angle, -2, pi / 2) : angle
+fn vector_asin(x) = with_sign_of(x, asin_unfolded(abs(x), folded_asin(abs(x))))
+fn acos_unfolded(x, angle) = abs(x) > 0.5 ? fma(angle, 2, x < 0 ? pi : 0) : pi / 2 - angle
+fn vector_acos(x) = acos_unfolded(x, with_sign_of(x, folded_asin(abs(x))))
+
+# Past 1, atan(a) = pi / 2 - atan(1 / a). Fit: atan(t) on [0, 1], relative error 0.28 * 2^-24.
+fn atan_near_zero(t) =
+  fma(t * (t * t), degree7(t * t, -0.33333153, 0.19993769, -0.14211024, 0.10665893, -0.075519934, 0.043209426,
+                           -0.01636652, 0.0029203598), t)
+fn atan_unfolded(a, angle) = a > 1 ? pi / 2 - angle : angle
+fn vector_atan(x) = with_sign_of(x, atan_unfolded(abs(x), atan_near_zero(abs(x) > 1 ? 1 / abs(x) : abs(x))))
+
+# The angle is taken from the nearer axis. Equal sides are not divided, as they may be zeros or infinities. The sign bit
+# of x, which tells -0 from 0, chooses between 0 and pi.
+fn atan2_ratio(a, b) = a == b ? (a == 0 ? 0.0 : 1.0) : (a > b ? b : a) / (a > b ? a : b)
+fn atan2_unfolded(is_steep, x, angle) = is_steep ? pi / 2 - angle : pi / 2 - with_sign_of(x, pi / 2) + angle
+fn vector_atan2(y, x) =
+  with_sign_of(y, atan2_unfolded(abs(y) > abs(x), x, with_sign_of(x, atan_near_zero(atan2_ratio(abs(y), abs(x))))))
 
 # ---- Over the C library: for scalars, f64 and `numerics strict`
 

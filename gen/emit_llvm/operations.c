@@ -94,9 +94,9 @@ static Value call_library(Printer *printer, const Instruction *instruction, cons
   if (instruction->library != LIBRARY_SLEEF)
     return call_each_lane(printer, format(printer->arena, "%s%s", info->name, is_a(a, "float") ? "f" : ""), operands,
                           info->operands);
-  const char *family = a.lanes == 1 ? "purecfma" : printer->machine->sleef_family;
-  return call(printer, a, format(printer->arena, "Sleef_finz_%s%c%d_u10%s", info->name, *a.element, a.lanes, family),
-              operands, info->operands);
+  const char *symbol =
+      sleef_symbol(printer->arena, instruction->op, instruction->type, a.lanes, printer->machine->sleef_family);
+  return call(printer, a, symbol, operands, info->operands);
 }
 
 static Value scale_by_instruction(Printer *printer, Value a, Value exponent) {

@@ -13,6 +13,10 @@ static Phrase spell_thread(const Speller *speller, const Instruction *instructio
     pattern =
         format(arena, "__%c%.3s_rn($0, $1)", instruction->type == TYPE_F32 ? 'f' : 'd', op_info(instruction->op)->name);
     break;
+  case OP_HYPOT:
+    if (instruction->type != TYPE_F64) return (Phrase){0};
+    pattern = "ckg_hypot($0, $1)";
+    break;
   case OP_LOAD_GROUP: pattern = format(arena, "ckg_load<%d>($a, $2, $3)", width); break;
   case OP_STORE_GROUP:
     pattern = instruction->operands[ACCESS_POINTER]->op == OP_ARRAY ? "ckg_share($a, $2, $3, $4)"

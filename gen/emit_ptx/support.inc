@@ -36,6 +36,12 @@ CKG_DEVICE uint16_t ckg_to_f16(float x) {
   return half;
 }
 
+// CUDA's may round the largest number up to infinity, even where the other side is too short to count.
+CKG_DEVICE double ckg_hypot(double x, double y) {
+  const double longer = fmax(fabs(x), fabs(y));
+  return fmin(fabs(x), fabs(y)) < longer / (1 << 27) ? longer : hypot(x, y);
+}
+
 // Adjacent elements that one thread moves at once.
 template <typename T, int N> struct ckg_group {
   alignas(sizeof(T) * N) T at[N];

@@ -248,8 +248,7 @@ static const char *declare_sleef(const Speller *speller, const Instruction *inst
   const char *type = x86_lane_type(speller, instruction->type), *attribute = speller->dialect->attribute;
   const char *family = speller->dialect->machine->sleef_family;
   const bool is_binary = instruction->operands[1];
-  const char *entry = format(arena, "Sleef_finz_%s%c%d_u10%s", op_info(instruction->op)->name,
-                             speller->real == TYPE_F32 ? 'f' : 'd', lane_count(speller), family);
+  const char *entry = sleef_symbol(arena, instruction->op, speller->real, lane_count(speller), family);
   const char *name = format(arena, "ckg_%s", entry);
   if (has_support(speller->support, name)) return name;
   const char *parameters = is_binary ? format(arena, "%s a, %s b", type, type) : format(arena, "%s a", type);

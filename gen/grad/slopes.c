@@ -35,6 +35,11 @@ static const Expr *gaussian(Rule rule, double height, double rate, const Expr *x
   return scaled(rule, height, apply(rule, OP_EXP, times(rule, scaled(rule, rate, x), x), NULL));
 }
 
+// 1 - x^2 is factored, so that it does not cancel near 1 and -1.
+static const Expr *arcsine_slope(Rule rule, const Expr *x) {
+  return apply(rule, OP_RSQRT, times(rule, one_less(rule, x), one_more(rule, x)), NULL);
+}
+
 // The slope of x g(x), from g and its slope, which vanishes faster than x grows.
 static const Expr *gate_slope(Rule rule, const Expr *x, const Expr *gate, const Expr *slope) {
   return expr_select(rule.deriver->pool, test(rule, OP_EQUAL, slope), gate,
@@ -50,8 +55,14 @@ static const Expr *function_slope(Rule rule, const Expr *x, const Expr *y) {
   case OP_EXPM1: return apply(rule, OP_EXP, x, NULL);
   case OP_SIN: return apply(rule, OP_COS, x, NULL);
   case OP_COS: return apply(rule, OP_NEGATE, apply(rule, OP_SIN, x, NULL), NULL);
+  case OP_TAN: return one_more(rule, times(rule, y, y));
+  case OP_ASIN: return arcsine_slope(rule, x);
+  case OP_ACOS: return apply(rule, OP_NEGATE, arcsine_slope(rule, x), NULL);
+  case OP_SINH: return apply(rule, OP_COSH, x, NULL);
+  case OP_COSH: return apply(rule, OP_SINH, x, NULL);
   case OP_TANH: return one_less(rule, times(rule, y, y));
   case OP_ERF: return gaussian(rule, TWO_OVER_ROOT_PI, -1, x);
+  case OP_ERFC: return gaussian(rule, -TWO_OVER_ROOT_PI, -1, x);
   case OP_SIGMOID: return apply(rule, OP_SUBTRACT, y, times(rule, y, y));
   case OP_SOFTPLUS: return apply(rule, OP_SIGMOID, x, NULL);
   case OP_SILU: {
@@ -81,7 +92,17 @@ static const Expr *chain(Rule rule, const Expr *y, int operand, const Expr *d) {
   case OP_RSQRT: return times(rule, times(rule, times(rule, scaled(rule, -0.5, d), y), y), y);
   case OP_LOG: return apply(rule, OP_DIVIDE, d, x);
   case OP_LOG2: return apply(rule, OP_DIVIDE, scaled(rule, 1.44269504088896340736, d), x);
+  case OP_LOG10: return apply(rule, OP_DIVIDE, scaled(rule, 0.43429448190325182765, d), x);
   case OP_LOG1P: return apply(rule, OP_DIVIDE, d, one_more(rule, x));
+  case OP_CBRT: return apply(rule, OP_DIVIDE, d, times(rule, scaled(rule, 3, y), y));
+  case OP_ATAN: return apply(rule, OP_DIVIDE, d, one_more(rule, times(rule, x, x)));
+  case OP_ATAN2: {
+    // The sum of the squares would overflow or vanish long before the slope does.
+    const Expr *radius = apply(rule, OP_HYPOT, x, operands[1]);
+    const Expr *side = operand ? apply(rule, OP_NEGATE, x, NULL) : operands[1];
+    return times(rule, d, apply(rule, OP_DIVIDE, apply(rule, OP_DIVIDE, side, radius), radius));
+  }
+  case OP_HYPOT: return times(rule, d, apply(rule, OP_DIVIDE, operands[operand], y));
   case OP_POW: {
     if (operand) return times(rule, times(rule, d, y), apply(rule, OP_LOG, x, NULL));
     const Expr *lower = apply(rule, OP_SUBTRACT, operands[1], number(rule.deriver, 1));
@@ -152,6 +173,13 @@ Flow pull_back(const Deriver *deriver, const Expr *node, const Expr *result, int
     const Expr *varies = test(rule, operand ? OP_LESS : OP_NOT_EQUAL, power);
     if (operand || deriver->is_derived_again) varies = apply(rule, OP_OR, test(rule, OP_NOT_EQUAL, x), varies);
     flow = only_where(rule, flow, varies);
+    break;
+  }
+  case OP_ATAN2:
+  case OP_HYPOT: {
+    // Neither has a slope at the origin, where their formulas give NaN.
+    const Expr *other = node->operands[1];
+    flow = only_where(rule, flow, apply(rule, OP_OR, test(rule, OP_NOT_EQUAL, x), test(rule, OP_NOT_EQUAL, other)));
     break;
   }
   default: break;

@@ -14,6 +14,13 @@ const OpInfo *op_info(Op op) {
 
 bool is_function(Op op) { return op_info(op)->kind == KIND_ELEMENTARY || op_info(op)->kind == KIND_COMPOSITE; }
 
+// The scalar forms that use FMA give the bits of the vector ones.
+const char *sleef_symbol(Arena *arena, Op op, Type real, int lanes, const char *family) {
+  const char *bound = op == OP_HYPOT ? "u05" : op == OP_ERFC ? "u15" : "u10";
+  return format(arena, "Sleef_finz_%s%c%d_%s%s", op_info(op)->name, real == TYPE_F32 ? 'f' : 'd', lanes, bound,
+                lanes == 1 ? "purecfma" : family);
+}
+
 const char *type_name(Type type) {
   static const char *const names[] = {"none", "bool", "i32", "i64", "f32", "f64", "pointer", "group"};
   return names[type];

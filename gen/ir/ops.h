@@ -60,6 +60,9 @@ typedef enum { LIBRARY_ANY, LIBRARY_C, LIBRARY_SLEEF, LIBRARY_SLEEF_THEN_C } Lib
 
 static inline bool is_sleef(Library library) { return library == LIBRARY_SLEEF || library == LIBRARY_SLEEF_THEN_C; }
 
+// The symbol of SLEEF's most accurate form of a function. `family` names the instructions, and one lane needs none.
+const char *sleef_symbol(Arena *arena, Op op, Type real, int lanes, const char *family);
+
 typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX } Reduction;
 
 const char *reduction_name(Reduction reduction);

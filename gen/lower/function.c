@@ -47,7 +47,10 @@ static const Function *device_routine(Lowering *caller, Op op) {
   return caller->on_device[op];
 }
 
-static bool is_bounded(Op op) { return op == OP_SIN || op == OP_COS || op == OP_TANH || op == OP_ERF; }
+static bool is_bounded(Op op) {
+  return op == OP_SIN || op == OP_COS || op == OP_ASIN || op == OP_ACOS || op == OP_ATAN || op == OP_ATAN2 ||
+         op == OP_TANH || op == OP_ERF || op == OP_ERFC;
+}
 
 // abs(sleef_f(x)) == inf ? f(x) : sleef_f(x)
 static const Function *sleef_routine(Lowering *caller, Head head, bool on_lanes) {

@@ -27,8 +27,9 @@ bool is_reserved_name(const char *name) {
       "xor "
       "xor_eq "
       // What generated code calls
-      "cos cosf erf erff exp exp2 exp2f expf expm1 expm1f fabs fabsf floor floorf fma fmaf free ldexp ldexpf log log1p "
-      "log1pf log2 log2f logf malloc pow powf rint rintf sin sinf sqrt sqrtf tanh tanhf "
+      "acos acosf asin asinf atan atan2 atan2f atanf cbrt cbrtf cos cosf cosh coshf erf erfc erfcf erff exp exp2 exp2f "
+      "expf expm1 expm1f fabs fabsf floor floorf fma fmaf free hypot hypotf ldexp ldexpf log log10 log10f log1p log1pf "
+      "log2 log2f logf malloc pow powf rint rintf sin sinf sinh sinhf sqrt sqrtf tan tanf tanh tanhf "
       "blockDim blockIdx gridDim threadIdx dim3 ck_et_loader "
       // Macros of the compiler, of the headers that the output includes, and of those that its callers often do
       "linux unix i386 errno stdin stdout stderr complex imaginary noreturn math_errhandling I EOF EDOM ERANGE BUFSIZ "

@@ -144,13 +144,11 @@ static Phrase spell_infix(const Speller *speller, const Instruction *instruction
   return (Phrase){text, infix.precedence, false};
 }
 
-// Scalar entries that use FMA give the bits of the vector ones.
 static Phrase spell_sleef(const Speller *speller, const Instruction *instruction, const Phrase *operands) {
   Arena *arena = speller->arena;
   const OpInfo *info = op_info(instruction->op);
   const char *type = c_type(speller, instruction->type, false);
-  const char *name =
-      format(arena, "Sleef_finz_%s%c1_u10purecfma", info->name, instruction->type == TYPE_F32 ? 'f' : 'd');
+  const char *name = sleef_symbol(arena, instruction->op, instruction->type, 1, NULL);
   if (!has_support(speller->support, name))
     add_support(speller->support,
                 format(arena, "%s %s(%s%s%s);", type, name, type, info->operands > 1 ? ", " : "",
