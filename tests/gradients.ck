@@ -8,6 +8,13 @@ kernel functions[N](in x, z: f32[N], out a, b, c: f32[N]) {
        + max(x[i], -z[i]) + floor(x[i]) * round(z[i]) * z[i]
 }
 
+kernel geometry[N](in x, z: f32[N], out a, b, c: f32[N]) {
+  let s[i] = 0.8 * sin(x[i])
+  a[i] = tan(s[i]) + asin(s[i]) * z[i] + acos(s[i]) * x[i] + atan(z[i])
+  b[i] = sinh(x[i]) * cosh(z[i]) + log10(1.5 + s[i]) + cbrt(s[i] - 1.5) * erfc(z[i])
+  c[i] = atan2(1.5 + s[i], z[i]) + atan2(z[i], 1.5 + s[i]) * hypot(z[i], s[i] - 1.5)
+}
+
 kernel strict_gates[N](in x: f32[N], out y: f32[N]) {
   numerics strict
   y[i] = sigmoid(x[i]) + silu(x[i]) * softplus(x[i]) + gelu(x[i])

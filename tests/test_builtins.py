@@ -1,33 +1,45 @@
 """Each built-in function is within 4 ULP of a result worked out in higher precision."""
 
+import ctypes.util
 import math
 from fractions import Fraction
 
 import numpy as np
 import pytest
+from generated import TARGETS
 from runner import EVERY_TARGET, Runner, same
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def through_python(function):
-    """NumPy lacks erf. The C library's is within 1 ULP of f64, which comes out of the allowance."""
-    return lambda x: np.array([function(value) for value in x.astype(np.float64)], np.longdouble)
+class LongDouble(ctypes.c_longdouble):
+    """ctypes would round a result of the base class to f64."""
+
+
+def from_c_library(name):
+    """NumPy lacks erf and erfc. These round their arguments to f64."""
+    function = ctypes.CDLL(ctypes.util.find_library("m"))[f"{name}l"]
+    function.argtypes, function.restype = [ctypes.c_longdouble], LongDouble
+    return lambda x: np.frombuffer(b"".join(map(function, x.astype(np.float64).tolist())), np.longdouble)
 
 
 EXACT = {
-    **{name: getattr(np, name) for name in "exp exp2 expm1 log log2 log1p sqrt sin cos tanh abs floor".split()},
+    **{name: getattr(np, name) for name in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt abs floor".split()},
+    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh".split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
     "round": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": through_python(math.erf),
+    "erf": from_c_library("erf"),
+    "erfc": from_c_library("erfc"),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "silu": lambda x: np.where(x == -np.inf, 0, x / (1 + np.exp(-x))),
     "softplus": lambda x: np.logaddexp(x, 0),
-    "gelu": lambda x: np.where(x == -np.inf, 0, x / 2 * through_python(math.erfc)(-x / np.sqrt(np.longdouble(2)))),
+    "gelu": lambda x: np.where(x == -np.inf, 0, x / 2 * from_c_library("erfc")(-x / np.sqrt(np.longdouble(2)))),
     "relu": lambda x: np.maximum(x, 0),
 }
+OF_TWO = {"pow": np.power, "atan2": np.arctan2, "hypot": np.hypot}
 BODIES = {name: f"{name}(x[i])" for name in EXACT} | {
-    "pow": "pow(x[i], other[i])",
+    **{name: f"{name}(x[i], other[i])" for name in OF_TWO},
     "fma": "fma(x[i], other[i], -1)",
     "ldexp": "ldexp(x[i], int(other[i]))",
 }
@@ -87,6 +99,38 @@ def test_pow_follows_c(run, real):
     x = np.concatenate([x, np.repeat(SPECIAL, len(SPECIAL))]).astype(real)
     y = run(f"pow_{real.__name__}", x=x, other=other)
     assert_within_4_ulp(y, np.power(x.astype(np.longdouble), other), np.transpose([x, other]), None, run.flushes)
+
+
+@pytest.mark.parametrize("name", ["atan2", "hypot"])
+def test_functions_of_two_sides(run, real, name):
+    x, random = sample(real, run.flushes), np.random.default_rng(1)
+    # Sides of any two lengths, and of like lengths, whose squares overflow or vanish together.
+    alike = x * random.uniform(-3, 3, x.size).astype(real)
+    alike[(np.abs(alike) < np.finfo(real).tiny) & run.flushes] = 0
+    other = np.concatenate([random.permutation(x), alike, -x])
+    x = np.tile(x, 3)
+    y, exact = run(f"{name}_{real.__name__}", x=x, other=other), OF_TWO[name](x.astype(np.longdouble), other)
+    assert_within_4_ulp(y, exact, np.transpose([x, other]), None, run.flushes)
+
+
+@pytest.mark.parametrize("name", "tan asin acos atan atan2 sinh cosh log10 cbrt erfc hypot".split())
+def test_special_values_follow_c(run, real, name):
+    x, other = np.repeat(SPECIAL, len(SPECIAL)).astype(real), np.tile(SPECIAL, len(SPECIAL)).astype(real)
+    wide = x.astype(np.longdouble)
+    exact = OF_TWO[name](wide, other) if name in OF_TWO else EXACT[name](wide)
+    y = run(f"{name}_{real.__name__}", x=x, other=other)
+    assert_within_4_ulp(y, exact, np.transpose([x, other]))
+    same(np.signbit(y[~np.isnan(exact)]), np.signbit(exact[~np.isnan(exact)]))
+    at_limits = np.isin(np.abs(x), [0, np.inf])
+    same(y[at_limits], exact[at_limits].astype(real))
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_whole_results_are_exact_on_lanes(build, ckgen, target):
+    run, roots, powers = Runner(build, ckgen, SPEC, target), np.arange(-255.0, 256), np.arange(11.0)
+    same(run("cbrt_float32", x=roots**3, other=roots), roots)
+    same(run("log10_float32", x=10**powers, other=powers), powers)
+    same(run("hypot_float32", x=3 * roots, other=4 * roots), 5 * np.abs(roots))
 
 
 def test_fma_rounds_once(run, real):

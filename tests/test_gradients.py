@@ -39,7 +39,7 @@ def test_compiled_code(ckgen, jit, name):
 
 
 @pytest.mark.parametrize("target", ["cuda", "metal", "et"])
-@pytest.mark.parametrize("name", ["lookup", "both_ways"])
+@pytest.mark.parametrize("name", ["lookup", "both_ways", "geometry"])
 def test_on_devices(request, ckgen, target, name):
     request.getfixturevalue(target)
     ckgen("check", ckgen.write("all.ck", SPEC), "-k", f"{name}_d", "-t", target, "--emulate", *sizes_of(name))
@@ -93,6 +93,11 @@ CORNERS = {
     "casts": ("y[i] = f16(x[i]) * 3 + bf16(x[i]) + floor(x[i]) + int(x[i])", [1.2345], [4]),
     "powers": ("y[i] = pow(x[i], 0) + pow(0, x[i] + 1) + pow(x[i], 1)", [0, 2], [1, 1]),
     "far": ("y[i] = silu(x[i]) + gelu(x[i]) + softplus(x[i]) + tanh(x[i])", [INF, -INF, 3e38], [3, 0, 3]),
+    "origin": ("y[i] = hypot(x[i], 0) + hypot(x[i], x[i] * 0) + atan2(x[i], 0) + atan2(0, x[i])", [0, -2], [0, -2]),
+    "far_sides": ("y[i] = hypot(x[i], 0) + atan(x[i]) - atan2(x[i], 1)", [2.0**100, -(2.0**-100)], [1, -1]),
+    "far_angle": ("y[i] = atan2(x[i], floor(x[i]))", [2.0**100], [2.0**-101]),
+    "near_angle": ("y[i] = atan2(0x1p-100, x[i])", [0], [-(2.0**100)]),
+    "steep": ("y[i] = asin(x[i]) - acos(x[i]) + cbrt(x[i] + 1)", [1, -1], [INF, INF]),
     "strict_centre": ("numerics strict  y[i] = sigmoid(x[i]) + softplus(x[i]) + silu(x[i])", [0], [1.25]),
 }
 CORNER_SPEC = "".join(
@@ -152,11 +157,25 @@ def test_a_zero_seed_has_a_slope_of_its_own(build, ckgen):
         ("let e[i] = x[i] * x[i] / 2 + x[i]  y[i] = x[i] > 0 ? e[i] * w[i] : 0", [1, 2], [0, 3], [2, 3]),
         ("let all = prod(j: x[j] * w[j])  y[i] = all", [2, 3], [0, 1], [10, 0]),
         ("y[i] = pow(x[i], w[i])", [2, 1], [0, 3], [0.5, 1]),
+        ("y[i] = hypot(x[i], w[i])", [0, 0], [0, 2], [0, 0]),
+        ("y[i] = atan2(x[i], w[i])", [0, 2], [0, 0], [0, 0.25]),
     ],
 )
 def test_second_slopes_where_the_first_are_zero(build, ckgen, body, x, w, wanted):
     text = f"kernel f[N](in x, w: f32[N], out y: f32[N]) {{ {body} }} kernel g = grad(f, x) kernel h = grad(g, w)"
     same(Runner(build, ckgen, text, "ref")("h", x=x, w=w, d_y=[1, 1], d_d_x=[1, 1]), wanted)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [f"{name}(0.8 * sin(x[i] + w[i]))" for name in "tan asin acos atan sinh cosh erfc".split()]
+    + [f"{name}(1.5 + sin(x[i] + w[i]))" for name in ("log10", "cbrt")]
+    + [f"{name}(1.5 + sin(x[i] + w[i]), x[i] - w[i])" for name in ("atan2", "hypot")],
+)
+def test_second_slopes_of_functions(ckgen, jit, call):
+    text = f"kernel f[N](in x, w: f32[N], out y: f32[N]) {{ y[i] = {call} }}"
+    spec = ckgen.write("f.ck", text + " kernel g = grad(f, x) kernel h = grad(g, w)")
+    assert re.search(r"differences +d_w .* ok", ckgen("check", spec, "-k", "h", "-t", "jit").stdout)
 
 
 def test_a_cycled_weight_takes_no_slice_for_each_step(ckgen):

@@ -6,19 +6,20 @@ import numpy as np
 import pytest
 from generated import TARGETS
 from runner import CPU_TARGETS, same
-from test_builtins import EXACT, assert_within_4_ulp, sample
+from test_builtins import EXACT, OF_TWO, assert_within_4_ulp, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 needs_sleef = pytest.mark.skipif(
     not ctypes.util.find_library("sleef") or "avx2" not in TARGETS, reason="needs SLEEF and a CPU with FMA"
 )
 
-ELEMENTARY = "exp exp2 expm1 log log2 log1p sin cos tanh erf pow".split()
+ELEMENTARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh erf erfc cbrt".split()
+ELEMENTARY += OF_TWO
 COMPOSITE = "sigmoid silu softplus gelu".split()
 
 
 def spec_of(names, prefix=""):
-    calls = [f"{name}_y[i] = {prefix}{name}(x[i]{', 1.5' if name == 'pow' else ''})" for name in names]
+    calls = [f"{name}_y[i] = {prefix}{name}(x[i]{', 1.5' if name in OF_TWO else ''})" for name in names]
     outputs = ", ".join(f"{name}_y" for name in names)
     return f"type real = f32\nkernel k[N](in x: real[N], out {outputs}: real[N]) {{ {'  '.join(calls)} }}"
 
@@ -35,8 +36,9 @@ def test_results(ckgen, target, real):
         # SLEEF itself overflows a little too soon; test_numbers.py has those values.
         kept = np.isfinite(named[f"{name}_y"]) | ~np.isfinite(results[f"{name}_y"])
         same(results[f"{name}_y"][kept], named[f"{name}_y"][kept])
-    for name in COMPOSITE:
-        exact = EXACT[name](x.astype(np.longdouble))
+    for name in ELEMENTARY + COMPOSITE:
+        wide = x.astype(np.longdouble)
+        exact = OF_TWO[name](wide, 1.5) if name in OF_TWO else EXACT[name](wide)
         assert_within_4_ulp(results[f"{name}_y"], exact, x, x if name == "gelu" else None)
 
 

@@ -171,16 +171,27 @@ def test_strict_keeps_each_rounding_and_the_order(run):
     same(z, (x * w + x) / divisor / np.float32(3))
 
 
-def from_library(library, name, x):
+def from_library(library, name, *arguments):
     function = ctypes.CDLL(ctypes.util.find_library(library))[name]
-    function.argtypes, function.restype = [ctypes.c_float], ctypes.c_float
-    return [function(value) for value in x]
+    function.argtypes, function.restype = [ctypes.c_float] * len(arguments), ctypes.c_float
+    return list(map(function, *arguments))
 
 
 @pytest.mark.parametrize("run", CPU_TARGETS, indirect=True)
 def test_strict_functions_are_the_c_librarys(run):
     x = np.random.default_rng(0).uniform(0, 9, 1001).astype(np.float32)
     same(run("strict_library", x=x), [from_library("m", name, x) for name in ("expf", "logf", "tanhf")])
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS)
+def test_strict_functions_of_two_arguments_are_the_c_librarys(build, ckgen, target):
+    text = """kernel f[N](in x, w: f32[N], out a, b, c: f32[N]) {
+      numerics strict
+      a[i] = atan2(x[i], w[i])  b[i] = atan2(w[0], x[i])  c[i] = hypot(x[i], w[i])
+    }"""
+    x, w = np.random.default_rng(0).uniform(-9, 9, (2, 1001)).astype(np.float32)
+    calls = [("atan2f", x, w), ("atan2f", np.full_like(x, w[0]), x), ("hypotf", x, w)]
+    same(Runner(build, ckgen, text, target)("f", x=x, w=w), [from_library("m", *call) for call in calls])
 
 
 @pytest.mark.parametrize("target", CPU_TARGETS)

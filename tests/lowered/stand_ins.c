@@ -79,25 +79,38 @@ NARROWING_STORE(db, int8_t)
 NARROWING_STORE(dw, int16_t)
 
 // These functions of SLEEF's give the same bits at every width.
-#define SLEEF_WIDTH(Real, name, letter, lanes, declared, arguments, ...)                                               \
-  __typeof__((Real){0}[0]) Sleef_finz_##name##letter##1_u10purecfma declared;                                          \
-  Real lowered_Sleef_finz_##name##letter##lanes##_u10avx512f(__VA_ARGS__) {                                            \
-    for (int i = 0; i < lanes; i++) a[i] = Sleef_finz_##name##letter##1_u10purecfma arguments;                         \
+#define SLEEF_WIDTH(Real, name, bound, letter, lanes, declared, arguments, ...)                                        \
+  __typeof__((Real){0}[0]) Sleef_finz_##name##letter##1_##bound##purecfma declared;                                    \
+  Real lowered_Sleef_finz_##name##letter##lanes##_##bound##avx512f(__VA_ARGS__) {                                      \
+    for (int i = 0; i < lanes; i++) a[i] = Sleef_finz_##name##letter##1_##bound##purecfma arguments;                   \
     return a;                                                                                                          \
   }
-#define SLEEF(name)                                                                                                    \
-  SLEEF_WIDTH(__m512, name, f, 16, (float), (a[i]), __m512 a)                                                          \
-  SLEEF_WIDTH(__m512d, name, d, 8, (double), (a[i]), __m512d a)
-SLEEF(exp)
-SLEEF(exp2)
-SLEEF(expm1)
-SLEEF(log)
-SLEEF(log2)
-SLEEF(log1p)
-SLEEF(sin)
-SLEEF(cos)
-SLEEF(tanh)
-SLEEF(erf)
-SLEEF_WIDTH(__m512, pow, f, 16, (float, float), (a[i], b[i]), __m512 a, __m512 b)
-SLEEF_WIDTH(__m512d, pow, d, 8, (double, double), (a[i], b[i]), __m512d a, __m512d b)
+#define SLEEF(name, bound)                                                                                             \
+  SLEEF_WIDTH(__m512, name, bound, f, 16, (float), (a[i]), __m512 a)                                                   \
+  SLEEF_WIDTH(__m512d, name, bound, d, 8, (double), (a[i]), __m512d a)
+#define SLEEF_OF_TWO(name, bound)                                                                                      \
+  SLEEF_WIDTH(__m512, name, bound, f, 16, (float, float), (a[i], b[i]), __m512 a, __m512 b)                            \
+  SLEEF_WIDTH(__m512d, name, bound, d, 8, (double, double), (a[i], b[i]), __m512d a, __m512d b)
+SLEEF(exp, u10)
+SLEEF(exp2, u10)
+SLEEF(expm1, u10)
+SLEEF(log, u10)
+SLEEF(log2, u10)
+SLEEF(log10, u10)
+SLEEF(log1p, u10)
+SLEEF(sin, u10)
+SLEEF(cos, u10)
+SLEEF(tan, u10)
+SLEEF(asin, u10)
+SLEEF(acos, u10)
+SLEEF(atan, u10)
+SLEEF(sinh, u10)
+SLEEF(cosh, u10)
+SLEEF(tanh, u10)
+SLEEF(erf, u10)
+SLEEF(erfc, u15)
+SLEEF(cbrt, u10)
+SLEEF_OF_TWO(pow, u10)
+SLEEF_OF_TWO(atan2, u10)
+SLEEF_OF_TWO(hypot, u05)
 // NOLINTEND(bugprone-macro-parentheses, misc-unused-parameters)

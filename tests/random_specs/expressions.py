@@ -11,11 +11,13 @@ from .model import WIDE, WORK_LIMIT, Facts, Index, Node, Tensor, evaluate
 INPUT = Facts(True, 2, 2)
 TAME = Facts(True, 4, 2)
 STRICT_UNARY = (
-    "exp exp2 expm1 log log2 log1p sqrt rsqrt sin cos tanh erf sigmoid silu softplus gelu f16 bf16 f32".split()
-)
+    "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt cbrt sin cos tan asin acos atan sinh cosh tanh erf erfc "
+    "sigmoid silu softplus gelu f16 bf16 f32"
+).split()
+STRICT_BINARY = ("pow(abs({0}), {1})", "atan2({0}, {1})", "hypot({0}, {1})")
 ROUNDED_ONCE = ("sqrt", "rsqrt", "f16", "bf16", "f32")
 # Each has a slope below 2, and a magnitude below its argument's plus 1.
-SMOOTH_UNARY = ("tanh", "sigmoid", "sin", "cos", "erf", "silu", "softplus", "gelu", "abs", "relu")
+SMOOTH_UNARY = ("tanh", "sigmoid", "sin", "cos", "atan", "erf", "silu", "softplus", "gelu", "abs", "relu")
 INTEGER_BOUNDS = {"i8": 2**7, "u8": 255, "i32": 2**31, "i64": WIDE}
 LARGE_LITERALS = (255, 256, 65535, 2**24 + 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 0x9E3779B9, 2**53 + 1, WIDE - 1)
 
@@ -331,7 +333,7 @@ class Expressions:
     def strict_real(self, left, scope, depth):
         tiny = not self.kernel.flushes
         form = self.choose(
-            unary=6, divide=2, pow=0.5 * self.kernel.has_c_library, fma=1, ldexp=0.7 * tiny, bits=0.7 * tiny, spelt=tiny
+            unary=6, divide=2, binary=self.kernel.has_c_library, fma=1, ldexp=0.7 * tiny, bits=0.7 * tiny, spelt=tiny
         )
         if form == "spelt":
             return self.spelt_out(left, scope)
@@ -339,12 +341,15 @@ class Expressions:
             name = self.random.choice(STRICT_UNARY if self.kernel.has_c_library else ROUNDED_ONCE)
             # Mostly within the domain, since a NaN hides whatever else went wrong.
             positive = name.startswith(("log", "sqrt", "rsqrt")) and self.chance(0.9)
-            return Node(f"{name}(abs({{0}}))" if positive else f"{name}({{0}})", (left,), TAME)
+            bounded = name in ("asin", "acos") and self.chance(0.9)
+            argument = "abs({0})" if positive else "sin({0})" if bounded else "{0}"
+            return Node(f"{name}({argument})", (left,), TAME)
         if form in ("ldexp", "bits"):
             choices = ["({0} + f16_from_bits({1} & 0xffff))", "({0} + f32_from_bits({1} & 0xffffffff))"]
             template = "ldexp({0}, {1})" if form == "ldexp" else self.random.choice(choices)
             return Node(template, (left, self.integer(scope, depth - 2)), TAME)
-        template = {"divide": "({0} / {1})", "pow": "pow(abs({0}), {1})", "fma": "fma({0}, {1}, {2})"}[form]
+        templates = {"divide": ["({0} / {1})"], "binary": STRICT_BINARY, "fma": ["fma({0}, {1}, {2})"]}
+        template = self.random.choice(templates[form])
         return Node(template, (left, *(self.real(scope, depth - 2) for _ in range(1 + (form == "fma")))), TAME)
 
     def spelt_out(self, left, scope):

@@ -6,12 +6,15 @@ from .statements import Statements
 
 # Each is bounded, and has a bounded slope. None levels off at a round number, with which it might be compared.
 SMOOTH = [
-    *(f"(0.7 * {name}({{0}}))" for name in "tanh tanh tanh sigmoid sin cos erf".split()),
-    *(f"{name}(0.7 * tanh({{0}}))" for name in "exp exp2 expm1 silu softplus gelu".split()),
-    *(f"{name}(2 + sin({{0}}))" for name in "log log2 log1p sqrt rsqrt".split()),
+    *(f"(0.7 * {name}({{0}}))" for name in "tanh tanh tanh sigmoid sin cos atan erf erfc".split()),
+    *(f"{name}(0.7 * tanh({{0}}))" for name in "exp exp2 expm1 tan asin acos sinh cosh silu softplus gelu".split()),
+    *(f"{name}(2 + sin({{0}}))" for name in "log log2 log10 log1p sqrt rsqrt cbrt".split()),
     "(1 / (2.1 + tanh({0})))",
     "pow(2.1 + tanh({0}), 1.5)",
     "pow(1.7, tanh({0}))",
+    "atan2(sin({0}), 1.3)",
+    "atan2(0.7, tanh({0}))",
+    "hypot(0.7, sin({0}))",
     "ldexp(0.7 * tanh({0}), 1)",
     "min(max({0}, -4.0), 4.0)",
 ]

@@ -12,13 +12,38 @@ static double gelu(double x) { return x == -INFINITY ? 0 : x / 2 * erfc(-x / sqr
 static double relu(double x) { return x < 0 ? 0 : x; }
 
 const Function functions[] = {
-    {"exp", exp, RULE_RESULT},           {"exp2", exp2, RULE_RESULT},       {"expm1", expm1, RULE_RESULT},
-    {"tanh", tanh, RULE_RESULT},         {"sigmoid", sigmoid, RULE_RESULT}, {"silu", silu, RULE_RESULT},
-    {"softplus", softplus, RULE_RESULT}, {"gelu", gelu, RULE_ARGUMENT},     {"erf", erf, RULE_RESULT},
-    {"log", log, RULE_RESULT},           {"log2", log2, RULE_RESULT},       {"log1p", log1p, RULE_RESULT},
-    {"pow", NULL, RULE_RESULT},          {"sqrt", sqrt, RULE_RESULT},       {"rsqrt", reciprocal_root, RULE_RESULT},
-    {"sin", sin, RULE_RESULT},           {"cos", cos, RULE_RESULT},         {"abs", fabs, RULE_EXACT},
-    {"floor", floor, RULE_EXACT},        {"round", rint, RULE_EXACT},       {"relu", relu, RULE_EXACT},
+    {"exp", exp, RULE_RESULT, NULL},
+    {"exp2", exp2, RULE_RESULT, NULL},
+    {"expm1", expm1, RULE_RESULT, NULL},
+    {"sinh", sinh, RULE_RESULT, NULL},
+    {"cosh", cosh, RULE_RESULT, NULL},
+    {"tanh", tanh, RULE_RESULT, NULL},
+    {"sigmoid", sigmoid, RULE_RESULT, NULL},
+    {"silu", silu, RULE_RESULT, NULL},
+    {"softplus", softplus, RULE_RESULT, NULL},
+    {"gelu", gelu, RULE_ARGUMENT, NULL},
+    {"erf", erf, RULE_RESULT, NULL},
+    {"erfc", erfc, RULE_RESULT, NULL},
+    {"log", log, RULE_RESULT, NULL},
+    {"log2", log2, RULE_RESULT, NULL},
+    {"log10", log10, RULE_RESULT, NULL},
+    {"log1p", log1p, RULE_RESULT, NULL},
+    {"pow", NULL, RULE_RESULT, pow},
+    {"sqrt", sqrt, RULE_RESULT, NULL},
+    {"rsqrt", reciprocal_root, RULE_RESULT, NULL},
+    {"cbrt", cbrt, RULE_RESULT, NULL},
+    {"hypot", NULL, RULE_RESULT, hypot},
+    {"sin", sin, RULE_RESULT, NULL},
+    {"cos", cos, RULE_RESULT, NULL},
+    {"tan", tan, RULE_RESULT, NULL},
+    {"asin", asin, RULE_RESULT, NULL},
+    {"acos", acos, RULE_RESULT, NULL},
+    {"atan", atan, RULE_RESULT, NULL},
+    {"atan2", NULL, RULE_RESULT, atan2},
+    {"abs", fabs, RULE_EXACT, NULL},
+    {"floor", floor, RULE_EXACT, NULL},
+    {"round", rint, RULE_EXACT, NULL},
+    {"relu", relu, RULE_EXACT, NULL},
 };
 const int function_count = sizeof functions / sizeof *functions;
 
@@ -42,7 +67,7 @@ static bool extend_references(const Function *function, Block *block) {
 
 void find_references(const Function *function, Block *block) {
   if (!function->reference) {
-    for (int at = 0; at < block->count; at++) block->wanted[at] = pow((double)block->x[at], (double)block->other[at]);
+    for (int at = 0; at < block->count; at++) block->wanted[at] = function->of_pair(block->x[at], block->other[at]);
   } else if (!block->consecutive || !extend_references(function, block)) {
     for (int at = 0; at < block->count; at++) block->wanted[at] = function->reference(block->x[at]);
   }

@@ -12,7 +12,7 @@
 #include "tests/sweep/sweep.h"
 
 static const char usage[] = "usage: sweep [--stride N] [--bound ULP] [FUNCTION]...";
-static const int64_t PATTERNS = INT64_C(1) << 32, POW_SAMPLES = INT64_C(1) << 28;
+static const int64_t PATTERNS = INT64_C(1) << 32, PAIRS = INT64_C(1) << 28;
 
 // A stride would step over these.
 static const float edges[] = {0, FLT_TRUE_MIN, FLT_MIN, 0.5F, 1, 2, 2.5F, 3, 0x1p24F, FLT_MAX, INFINITY, NAN};
@@ -69,6 +69,18 @@ static void fill_powers(Block *block, Random *random) {
   }
 }
 
+// In most random pairs one side is too short to matter, so three in four have a ratio within 2^13, and two of those
+// within 4.
+static void fill_sides(Block *block, Random *random) {
+  for (int at = 0; at < block->count; at++) {
+    const uint64_t bits = random_bits(random);
+    const float x = from_pattern((uint32_t)bits), any = from_pattern((uint32_t)(bits >> 32));
+    const double reach = at % 4 == 1 ? 13 : 2;
+    block->x[at] = x;
+    block->other[at] = at % 4 == 0 ? any : copysignf((float)(x * exp2(random_real(random, -reach, reach))), any);
+  }
+}
+
 // Sweeping ------------------------------------------------------------------------------------------------------------
 
 static CkgenSpec *load_targets(Sweep *sweep) {
@@ -104,15 +116,17 @@ static void measure_block(Sweep *sweep) {
 
 // Gives the number of inputs, without the edges.
 static int64_t measure_inputs(Sweep *sweep, int64_t stride) {
-  const bool is_pow = !sweep->function->reference;
-  const int64_t total = ((is_pow ? POW_SAMPLES : PATTERNS) + stride - 1) / stride;
+  const Function *function = sweep->function;
+  const int64_t total = ((function->of_pair ? PAIRS : PATTERNS) + stride - 1) / stride;
   Random random = {0};
   fill_edges(&sweep->block);
   measure_block(sweep);
   for (int64_t first = 0; first < total; first += BLOCK) {
     sweep->block.count = total - first < BLOCK ? (int)(total - first) : BLOCK;
-    if (is_pow)
+    if (function->of_pair == pow)
       fill_powers(&sweep->block, &random);
+    else if (function->of_pair)
+      fill_sides(&sweep->block, &random);
     else
       fill_patterns(&sweep->block, first, stride);
     measure_block(sweep);

@@ -17,8 +17,9 @@ typedef enum {
 
 typedef struct {
   const char *name;
-  double (*reference)(double); // NULL for pow, which has two arguments
+  double (*reference)(double); // NULL for a function of two arguments, which has `of_pair`
   Rule rule;
+  double (*of_pair)(double, double);
 } Function;
 
 extern const Function functions[];
