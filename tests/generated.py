@@ -19,6 +19,7 @@ BAD_SIZE, BAD_STRIDE, REQUIRE, NULL, NO_MEMORY, OVERLAP, DEVICE = range(-1, -8, 
 SHIPPED = sorted((ROOT / "specs").glob("*.ck"))
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 STORAGE = {"f16": "f2", "bf16": "u2", "f32": "f4", "f64": "f8", "i8": "i1", "u8": "u1", "i32": "i4", "i64": "i8"}
+STORAGE |= {"i16": "i2", "u16": "u2", "u32": "u4", "bool": "u1"}
 
 
 def outputs_of(*stems):
@@ -119,9 +120,15 @@ class Kernel:
         return {parameter.name: parameter.sample(sizes, random) for parameter in self.parameters}
 
 
+def as_bytes(header, record, shape):
+    size = re.search(rf"struct {record} {{ // (\d+) byte", header)[1]
+    return f"u8[{shape}, {size}]" if shape else f"u8[{size}]"
+
+
 def read_header(text):
     kernels = {}
     for name, comment in re.findall(r"^// (\w+)\n((?://.*\n)+)int ck_\1\(", text, re.MULTILINE):
+        comment = re.sub(r"struct (\w+)(?:\[(.*)\])?", lambda found: as_bytes(text, *found.groups()), comment)
         lines = re.findall(r"^//   (in|out|inout) +(\w+): (\w+)(?:\[(.*)\])?( strided)?", comment, re.MULTILINE)
         parameters = [Parameter(*line[:3], line[3].split(", ") if line[3] else [], bool(line[4])) for line in lines]
         sizes = re.findall(r"int64_t (\w+)", re.search(rf"int ck_{name}_phases\(([^)]*)\)", text)[1])

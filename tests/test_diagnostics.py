@@ -6,11 +6,13 @@ import pytest
 
 HEAD = "kernel f[N, M](in x: f32[N], in other: f32[M], in at: i32[N], out y: f32[N]) {\n"
 TAIL = "kernel f(out y: f32) { y = 1 }"
+RECORD = "record r { scale: f16, q: u8[4] }\n"
+PAIR = "kernel pair[K](in a, b: f32[K], out c: f32[K]) { c[k] = a[k] + b[k] }\n"
 
 # Bodies for HEAD. The caret belongs under the character after the §.
 BAD_BODIES = [
     ("y[i] = x[i] §@ 2", "unexpected character '@'"),
-    ("y[i] = x[i] §^ 2", "unexpected character '^'"),
+    ("y[i] = x[i] §^ 2", "write a power as pow(x, y)"),
     ("y[i] = x[i] §× 2", "unexpected character '×'"),
     ("y[i] = §1.5f", "malformed number '1.5f'"),
     ("y[i] = §99999999999999999999", "does not fit 64 bits"),
@@ -34,7 +36,6 @@ BAD_BODIES = [
     ("y[i] = x[i]§[i]", "one pair of brackets"),
     ("y[i] = sum(j §<= i: x[j])", "'j < ... + 1'"),
     ("y[i] = §mean(j: x[j])", "write sum(i: x[i]) / N"),
-    ("y[i] = §ceil(x[i])", "write -floor(-x)"),
     ("y[i] = §f64(x[i])", "this kernel works in f32"),
     ("y[i] = i > 0 ? x[§i - 1] : 0", "even in an arm of '?:'"),
     ("require N §= 2", "'=='"),
@@ -53,9 +54,9 @@ BAD_BODIES = [
     ("y[i] = x[§i + 1]", "reaches N, but the dimension is N"),
     ("y[i] = i > 0 ? x[§i - 1] : 0", "goes down to -1"),
     ("y[i] = x[§at[i]]", "depends on data; "),
-    ("y[i] = §y[i]", "'y' is an 'out', which is never read"),
-    ("y[i] = 1\n§y[i] = 2", "'y' is assigned twice"),
-    ("y[§0] = 1", "'y' is assigned in full, at distinct bare indices"),
+    ("y[i] = §y[i]", "'y' is an 'out' that is not yet full"),
+    ("§y[i] += 1", "'y'"),
+    ("§y[0] = 1", "constant subscripts cannot cover a dimension of N"),
     ("y[§i < M] = 1", "'y' is assigned in full"),
     ("§x[i] = 1", "'x'"),
     ("let a = 1\nlet §a = 2", "'a' is already defined"),
@@ -84,6 +85,24 @@ BAD_FILES = [
     (f"type real = f32\n{TAIL}\nkernel g = f(§rael = f16)", "no type 'rael' to replace; did you mean 'real'?"),
     (f"type real = f32\n{TAIL}\nkernel g = §missing(real = f16)", "unknown kernel 'missing'"),
     (f"{TAIL}\nkernel g = grad(f, §y)", "'f' has no real input 'y'"),
+    ("kernel f(out §y: f32[2]) { y[0] = 1 }", "leave some of it out"),
+    ("const a = b\nconst b = §a\nkernel f(out y: f32) { y = a }", "'a' is defined by itself through 'b'"),
+    (f"const §t: i8[3] = [1, 2]\n{TAIL}", "has 3 elements, but its list has 2"),
+    (f"const t: i8[2] = [1, §300]\n{TAIL}", "i8"),
+    (f"record r {{ a: f32, §a: u8 }}\n{TAIL}", "'a'"),
+    (f"{RECORD}kernel f(in x: r[2], out y: f32) {{ y = x[0].§scal }}", "did you mean 'scale'?"),
+    (f"{RECORD}kernel f(in x: r[2], out y: f32) {{ y = §x[0] }}", "field"),
+    (f"{RECORD}kernel f(out §y: r[2]) {{ y[i].scale = 1 }}", "'y.q' is never assigned"),
+    (f'import §"missing.ck"\n{TAIL}', "missing.ck"),
+    (f"{PAIR}kernel f[N](in x: f32[N], out y: f32[N]) {{ y = §pair(x) }}", "takes 2 arguments (a, b), not 1"),
+    (f"{PAIR}kernel f[N](in x: f32[N], out y: f32[N]) {{ let a, b = §pair(x, x) }}", "gives 1 result (c), not 2"),
+    (f"{PAIR}kernel f[N](in x: f32[N], out y: f32[N]) {{ y = pair(x, x, §Q = 2) }}", "has no size 'Q'"),
+    (
+        f"{PAIR}kernel f[N, M](in x: f32[N], in z: f32[M], out y: f32[N]) {{ y = pair(x, §z) }}",
+        "'z' has the shape [M], but 'b' of 'pair' is [K], which is [N] here",
+    ),
+    ("kernel f[N](in x: f32[N], out y: f32[N]) { y = §f(x) }", "calls itself"),
+    ("kernel f[A, B](out y: f32) { specialize (A, B) = (1, 2), (3§)\n y = 1 }", "a value for 'B'"),
 ]
 CASES = [(f"{HEAD}{body}\n}}\n", message) for body, message in BAD_BODIES] + BAD_FILES
 

@@ -55,6 +55,17 @@ def many_reads(count):
     return f"kernel f[N](in x: f32[N], out y: f32[N]) {{ y[i] = {product} }}"
 
 
+def kernel_chain(depth, body="y = {}(x)"):
+    head = "kernel k{}(in x: f32[2], out y: f32[2])"
+    callers = "".join(f"{head.format(at + 1)} {{ {body.format(f'k{at}')} }}\n" for at in reversed(range(depth)))
+    return callers + head.format(0) + " { y[i] = x[i] + 1 }"
+
+
+def with_record(size):
+    return f"record r {{ a: u8[{size - 1}], b: u8 }} kernel f(in x: r[1], out y: i32) {{ y = x[0].a[0] }}"
+
+
+TWICE = "let a = {0}(x) y = {0}(a)"
 GRADIENT = "kernel derived = grad(f, x)"
 LIMITS = {
     "file": (scalar("x").ljust(4 << 20), scalar("x").ljust((4 << 20) + 1), "limit of 4 MiB"),
@@ -67,6 +78,9 @@ LIMITS = {
     "arguments": (with_arguments(256), with_arguments(257), "256"),
     "derived kernels": (derived(200), derived(20_000), "256"),
     "derivation": (chain(3, "{0}({0}(x))") + GRADIENT, many_reads(20_000) + GRADIENT, "1,000,000 operations"),
+    "calls": (kernel_chain(64), kernel_chain(65), "64 deep"),
+    "inlining of kernels": (kernel_chain(5, TWICE), kernel_chain(60, TWICE), "more than 100,000 operations"),
+    "record": (with_record(1 << 20), with_record((1 << 20) + 1), "1 MiB"),
     "inlining": (chain(12, "{0}({0}(x))"), chain(60, "{0}({0}(x))"), "more than 100,000 operations"),
 }
 

@@ -4,6 +4,7 @@
 static const char WITHOUT_HEADERS[] = "#ifdef __CUDACC_RTC__ // NVRTC has no headers\n"
                                       "typedef signed char int8_t;\n"
                                       "typedef unsigned char uint8_t;\n"
+                                      "typedef short int16_t;\n"
                                       "typedef unsigned short uint16_t;\n"
                                       "typedef int int32_t;\n"
                                       "typedef unsigned uint32_t;\n"

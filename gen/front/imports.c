@@ -11,7 +11,7 @@ enum { MAX_IMPORT_DEPTH = 64, MAX_FILES = 256 };
 
 // Each shipped spec's name and then its text, with a zero byte after each.
 static const char SHIPPED[] = {
-#include "gen/shipped.bytes"
+#include "gen/front/shipped.bytes"
     0};
 
 typedef struct {

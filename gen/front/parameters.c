@@ -44,6 +44,13 @@ static const Expr *check_dimension(Checker *checker, const ArraySyntax *syntax, 
   return poly_canonical(pool, count);
 }
 
+// Those who read a signature know the sizes, but not the spec's constants.
+static bool names_only_sizes(const Checker *checker, Code code) {
+  FOR_EACH (Node, node, code)
+    if ((node.kind == NODE_NAME || node.kind == NODE_READ) && !find_symbol(checker, node.token->text)) return false;
+  return true;
+}
+
 void type_elements(const Checker *checker, Tensor *tensor, CkgenDtype dtype) {
   const CkgenDtypeInfo *info = ckgen_dtype(dtype);
   tensor->dtype = dtype;
@@ -72,7 +79,8 @@ static void declare_parameter(Checker *checker, const ParameterSyntax *syntax) {
   type_elements(checker, tensor, type.dtype);
   for (int at = 0; at < tensor->rank; at++) {
     const Expr *count = tensor->dimensions[at] = check_dimension(checker, array, at);
-    parameter.dimensions[at] = array->dimension_texts.items[at];
+    parameter.dimensions[at] = names_only_sizes(checker, array->dimensions.items[at]) ? array->dimension_texts.items[at]
+                                                                                      : expr_text(arena, count);
     parameter.bare_sizes[at] = op_of(count) == OP_SIZE ? (int)integer_of(count) : -1;
   }
   Symbol *symbol = declare_symbol(checker, array->name);
