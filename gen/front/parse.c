@@ -67,11 +67,11 @@ static TypeSyntax parse_type(Parser *parser, const char *context) {
   return type;
 }
 
-// NAME "(" NAME "=" dtype { "," NAME "=" dtype } ")" | "grad" "(" NAME "," names ")"
+// NAME [ "(" NAME "=" dtype { "," NAME "=" dtype } ")" ] | "grad" "(" NAME "," names ")"
 static void parse_derived_kernel(Parser *parser, KernelSyntax *kernel) {
   kernel->origin = expect_name(parser, "the name of a kernel, or 'grad'");
   const Token *opening = parser->next;
-  expect(parser, "(", "after the kernel's name");
+  if (!accept(parser, "(")) return;
   if (token_is(kernel->origin, "grad") && parser->next->kind == TOKEN_NAME && !token_is(parser->next + 1, "=")) {
     kernel->origin = parser->next++;
     expect(parser, ",", "and the inputs to differentiate by");
