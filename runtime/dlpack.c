@@ -128,12 +128,14 @@ static bool infer_sizes(const CkrtKernel *loaded, const Binding *binding, const 
 }
 
 // What is packed has its shape in its head, which cannot be read on a device.
-static bool take_shape(const Binding *binding, int at, CkgenError *error) {
+static bool take_shape(const Binding *binding, const Backend *backend, int at, CkgenError *error) {
   const CkgenParameter *parameter = &binding->kernel->parameters[at];
   const Tensor *tensor = &binding->tensors[at];
   CkgenShape *shape = &binding->shapes[at];
-  if (parameter->packed && tensor->device_type != DEVICE_CPU) return true;
+  if (parameter->packed && backend) return true;
   binding->given[at] = shape;
+  if (parameter->packed && (uintptr_t)binding->arguments[at] % (unsigned)ckgen_dtype(parameter->dtype)->bytes)
+    return refuse(error, "kernel '%s': '%s' is not aligned to its elements", binding->kernel->name, parameter->name);
   if (parameter->packed)
     return (tensor->data && tensor->shape[0] >= CKGEN_PACKED_HEAD_BYTES &&
             ckgen_packed_shape(parameter, binding->arguments[at], shape)) ||
@@ -198,10 +200,11 @@ static bool bind_tensors(const CkrtKernel *kernel, const Binding *binding, const
     binding->arguments[at] = tensor->device_type == DEVICE_METAL ? (void *)&binding->buffers[at]
                              : tensor->data                      ? (char *)tensor->data + tensor->byte_offset
                                                                  : NULL;
-    if (!take_shape(binding, at, error)) return false;
+    if (!take_shape(binding, kernel->backend, at, error)) return false;
   }
   if (!infer_sizes(kernel, binding, sizes, error) || !ckrt_shapes(kernel, binding->sizes, binding->shapes, error))
     return false;
+  if (!kernel->backend && !check_packing(description, binding->shapes, binding->arguments, error)) return false;
   int64_t *strides = binding->strides;
   for (int at = 0; at < description->parameter_count; at++) {
     if (description->parameters[at].packed

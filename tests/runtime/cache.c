@@ -127,6 +127,50 @@ TEST(every_option_is_in_the_key) {
   CHECK(!setenv("CC", "cc -O1", 1) && count_written(2) == 1); // the engines share the conditions
 }
 
+static int count_written_for_file(int factor) {
+  const int before = entries_written;
+  Compiled compiled;
+  CHECK(ckrt_compile_file("specs/main.ck", &options, &compiled.module, &error));
+  CHECK(ckrt_kernel(compiled.module, NULL, &compiled.kernel, &error));
+  check_scaling(compiled.kernel, factor, NULL);
+  ckrt_unload(compiled.module);
+  return entries_written - before;
+}
+
+TEST(the_key_follows_imports) {
+  CHECK(mkdir("specs", 0700) == 0);
+  write_text("specs/main.ck", "import \"near.ck\" kernel f[N](in x: f32[N], out y: f32[N]) { y[i] = scaled(x[i]) }");
+  write_text("specs/near.ck", "import \"far.ck\" fn scaled(x) = factor * x");
+  write_text("specs/far.ck", "const factor = 2");
+  write_text("specs/other.ck", "const factor = 4");
+  CHECK(count_written_for_file(2) == KINDS);
+  CHECK(count_written_for_file(2) == 0);
+  write_text("specs/other.ck", "const factor = 5");
+  CHECK(count_written_for_file(2) == 0);
+  write_text("specs/far.ck", "const factor = 3");
+  CHECK(count_written_for_file(3) == KINDS);
+  write_text("specs/far.ck", "const factor = 2");
+  CHECK(count_written_for_file(2) == 0);
+  write_text("specs/near.ck", "import \"other.ck\" fn scaled(x) = factor * x");
+  CHECK(count_written_for_file(5) == KINDS);
+}
+
+// What is compiled, and what it is cached as, are the files as they were when the module was made.
+TEST(a_module_keeps_its_imports) {
+  Compiled compiled;
+  static const char text[] = "import \"factor.ck\" kernel f[N](in x: f32[N], out y: f32[N]) { y[i] = factor * x[i] }";
+  CHECK(mkdir("specs", 0700) == 0);
+  write_text("specs/main.ck", text);
+  write_text("specs/factor.ck", "const factor = 2");
+  CHECK(ckrt_compile_file("specs/main.ck", &options, &compiled.module, &error));
+  write_text("specs/factor.ck", "const factor = 3");
+  CHECK(ckrt_kernel(compiled.module, NULL, &compiled.kernel, &error));
+  check_scaling(compiled.kernel, 2, NULL);
+  ckrt_unload(compiled.module);
+  CHECK(count_written_for_file(3) == KINDS && chdir("specs") == 0);
+  REFUSED(ckrt_compile_text(text, &options, &compiled.module, &error), "no folder is named");
+}
+
 static void damage(const char *entry) {
   const off_t bytes = list_files(entry).bytes;
   for (off_t step = 0; step <= 4; step++) {
