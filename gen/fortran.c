@@ -92,7 +92,8 @@ static void add_function(Module *module, const char *symbol, const char *result,
 static Argument argument_for(Arena *arena, CkgenParameter parameter, bool on_device) {
   Strings dimensions = {0};
   for (int at = parameter.rank - 1; at >= 0; at--) PUSH(arena, dimensions, parameter.dimensions[at]);
-  const char *shape = parameter.rank ? format(arena, "(%s)", join(arena, dimensions, ", ")) : NULL;
+  const char *lead = parameter.packed ? "packed from " : "";
+  const char *shape = parameter.rank ? format(arena, "%s(%s)", lead, join(arena, dimensions, ", ")) : NULL;
   const bool is_input = parameter.direction == CKGEN_IN, by_value = is_input && !parameter.rank;
   if (on_device && !by_value) return (Argument){parameter.name, "type(c_ptr), value", shape, false};
   const char *manner = by_value ? "value" : is_input ? "intent(in)" : "intent(inout)";
@@ -110,9 +111,10 @@ static Arguments list_arguments(Arena *arena, const Kernel *kernel, bool on_devi
   FOR_EACH (CkgenParameter, parameter, kernel->parameters)
     PUSH(arena, arguments, argument_for(arena, parameter, on_device));
   add_sizes(arena, kernel, &arguments);
-  FOR_EACH (const Tensor *, tensor, kernel->tensors)
-    for (int at = 0; tensor->strided && at < tensor->rank - 1; at++)
-      PUSH(arena, arguments, (Argument){.name = stride_name(arena, tensor, at), .type = LENGTH});
+  FOR_EACH (CkgenParameter, parameter, kernel->parameters)
+    for (int at = 0; parameter.strided && at < parameter.rank - 1; at++)
+      PUSH(arena, arguments,
+           (Argument){.name = stride_name(arena, kernel->tensors.items[parameter_at], at), .type = LENGTH});
   return arguments;
 }
 

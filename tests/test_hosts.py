@@ -54,6 +54,8 @@ def test_fortran_modules_declare_each_entry_whatever_the_names(ckgen, tool):
     odd = f"""kernel overlap[N, n](in _x, c_int, ck_overlap, share: f16[N, n] strided, in t, T: u8, out bytes: i64)
         {{ bytes = t }}
         kernel Overlap(out y: f64) {{ y = 1 }}  kernel odd_kernels(out y: f32) {{ y = 1 }}
+        record r {{ a: u8 }}
+        kernel p[packed](in bytes, c_bool: r[packed] packed, in {long}: bool[2] packed, out y: r) {{ y.a = 1 }}
         kernel {long}(in {long}a, {long}b: bf16, out y: i32[2]) {{ y[i] = 1 }}"""
     for spec in [ckgen.write("odd.ck", odd), ckgen.write("1 é.ck", "kernel f(out y: f32) { y = 1 }"), SHIPPED[0]]:
         ckgen(spec, "-t", "c,cuda", "--fortran", "-o", ".")
@@ -84,3 +86,37 @@ def test_fortran_calls_both_forms(ckgen, tool):
     )
     command(tool("gfortran"), "f_fortran.f90", "main.f90", "f.c", cwd=ckgen.folder)
     assert command(ckgen.folder / "a.out").split() == ["30", "90", "3", "9", "2"]
+
+
+def test_fortran_passes_short_types_records_and_packed_inputs(ckgen, tool):
+    text = """record pair { a: u8, b: i16 }
+    kernel f[N](in a: i16[N], in b: u16, in keep: bool[N], in flip: bool, out c: u32[N], out even: bool[N],
+                out pairs: pair[N] strided) {
+      c[i] = b << 16  even[i] = keep[i] != flip  pairs[i].a = i + 1  pairs[i].b = a[i]
+    }
+    kernel g[N, K](in pairs: pair[N] packed, in w: f32[N, K] packed, out y: f32[N]) {
+      y[n] = pairs[n].a * pairs[n].b * sum(k: w[n, k])
+    }"""
+    ckgen(ckgen.write("f.ck", text), "-t", "c", "--fortran", "-o", ".")
+    ckgen.write(
+        "main.f90",
+        """use ck_f_kernels
+        use iso_c_binding
+        implicit none
+        logical(c_bool) :: keep(2) = [.true., .false.], even(2)
+        integer(c_int8_t) :: pairs(3, 2)
+        integer(c_int8_t), allocatable :: packed_pairs(:), packed_w(:)
+        integer :: c(2)
+        real :: w(3, 2) = reshape([1, 2, 3, 4, 5, 6], [3, 2]), y(2)
+        if (ck_f([-300_2, 7_2], -1_2, keep, .true._c_bool, c, even, pairs, 2_8, 3_8) /= 0) stop 1
+        allocate(packed_pairs(ck_g_packed_bytes_pairs(2_8)), packed_w(ck_g_packed_bytes_w(2_8, 3_8)))
+        if (ck_g_pack_pairs(pairs, 2_8, packed_pairs, size(packed_pairs, kind=8)) /= 0) stop 2
+        if (ck_g_pack_w(w, 2_8, 3_8, packed_w, size(packed_w, kind=8) - 1) /= CK_NO_MEMORY) stop 3
+        if (ck_g_pack_w(w, 2_8, 3_8, packed_w, size(packed_w, kind=8)) /= 0) stop 4
+        if (ck_g(packed_pairs, packed_w, y, 2_8, 2_8) /= CK_BAD_PACKING) stop 5
+        if (ck_g(packed_pairs, packed_w, y, 2_8, 3_8) /= 0) stop 6
+        print *, c(1), even, pairs(1, :), transfer(pairs(2:3, 1), 0_2), int(y)
+        end""",
+    )
+    command(tool("gfortran"), "f_fortran.f90", "main.f90", "f.c", cwd=ckgen.folder)
+    assert command(ckgen.folder / "a.out").split() == ["-65536", "F", "T", "1", "2", "-300", "-1800", "210"]
