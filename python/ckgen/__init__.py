@@ -4,128 +4,91 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import hashlib
-import math
-import numbers
 import operator
 import os
-import shutil
+import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint16, c_void_p
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from ctypes import POINTER, byref, c_char_p, c_void_p
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-__version__ = "0.1.0"
-__all__ = ["Error", "Kernel", "Parameter", "Spec", "load", "parse"]
+from ._native import Error, Import, Imports, Shape, Source, call, describe, integers, library, place
+from ._parameters import (
+    Packed,
+    Parameter,
+    as_array,
+    as_result,
+    as_stored,
+    as_tensor,
+    check_kind,
+    check_packed,
+    read_parameter,
+)
 
-_DTYPES = ("float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64")
+__version__ = "0.1.0"
+__all__ = ["Error", "Kernel", "Packed", "Parameter", "Spec", "load", "parse"]
+
 _Defines = tuple[tuple[str, str], ...]
+_Files = tuple[tuple[bytes, bytes, bool], ...]  # what each `import` gets: a path, a text, and whether it is shipped
+_Folders = Iterable[str | os.PathLike[str]]
+
+_UNKNOWN = -1  # a size that is left to the shapes
 
 # Two threads must not make the same spec or operator: PyTorch would destroy the first while it is in use.
 _making = threading.Lock()
 os.register_at_fork(before=_making.acquire, after_in_parent=_making.release, after_in_child=_making.release)
 
 
-class Error(Exception):
-    """A fault in a spec or in a call's arguments, in ckgen's words."""
-
-
-# The library ----------------------------------------------------------------------------------------------------------
-
-
-def _structure(**fields: Any) -> Any:
-    return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
-
-
-# As in ckgen.h, ckrt.h and dlpack.h, as far as they are read here.
-_Error = _structure(fault=c_int, message=ctypes.c_char * 2048)
-_Source = _structure(
-    path=c_char_p, text=c_char_p, length=c_size_t, defines=c_void_p, count=c_int, math=c_int, flags=c_bool * 2
-)
-_Parameter = _structure(
-    name=c_char_p, direction=c_int, dtype=c_int, rank=c_int, strided=c_bool, texts=c_char_p * 8, sizes=c_int * 8
-)
-_Size = _structure(name=c_char_p, fixed=c_int64, specialized=c_void_p, count=c_int)
-_Kernel = _structure(name=c_char_p, parameters=POINTER(_Parameter), count=c_int, sizes=POINTER(_Size), size_count=c_int)
-_Shape = _structure(dimensions=c_int64 * 8, elements=c_int64)
-_Threads = _structure(count=c_int, run=c_void_p, context=c_void_p, divides_all=c_bool)
-_Place = _structure(threads=POINTER(_Threads), device=c_int, stream=c_void_p)
-_Tensor = _structure(
-    data=c_void_p,
-    device=c_int * 2,
-    rank=c_int,
-    code=c_uint8,
-    bits=c_uint8,
-    lanes=c_uint16,
-    shape=POINTER(c_int64),
-    strides=POINTER(c_int64),
-    offset=c_int64,
-)
-_open_capsule = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
-
-
-@cache
-def _library() -> ctypes.CDLL:
-    """$CKGEN_LIBRARY, or the one that belongs to the ckgen on the PATH, or the system's."""
-    name = "libckrt.0.dylib" if sys.platform == "darwin" else "libckrt.so.0"
-    program = shutil.which("ckgen")
-    near = [Path(program).resolve().parent / folder / name for folder in (".", "../lib", "../lib64")] if program else []
-    try:
-        library = ctypes.CDLL(os.environ.get("CKGEN_LIBRARY") or next((str(at) for at in near if at.exists()), name))
-    except OSError as cause:
-        raise Error(f"install ckgen and put it on the PATH, or set CKGEN_LIBRARY to its {name}: {cause}") from None
-    library.ckgen_version.restype = c_char_p
-    library.ckgen_kernel.restype = POINTER(_Kernel)
-    library.ckgen_uses_define.restype = c_bool
-    if (version := library.ckgen_version().decode()) != __version__:
-        raise Error(f"this package is for ckgen {__version__}, but the library is {version}")
-    return library
-
-
-def _call(name: str, *arguments: object) -> None:
-    function, error = getattr(_library(), name), _Error()
-    function.restype = c_bool
-    if not function(*arguments, byref(error)):
-        raise Error(error.message.decode(errors="replace"))
-
-
-@cache
-def _place(threads: int) -> object:
-    pool = _Threads()
-    _call("ckrt_start_threads", threads, byref(pool))
-    return byref(_Place(ctypes.pointer(pool)))
-
-
-def _integers(values: Sequence[int]) -> ctypes.Array[c_int64]:
-    return (c_int64 * len(values))(*values)
-
-
 # Specs ----------------------------------------------------------------------------------------------------------------
 
 
-def load(path: str | os.PathLike[str], /, **defines: str | int) -> Spec:
-    """Opens a .ck file. Each keyword overrides a type or fixes a size, as `-D` does."""
-    return _open(Path(path).read_bytes(), os.fspath(path), tuple((name, str(to)) for name, to in defines.items()))
+def load(path: str | os.PathLike[str], /, *, include: _Folders = (), **defines: str | int) -> Spec:
+    """Opens a .ck file. `include` lists folders, as `-I` does. Each other keyword overrides a type or fixes a size."""
+    return _search(Path(path).read_bytes(), os.fspath(path), True, include, defines)
 
 
-def parse(text: str, /, **defines: str | int) -> Spec:
-    """As `load`, for the text of a spec."""
-    return _open(text.encode(), "<text>", tuple((name, str(to)) for name, to in defines.items()))
+def parse(text: str, /, *, include: _Folders = (), **defines: str | int) -> Spec:
+    """As `load`, for the text of a spec. It imports only from `include` and from the shipped specs."""
+    return _search(text.encode(), "<text>", False, include, defines)
 
 
 # PyTorch's operators last as long as the process, and so do the specs that they are made from.
-_specs: dict[tuple[bytes, str, _Defines], Spec] = {}
+_specs: dict[tuple[Any, ...], Spec] = {}
 
 
-def _open(text: bytes, path: str, defines: _Defines, registers: bool = True) -> Spec:
+def _search(text: bytes, path: str, is_file: bool, include: _Folders, given: dict[str, str | int]) -> Spec:
+    """Reads the imports afresh, since they are a part of what the spec is."""
+    if isinstance(include, str | int):  # a spec may have a type or a size of that name
+        if not re.search(rb"\binclude\b", text):
+            raise Error(f"`include` names folders, so give a list, as in include=[{include!r}]")
+        given = {"include": include, **given}
+        include = ()
+    defines = tuple((name, str(to)) for name, to in given.items())
+    if not re.search(rb"\bimport\b", text):
+        return _open(text, path, defines)
+    folders = [os.fsencode(each) for each in include]
+    spec = _open_natively(text, path, defines, Imports(is_file, (c_char_p * len(folders))(*folders), len(folders)))
+    got = library().ckgen_imports(spec)
+    files = [(own.path, ctypes.string_at(own.text, own.length), own.is_shipped) for own in got.files[: got.file_count]]
+    library().ckgen_close(spec)
+    return _open(text, path, defines, tuple(files))
+
+
+def _open_natively(text: bytes, path: str, defines: _Defines, imports: Any) -> c_void_p:
+    words = (c_char_p * (2 * len(defines)))(*(word.encode() for pair in defines for word in pair))
+    source, spec = Source(os.fsencode(path), text, len(text), ctypes.addressof(words), len(defines)), c_void_p()
+    call("ckgen_open_with", byref(source), byref(imports), byref(spec))
+    return spec
+
+
+def _open(text: bytes, path: str, defines: _Defines, files: _Files = (), registers: bool = True) -> Spec:
+    """Reads no file. Pickles hold a call of this."""
     with _making:
-        if (key := (text, path, defines)) not in _specs:
+        if (key := (text, path, defines, files)) not in _specs:
             _specs[key] = Spec(*key)
     # torch.compile and torch.export look for an operator before its first call. A kernel that PyTorch refuses, as it
     # does one with over 64 arguments, fails only when it is used as one.
@@ -138,16 +101,18 @@ def _open(text: bytes, path: str, defines: _Defines, registers: bool = True) -> 
 class Spec:
     """The kernels of a spec, by name. Each variant of one is compiled by the first call that takes it."""
 
-    def __init__(self, text: bytes, path: str, defines: _Defines) -> None:
-        self._source, self._spec, self._module = (text, path, defines), c_void_p(), c_void_p()
-        words = (c_char_p * (2 * len(defines)))(*(word.encode() for pair in defines for word in pair))
-        source = _Source(os.fsencode(path), text, len(text), ctypes.addressof(words), len(defines))
-        _call("ckgen_open", byref(source), byref(self._spec))
+    def __init__(self, text: bytes, path: str, defines: _Defines, files: _Files = ()) -> None:
+        # Operators are named by a hash of this, so it has no part for imports unless there are some.
+        self._source: tuple[Any, ...] = (text, path, defines, files) if files else (text, path, defines)
+        given = [Import(name, ctypes.cast(c_char_p(own), c_void_p), len(own), shipped) for name, own, shipped in files]
+        imports = Imports(files=(Import * len(given))(*given), file_count=len(given))
+        self._spec, self._module = _open_natively(text, path, defines, imports), c_void_p()
         for name, _ in defines:
-            if not _library().ckgen_uses_define(self._spec, name.encode()):
+            if not library().ckgen_uses_define(self._spec, name.encode()):
+                library().ckgen_close(self._spec)
                 raise Error(f"{path} has no type or size '{name}' to define")
-        _call("ckrt_compile_spec", self._spec, None, byref(self._module))
-        kernels = (Kernel(self, number) for number in range(_library().ckgen_kernel_count(self._spec)))
+        call("ckrt_compile_spec", self._spec, None, byref(self._module))
+        kernels = (Kernel(self, number) for number in range(library().ckgen_kernel_count(self._spec)))
         self.kernels = {kernel.name: kernel for kernel in kernels}
 
     def __getitem__(self, name: str) -> Kernel:
@@ -161,49 +126,42 @@ class Spec:
     def __reduce__(self) -> tuple[Any, ...]:
         return _open, self._source
 
+    def _derive(self, name: str, rest: str) -> Kernel:
+        """The kernel `kernel NAME REST` of a spec that is otherwise this one. It must hide no imported kernel."""
+        text, path, defines, files = (*self._source, ())[:4]
+        while name in self.kernels or any(name.encode() in own for _, own, _ in files):
+            name += "_"
+        return _open(text + f"\nkernel {name} {rest}\n".encode(), path, defines, files, registers=False)[name]
 
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    direction: str  # "in", "out" or "inout"
-    dtype: str  # as NumPy and PyTorch name it
-    sizes: tuple[str | None, ...]  # the size that stands bare as each dimension
-    strided: bool
 
-    def takes(self, strides: Sequence[int], item: int) -> bool:
-        """Whether it takes a tensor that is not contiguous, with `item` as the stride of one element."""
-        return self.strided and strides[-1] == item and all(each >= 0 and not each % item for each in strides)
+# Kernels --------------------------------------------------------------------------------------------------------------
 
 
 class Kernel:
-    """Call it with its inputs, by position or name, and by name each size that no input has as a dimension.
+    """Call it with its inputs, by position or name, and by name each size that their shapes do not give.
 
     It gives its `out`s, as a tuple if there are several, and updates an `inout` in place.
     """
 
     def __init__(self, spec: Spec, number: int) -> None:
-        own = _library().ckgen_kernel(spec._spec, number).contents
-        self._spec = spec
+        own = library().ckgen_kernel(spec._spec, number).contents
+        self._spec, self._number = spec, number
         self._operator: Any = None
         self._compiled: c_void_p | None = None
         self._fixed: dict[str, int] = {each.name.decode(): each.fixed for each in own.sizes[: own.size_count]}
         self.name: str = own.name.decode()
         self.sizes = list(self._fixed)
-        self.parameters = [
-            Parameter(
-                each.name.decode(),
-                ("in", "out", "inout")[each.direction],
-                _DTYPES[each.dtype],
-                tuple(self.sizes[size] if size >= 0 else None for size in each.sizes[: each.rank]),
-                each.strided,
-            )
-            for each in own.parameters[: own.count]
-        ]
+        self.parameters = [read_parameter(own.parameters[at], own.records[at], self.sizes) for at in range(own.count)]
+        self._native = {each.name.decode(): each for each in own.parameters[: own.count]}
         self._inputs = [each for each in self.parameters if each.direction != "out"]
         self._outputs = [each for each in self.parameters if each.direction == "out"]
+        self._stored = [as_stored(each) for each in self._inputs]
         self._changed = [at for at, each in enumerate(self._inputs) if each.direction == "inout"]
+        self._packed_rank = sum(len(each.sizes) for each in self._inputs if each.packed)
         bare = {size for each in self._inputs for size in each.sizes}
+        written = {word for each in self._inputs for text in self._texts(each) for word in re.findall(r"\w+", text)}
         self._free = [size for size in self.sizes if size not in bare and self._fixed[size] < 0]
+        self._optional = [size for size in self._free if size in written]
         self._names = [each.name for each in self._inputs] + self._free
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -213,73 +171,135 @@ class Kernel:
         return f"<ckgen kernel {self.name}({', '.join(self._names)})>"
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        if len(positional) > len(self._names) or set(named) != set(self._names[len(positional) :]):
+        rest = self._names[len(positional) :]
+        filled = {size: _UNKNOWN for size in rest if size in self._optional} | named
+        if len(positional) > len(self._names) or set(filled) != set(rest):
             given = ", ".join([f"{len(positional)} by position", *named])
             raise TypeError(f"kernel '{self.name}' takes {', '.join(self._names) or 'nothing'}, but got {given}")
-        values = [*positional, *(named[name] for name in self._names[len(positional) :])]
-        inputs, sizes = values[: len(self._inputs)], values[len(self._inputs) :]
+        values = [*positional, *(filled[name] for name in rest)]
+        inputs, numbers = values[: len(self._inputs)], values[len(self._inputs) :]
+        for at, parameter in enumerate(self._inputs):
+            if parameter.packed or isinstance(inputs[at], Packed):
+                check_packed(self.name, parameter, inputs[at])
+                numbers += inputs[at].shape
+                inputs[at] = inputs[at].data
         torch = sys.modules.get("torch")
         if not torch or not any(isinstance(value, torch.Tensor) for value in inputs):
-            return self._run_arrays([_as_array(*pair) for pair in zip(self._inputs, inputs)], sizes)
-        return self.operator(*(_as_tensor(torch, *pair) for pair in zip(self._inputs, inputs)), *sizes)
+            return self._run_arrays([as_array(*pair) for pair in zip(self._stored, inputs)], numbers)
+        return self.operator(*(as_tensor(torch, *pair) for pair in zip(self._stored, inputs)), *numbers)
 
     def gradient(self, *inputs: str) -> Kernel:
         """The kernel `grad(this, inputs...)`."""
-        name = f"{self.name}_backward"
-        while name in self._spec.kernels:
-            name += "_"
-        text, path, defines = self._spec._source
         if not all(each.isidentifier() for each in inputs):
             raise Error(f"a gradient takes the names of inputs, not {inputs}")
-        text += f"\nkernel {name} = grad({self.name}, {', '.join(inputs)})\n".encode()
-        return _open(text, path, defines, registers=False)[name]
+        return self._spec._derive(f"{self.name}_backward", f"= grad({self.name}, {', '.join(inputs)})")
+
+    def pack(self, /, **inputs: Any) -> Any:
+        """Converts `packed` inputs, for any number of calls. It gives one `Packed`, or a tuple in the order given."""
+        packed = {each.name: each for each in self._inputs if each.packed}
+        if not inputs or not set(inputs) <= set(packed):
+            given = ", ".join(inputs) or "nothing"
+            raise TypeError(f"kernel '{self.name}' packs {', '.join(packed) or 'nothing'}, but got {given}")
+        return as_result([self._pack(packed[name], value) for name, value in inputs.items()])
+
+    def _pack(self, parameter: Parameter, value: Any) -> Packed:
+        torch: Any = sys.modules.get("torch")
+        is_tensor = torch and isinstance(value, torch.Tensor)
+        if is_tensor and value.requires_grad and torch.is_grad_enabled():
+            raise Error(f"kernel '{self.name}': no gradient reaches '{parameter.name}' once it is packed; detach it")
+        if is_tensor and value.device.type != "cpu":
+            raise Error(f"kernel '{self.name}': '{parameter.name}' must be on the CPU, not on {value.device}")
+        value = value.resolve_neg().contiguous() if is_tensor else as_array(parameter, value)
+        check_kind(self.name, parameter, value)
+        own, shape = byref(self._native[parameter.name]), byref(Shape(tuple(value.shape)))
+        length = library().ckgen_packed_bytes(own, shape)
+        if length < 0:
+            raise Error(f"kernel '{self.name}': the shape of '{parameter.name}' overflows")
+        data = torch.empty(length, dtype=torch.uint8, device="cpu") if is_tensor else np.empty(length, np.uint8)
+        addresses = (c_void_p(each.data_ptr() if is_tensor else each.ctypes.data) for each in (value, data))
+        library().ckgen_pack(own, shape, *addresses)
+        return Packed(data, tuple(value.shape))
 
     # Before Python 3.12, cached_property holds a lock while LLVM is loaded, which the child of a fork would inherit.
     @property
     def _handle(self) -> c_void_p:
         if self._compiled is None:
             handle = c_void_p()
-            _call("ckrt_kernel", self._spec._module, self.name.encode(), byref(handle))
+            call("ckrt_kernel", self._spec._module, self.name.encode(), byref(handle))
             self._compiled = handle
         return self._compiled
 
-    def _shape_outputs(self, inputs: Sequence[Any], free: Sequence[int]) -> list[list[int]]:
-        """A dimension that is a bare size is passed on as it is, since torch.compile may give a symbol."""
-        sizes = self._fixed | dict(zip(self._free, free))
-        for parameter, value in reversed(list(zip(self._inputs, inputs))):
-            subject, dtype = f"kernel '{self.name}': '{parameter.name}' must", _name_of(value.dtype)
-            if dtype != parameter.dtype:
-                raise Error(f"{subject} hold {parameter.dtype}, not {dtype}; convert it, or load with another `type`")
-            if value.ndim != len(parameter.sizes):
-                raise Error(f"{subject} have rank {len(parameter.sizes)}, not {value.ndim}")
-            sizes |= {size: length for size, length in zip(parameter.sizes, value.shape) if size}
-        shapes = (_Shape * len(self.parameters))()
-        if free or any(None in each.sizes for each in self._outputs):
-            values = [max(min(operator.index(size), 2**63 - 1), -1) for size in sizes.values()]
-            _call("ckrt_shapes", self._handle, _integers(values), shapes)
-        return [
-            [sizes[size] if size else shape.dimensions[at] for at, size in enumerate(each.sizes)]
-            for each, shape in zip(self.parameters, shapes)
-            if each.direction == "out"
-        ]
+    # Shapes -----------------------------------------------------------------------------------------------------------
 
-    def _run(self, addresses: Sequence[int], free: Sequence[int], threads: int) -> None:
+    def _texts(self, parameter: Parameter) -> list[str]:
+        return [text.decode() for text in self._native[parameter.name].texts[: len(parameter.sizes)]]
+
+    def _shape_outputs(self, inputs: Sequence[Any], numbers: Sequence[Any]) -> list[list[Any]]:
+        """`numbers` has the free sizes, and then the shapes of what was packed. torch.compile may give symbols."""
+        lengths, shapes = iter(numbers[len(self._free) :]), {}
+        for parameter, stored, value in zip(self._inputs, self._stored, inputs):
+            check_kind(self.name, stored, value)
+            shapes[parameter.name] = [next(lengths) for _ in parameter.sizes] if parameter.packed else value.shape
+        sizes: dict[str, Any] = self._fixed | dict(zip(self._free, numbers))
+        for parameter in reversed(self._inputs):
+            sizes |= {size: length for size, length in zip(parameter.sizes, shapes[parameter.name]) if size}
+        if not self._free and all(None not in each.sizes for each in self._outputs):
+            return [[sizes[size] for size in each.sizes if size] for each in self._outputs]
+        torch, known = sys.modules.get("torch"), [*numbers, *(each for shape in shapes.values() for each in shape)]
+        if torch and any(isinstance(each, torch.SymInt) for each in known):
+            from ._symbols import Unreadable
+
+            with contextlib.suppress(Unreadable, Error):
+                return self._shape_by_symbols(shapes, sizes)
+        return self._shape_by_numbers(shapes, sizes)
+
+    def _shape_by_numbers(self, given: dict[str, Any], sizes: dict[str, Any]) -> list[list[Any]]:
+        """This ties a compiled graph to the value of each symbol."""
+        values = integers([max(min(operator.index(size), 2**63 - 1), -(2**63)) for size in sizes.values()])
+        if any(values[self.sizes.index(size)] == _UNKNOWN for size in self._optional):
+            known = (POINTER(Shape) * len(self.parameters))()
+            for at, each in enumerate(self.parameters):
+                if each.name in given:
+                    known[at] = ctypes.pointer(Shape(tuple(map(operator.index, given[each.name]))))
+            call("ckgen_solve_sizes", self._spec._spec, self._number, known, values)
+        for size, value in zip(self.sizes, values):
+            if value == _UNKNOWN and size in self._optional:
+                raise Error(f"kernel '{self.name}': the shapes do not give the size '{size}', so pass {size}=...")
+        shapes = (Shape * len(self.parameters))()
+        call("ckgen_shapes", self._spec._spec, self._number, values, shapes)
+        pairs = zip(self.parameters, shapes)
+        return [shape.dimensions[: len(each.sizes)] for each, shape in pairs if each.direction == "out"]
+
+    def _shape_by_symbols(self, given: dict[str, Any], sizes: dict[str, Any]) -> list[list[Any]]:
+        from ._symbols import Sizes
+
+        def constant(name: str) -> int:
+            probe = self._spec._derive("constant", f"(out {name}_: u8[{name}]) {{ {name}_[{name}_at] = 0 }}")
+            return int(probe._shape_by_numbers({}, {})[0][0])
+
+        unknown = {name: None for name, size in sizes.items() if isinstance(size, int) and size == _UNKNOWN}
+        solved = Sizes(sizes | unknown, constant)
+        solved.solve([pair for each in self._inputs for pair in zip(self._texts(each), given[each.name])])
+        return [[solved.length_of(text) for text in self._texts(each)] for each in self._outputs]
+
+    # Running ----------------------------------------------------------------------------------------------------------
+
+    def _run(self, addresses: Sequence[int], numbers: Sequence[int], threads: int) -> None:
         """`addresses` has the DLTensor of each input, and then of each output."""
         found = {each.name: address for each, address in zip(self._inputs + self._outputs, addresses)}
         tensors = (c_void_p * len(found))(*(found[each.name] for each in self.parameters))
-        given = dict(zip(self._free, free))
-        sizes = _integers([given.get(size, -1) for size in self.sizes])
-        _call("ckrt_call_dlpack", self._handle, tensors, len(found), sizes, _place(threads))
+        given = dict(zip(self._free, numbers))
+        sizes = integers([given.get(size, _UNKNOWN) for size in self.sizes])
+        call("ckrt_call_dlpack", self._handle, tensors, len(found), sizes, place(threads))
 
-    def _run_arrays(self, inputs: list[Any], free: Sequence[int]) -> Any:
-        if any(each.dtype == "bfloat16" for each in self.parameters):
+    def _run_arrays(self, inputs: list[Any], numbers: Sequence[int]) -> Any:
+        if any(each.dtype == "bfloat16" for each in self._stored + self._outputs):
             raise Error(f"kernel '{self.name}' has bf16 tensors, which NumPy lacks")
-        outputs = [np.empty(shape, each.dtype) for each, shape in zip(self._outputs, self._shape_outputs(inputs, free))]
-        tensors = [_describe(array) for array in inputs + outputs]
-        self._run([ctypes.addressof(each) for each in tensors], free, int(os.environ.get("CKGEN_THREADS") or 0))
-        return _pack(outputs)
-
-    # PyTorch ----------------------------------------------------------------------------------------------------------
+        shapes = self._shape_outputs(inputs, numbers)
+        outputs = [np.empty(shape, each.dtype) for each, shape in zip(self._outputs, shapes)]
+        tensors = [describe(array) for array in inputs + outputs]
+        self._run([ctypes.addressof(each) for each in tensors], numbers, int(os.environ.get("CKGEN_THREADS") or 0))
+        return as_result(outputs)
 
     @property
     def operator(self) -> Any:
@@ -289,145 +309,8 @@ class Kernel:
         return self._operator
 
     def _register(self) -> None:
+        from ._operators import make_operator
+
         with _making:
             if self._operator is None:
-                self._operator = self._make_operator()
-
-    def _make_operator(self) -> Any:
-        import torch
-
-        count = len(self._inputs)
-
-        def allocate(*values: Any) -> list[Any]:
-            shapes = self._shape_outputs(values[:count], values[count:])
-            devices = {each.device for each in values[:count] if each.ndim or each.device.type != "cpu"} or {"cpu"}
-            if len(devices) > 1:
-                raise Error(f"kernel '{self.name}' got tensors on {' and '.join(sorted(map(str, devices)))}")
-            return [
-                torch.empty(shape, dtype=getattr(torch, each.dtype), device=next(iter(devices)))
-                for each, shape in zip(self._outputs, shapes)
-            ]
-
-        def run(*values: Any) -> Any:
-            outputs = allocate(*values)
-            inputs = [
-                value if each.direction == "inout" or each.takes(value.stride(), 1) else value.contiguous()
-                for each, value in zip(self._inputs, values)
-            ]
-            capsules = [torch.utils.dlpack.to_dlpack(each.detach()) for each in inputs + outputs]
-            self._run([_open_capsule(each, b"dltensor") for each in capsules], values[count:], torch.get_num_threads())
-            return _pack(outputs)
-
-        # A spec's names may be reserved in a schema, so the arguments are numbered.
-        changed = [f"in{at}" for at in self._changed]
-        arguments = [f"Tensor{f'(a{at}!)' * (f'in{at}' in changed)} in{at}" for at in range(count)]
-        arguments += [f"SymInt size{at}" for at in range(len(self._free))]
-        results = "Tensor" if len(self._outputs) == 1 else f"({', '.join(['Tensor'] * len(self._outputs))})"
-        name = f"{self.name}_{hashlib.sha256(repr(self._spec._source).encode()).hexdigest()[:12]}"
-        schema = f"({', '.join(arguments)}) -> {results}"
-        made = torch.library.custom_op(
-            f"ckgen::{name}", run, mutates_args=changed, device_types="cpu" if count else None, schema=schema
-        )
-        made.register_fake(lambda *values: _pack(allocate(*values)))
-        torch.library.impl(f"ckgen::{name}", ("AutogradCPU", "AutogradMeta"), self._make_autograd(made))
-        return made
-
-    def _make_autograd(self, made: Any) -> Any:
-        """What the operator does at each level of differentiation, however it was reached.
-
-        `register_autograd` would give the slopes of doing nothing, in forward mode and for an `inout`.
-        """
-        import torch
-
-        count = len(self._inputs)
-
-        def run_below(*values: Any) -> Any:
-            with torch._C._AutoDispatchBelowAutograd():
-                return made(*values)
-
-        def forward(ctx: Any, *values: Any) -> Any:
-            ctx.save_for_backward(*values[:count])
-            ctx.sizes = dict(zip(self._free, values[count:]))
-            return run_below(*values)
-
-        def backward(ctx: Any, *adjoints: Any) -> tuple[Any, ...]:
-            wanted = [name for name, needed in zip(self._names, ctx.needs_input_grad) if needed]
-            try:
-                derived = self.gradient(*wanted)
-            except Error as cause:
-                raise Error(
-                    f"'{self.name}' has no gradient by {', '.join(wanted)}; is this a second derivative?"
-                ) from cause
-            seeds = [seed for each, seed in zip(self._outputs, adjoints) if "float" in each.dtype]
-            results = derived.operator(*ctx.saved_tensors, *seeds, *(ctx.sizes[size] for size in derived._free))
-            return tuple(map(dict(zip(wanted, results if len(wanted) > 1 else [results])).get, self._names))
-
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        function: Any = type(self.name, (torch.autograd.Function,), methods)
-
-        def differentiate(*values: Any) -> Any:
-            tensors = values[:count]
-            # The level is named, since compiled code enters it without telling forward_ad.
-            if any(torch.autograd.forward_ad.unpack_dual(each, level=0).tangent is not None for each in tensors):
-                raise Error(f"kernel '{self.name}' has no forward-mode derivative")
-            if not torch.is_grad_enabled() or not any(each.requires_grad for each in tensors):
-                return run_below(*values)
-            if self._changed:
-                raise Error(f"kernel '{self.name}' has an inout, and so no gradient; call it under torch.no_grad()")
-            return function.apply(*values)
-
-        return differentiate
-
-
-@cache
-def _name_of(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def _pack(outputs: list[Any]) -> Any:
-    return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
-
-
-_LEAST_OVERFLOW = {"float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119, "float32": 2.0**128 - 2.0**103}
-
-
-def _as_number(parameter: Parameter, value: Any) -> Any:
-    if "float" in parameter.dtype:
-        if not _LEAST_OVERFLOW.get(parameter.dtype, math.inf) <= abs(float(value)) < math.inf:
-            return value
-    elif isinstance(value, numbers.Integral):
-        limits = np.iinfo(parameter.dtype)
-        if limits.min <= int(value) <= limits.max:
-            return int(value)
-    raise Error(f"'{parameter.name}' is {parameter.dtype}, and cannot hold {value}")
-
-
-def _as_tensor(torch: Any, parameter: Parameter, value: Any) -> Any:
-    if isinstance(value, numbers.Real) and parameter.direction == "in":
-        return torch.tensor(_as_number(parameter, value), dtype=getattr(torch, parameter.dtype), device="cpu")
-    if not isinstance(value, torch.Tensor):
-        raise Error(f"'{parameter.name}' must be a tensor, and not {type(value).__name__}")
-    if torch.is_autocast_enabled("cpu") and parameter.direction == "in" and "float" in parameter.dtype:
-        return value.to(getattr(torch, parameter.dtype))
-    return value
-
-
-def _as_array(parameter: Parameter, value: Any) -> Any:
-    if parameter.direction == "inout":
-        if not (
-            isinstance(value, np.ndarray) and value.flags.writeable and value.flags.aligned and value.dtype.isnative
-        ):
-            raise Error(f"'{parameter.name}' is an inout, so it must be a writable, aligned array in native byte order")
-        return value
-    if isinstance(value, numbers.Real):
-        return np.asarray(_as_number(parameter, value), parameter.dtype.replace("bfloat16", "float32"))
-    array = np.asarray(value)
-    layout: Any = "A" if array.ndim and parameter.takes(array.strides, array.itemsize) else "AC"
-    return np.require(array, array.dtype.newbyteorder("="), layout)
-
-
-def _describe(array: Any) -> Any:
-    """NumPy's own export refuses an array that is read-only, as mapped weights are."""
-    code = "iuf".index(array.dtype.kind)
-    strides = _integers([each // array.itemsize for each in array.strides])
-    return _Tensor(array.ctypes.data, (1, 0), array.ndim, code, 8 * array.itemsize, 1, _integers(array.shape), strides)
+                self._operator = make_operator(self)
