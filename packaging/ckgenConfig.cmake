@@ -66,8 +66,40 @@ function(_ckgen_require_language language)
   endif()
 endfunction()
 
+# The target LIBRARY_generate, which runs ckgen with the further arguments when a spec or one of its imports changes.
+function(_ckgen_add_generation library specs files)
+  # ckgen gets relative names, since a depfile cannot hold every character that the build's path may.
+  set(folder "${library}.ckgen")
+  set(stamp "${CMAKE_CURRENT_BINARY_DIR}/${folder}/stamp")
+  set(depfile)
+  if(NOT CMAKE_GENERATOR STREQUAL "Unix Makefiles" AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.21)
+    set(depfile DEPFILE "${stamp}")
+  endif()
+
+  # ckgen leaves a file alone if it would not change, so a stamp has to say when it last ran. The stamp is the depfile
+  # again, with itself as the only target, and with the shell added, since Ninja takes an empty list for a stale one.
+  add_custom_command(OUTPUT "${stamp}" BYPRODUCTS ${files}
+    COMMAND ckgen::ckgen ${specs} -o "${folder}" --depfile "${folder}/imports.d" ${ARGN}
+    COMMAND sed "1s|.*:|${folder}/stamp: /bin/sh|" "${folder}/imports.d" > "${stamp}"
+    DEPENDS ${specs} "$<TARGET_FILE:ckgen::ckgen>" ${depfile}
+    COMMENT "Generating kernels for ${library}" VERBATIM)
+  add_custom_target(${library}_generate DEPENDS "${stamp}")
+  if(NOT CMAKE_GENERATOR STREQUAL "Unix Makefiles")
+    return()
+  endif()
+
+  # Make does not notice that a by-product is gone, and with DEPFILE it would never forget an import that is.
+  string(JOIN "$<SEMICOLON> " look
+    [[ls "$@" >/dev/null 2>&1 || rm -f "$0"]]
+    [[sed -n -e 's/\$\$/$/g' -e 's/:$//p' "$0" 2>/dev/null | while read import]]
+    [[do test -e "$import" && test ! "$import" -nt "$0" || rm -f "$0"]]
+    done)
+  add_custom_target(${library}_look COMMAND sh -c "${look}" "${stamp}" ${files} VERBATIM)
+  add_dependencies(${library}_generate ${library}_look)
+endfunction()
+
 function(ckgen_add_kernels library)
-  cmake_parse_arguments(PARSE_ARGV 1 given "FORTRAN;STATIC;SHARED" "" "TARGETS;OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 given "FORTRAN;STATIC;SHARED" "" "TARGETS;INCLUDE_DIRECTORIES;OPTIONS")
   if(NOT DEFINED given_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "ckgen_add_kernels: no spec is given for '${library}'")
   endif()
@@ -87,6 +119,10 @@ function(ckgen_add_kernels library)
     list(APPEND endings _fortran.f90)
     list(APPEND given_OPTIONS --fortran)
   endif()
+  foreach(searched IN LISTS given_INCLUDE_DIRECTORIES)
+    get_filename_component(searched "${searched}" ABSOLUTE)
+    list(APPEND given_OPTIONS -I "${searched}")
+  endforeach()
 
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${library}.ckgen")
   set(specs)
@@ -103,27 +139,8 @@ function(ckgen_add_kernels library)
     endforeach()
   endforeach()
 
-  # Before 3.21, not every generator reads the list of imports, and the option is then left out.
-  set(depfile)
-  set(depfile_option)
-  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.21)
-    set(depfile DEPFILE "${folder}/stamp")
-    set(depfile_option --depfile "${folder}/stamp")
-  endif()
-
-  # ckgen leaves a file alone if it would not change, so a stamp has to say when it last ran.
   list(JOIN given_TARGETS "," targets)
-  add_custom_command(OUTPUT "${folder}/stamp" BYPRODUCTS ${files}
-    COMMAND ckgen::ckgen ${specs} -o "${folder}" -t "${targets}" ${depfile_option} ${given_OPTIONS}
-    COMMAND "${CMAKE_COMMAND}" -E touch "${folder}/stamp"
-    DEPENDS ${specs} "$<TARGET_FILE:ckgen::ckgen>" ${depfile}
-    COMMENT "Generating kernels for ${library}" VERBATIM)
-  add_custom_target(${library}_generate DEPENDS "${folder}/stamp")
-  if(CMAKE_GENERATOR STREQUAL "Unix Makefiles")
-    # Make does not notice that a by-product is gone.
-    add_custom_target(${library}_look COMMAND sh -c [[ls "$@" >/dev/null 2>&1 || rm -f "$0"]] "${folder}/stamp" ${files} VERBATIM)
-    add_dependencies(${library}_generate ${library}_look)
-  endif()
+  _ckgen_add_generation(${library} "${specs}" "${files}" -t "${targets}" ${given_OPTIONS})
 
   file(MAKE_DIRECTORY "${folder}")
   set(kind)

@@ -114,6 +114,114 @@ def test_ninja(project, tool):
     assert "no work to do" in project("ninja", "-C", "my out/c")
 
 
+class Importer:
+    """Gives a project's spec imports in folders with awkward names, and the project a second spec that has none."""
+
+    def __init__(self, project, odd):
+        self.project, self.included = project, project.folder / f"lib {odd}"
+        self.beside = project.spec.parent / f"near {odd}/scale.ck"
+        self.name = f"near {odd}/scale.ck"
+        self.included.mkdir()
+        self.beside.parent.mkdir()
+        project.spec.with_name("other.ck").write_text("kernel other(in x: f32, out y: f32) { y = x }")
+
+    def follows(self, build, run, sign_of_work=None):
+        """`build` gives what it printed, which holds `sign_of_work` if ckgen ran."""
+        project, deep = self.project, self.included / "factor.ck"
+
+        def gives(factor):
+            build()
+            assert run().split() == [str(factor * int(value)) for value in CENTRED.split()]
+
+        def is_idle():
+            before, said = project.products(), build()
+            return project.products() == before and not (sign_of_work and sign_of_work in said)
+
+        gives(1)
+        others = {path: time for path, time in project.products().items() if "other" in path.name}
+        assert others and is_idle()
+        deep.write_text("# Twice.\nconst factor = 2\n")
+        self.beside.write_text('import "factor.ck"\nfn scaled(x) = factor * x\n')
+        plain = project.spec.read_text()
+        project.edit(project.spec, "x[n, d] - mean[n]\n}", f'scaled(x[n, d] - mean[n])\n}}\nimport "{self.name}"')
+        gives(2)
+        assert is_idle()
+        project.edit(deep, "= 2", "= 3")
+        gives(3)
+        project.edit(self.beside, "factor * x", "2 * factor * x")
+        gives(6)
+        before = project.products()
+        project.edit(deep, "Twice", "Thrice")
+        build()
+        assert project.products() == before
+
+        kept = deep.read_text()
+        deep.unlink()
+        with pytest.raises(AssertionError, match="there is no 'factor.ck'"):
+            build()
+        deep.write_text(kept)
+        gives(6)
+
+        project.edit(project.spec, project.spec.read_text(), plain)
+        shutil.rmtree(self.beside.parent)
+        deep.unlink()
+        gives(1)
+        assert is_idle() and others.items() <= project.products().items()
+
+
+ODD = "#1 $x (a) [b] 5%"
+
+
+@pytest.mark.parametrize(
+    ("generator", "odd", "sign"),
+    # CMake drops the escapes of `#` and `$` from what it hands to Ninja, which then runs ckgen every time.
+    [("Unix Makefiles", ODD, "Generating"), ("Ninja", "(a) [b] 5%", "Generating"), ("Ninja", ODD, None)],
+)
+def test_cmake_follows_imports(project, tool, generator, odd, sign):
+    importer = Importer(project, odd)
+    words = f'"my specs/center.ck" "my specs/other.ck" TARGETS c metal INCLUDE_DIRECTORIES "{importer.included.name}"'
+    project.edit(project.folder / "CMakeLists.txt", "center.ck", words)
+    build = "my build (a=1)"
+    project(tool("cmake"), "-B", build, "-G", generator)
+    importer.follows(lambda: project("cmake", "--build", build), lambda: project(f"{build}/main"), sign)
+
+
+def test_make_follows_imports(project):
+    importer = Importer(project, ODD)
+    project.edit(project.folder / "Makefile", "SPECS = .", r"SPECS = my\ specs")
+    project.edit(project.folder / "Makefile", "c,avx2,avx512", "c -I lib*")
+    importer.follows(lambda: project("make", "main", "out/other.o"), lambda: project("./main"))
+
+
+def test_ninja_follows_imports(project, tool):
+    def run():
+        project("cc", "-Iout", "main.c", "out/libkernels.a", "-o", project.folder.parent / "main")
+        return project(project.folder.parent / "main")
+
+    importer = Importer(project, ODD + " =;|")
+    project("ckgen", *project.spec.parent.glob("*.ck"), "-o", "out", "-t", "c", "--ninja", "-I", importer.included.name)
+    importer.follows(lambda: project(tool("ninja"), "-C", "out"), run, "ckgen ")
+
+
+def test_verify_notices_an_import(ckgen):
+    ckgen.write("lib/factor.ck", "const factor = 2.5")
+    words = [ckgen.write("a.ck", 'import "factor.ck" kernel f(out y: f32) { y = factor }'), "-I", "lib", "-o", "out"]
+    ckgen(*words)
+    ckgen(*words, "--verify")
+    ckgen.write("lib/factor.ck", "const factor = 3.5")
+    assert "3.5" in ckgen(*words, "--verify", status=1).stdout
+
+
+def test_a_depfile_may_be_in_a_new_folder_and_refuses_what_make_would_misread(ckgen):
+    words = [ckgen.write("a.ck", 'import "b.ck" import "gates.ck" kernel f(out y: f32) { y = b }'), "-t", "c"]
+    for folder in ("lib", "lib=2"):
+        ckgen.write(f"{folder}/b.ck", "const b = 2")
+    assert "'='" in ckgen(*words, "-I", "lib=2", "-o", "out", "--depfile", "deps/a.d", status=1).stderr
+    assert not (ckgen.folder / "out").exists()
+    ckgen(*words, "-I", "lib", "-o", "out", "--depfile", "deps/a.d")
+    assert (ckgen.folder / "deps/a.d").read_text() == "deps/a.d out/a.h out/a.c: \\\n  lib/b.ck\nlib/b.ck:\n"
+
+
 def test_ninja_keeps_names_as_text_on_every_target(ckgen, tool):
     for name in ("nvcc", "riscv64-unknown-elf-gcc"):
         tool(name)

@@ -1,5 +1,5 @@
 CFLAGS = -O2
-# The folder of the specs. Put a backslash before each space in it.
+# The folder of the specs. Put a backslash before each space or # in it, and double each $.
 SPECS = .
 
 main: main.c out/center.h out/center.o
@@ -7,6 +7,8 @@ main: main.c out/center.h out/center.o
 
 # ckgen leaves a file alone if it would not change, and make then rebuilds nothing from it.
 out/%.c out/%.h: $(SPECS)/%.ck
-	ckgen "$<" -t c,avx2,avx512 -o out
+	ckgen '$<' -t c,avx2,avx512 -o out --depfile out/$*.ck.d
+
+-include out/*.ck.d
 
 .PRECIOUS: out/%.c

@@ -78,8 +78,9 @@ bool cli_replaces_own_file(const Options *options, const Output *output) {
   return true;
 }
 
-static void make_folder(const char *folder) {
-  char *path = cli_format("%s/", folder);
+// Makes all that `file` is in.
+static void make_folders(const char *file) {
+  char *path = cli_format("%s", file);
   for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
     *slash = '\0';
     if (access(path, F_OK) != 0 && mkdir(path, 0777) != 0 && errno != EEXIST)
@@ -128,6 +129,12 @@ typedef struct {
   bool exists;     // the temporary file does
 } Replacement;
 
+// A rename cannot leave its file system.
+static char *pattern_beside(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return cli_format("%.*s.ckgen-XXXXXX", slash ? (int)(slash - path) + 1 : 0, path);
+}
+
 // Gives 0 or an error number.
 static int write_temporary(Replacement *replacement) {
   const Output *output = replacement->output;
@@ -148,12 +155,12 @@ static _Noreturn void abandon(const Replacement *replacements, int count, const 
 
 void cli_write_outputs(const Options *options, const Output *outputs, int count) {
   Replacement *replacements = cli_allocate((size_t)count, sizeof *replacements);
-  const char *pattern = cli_path_in(options->folder, ".ckgen-XXXXXX");
   int stale = 0;
   for (int o = 0; o < count; o++)
     if (!cli_replaces_own_file(options, &outputs[o]) || !is_current(&outputs[o]))
-      replacements[stale++] = (Replacement){.output = &outputs[o], .temporary = cli_format("%s", pattern)};
-  make_folder(options->folder);
+      replacements[stale++] = (Replacement){.output = &outputs[o], .temporary = pattern_beside(outputs[o].path)};
+  make_folders(cli_path_in(options->folder, ""));
+  for (int r = 0; r < stale; r++) make_folders(replacements[r].temporary);
 
   cli_hold_interrupts();
   for (int r = 0; r < stale; r++) {
