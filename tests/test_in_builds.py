@@ -179,16 +179,20 @@ ODD = "#1 $x (a) [b] 5%"
 )
 def test_cmake_follows_imports(project, tool, generator, odd, sign):
     importer = Importer(project, odd)
-    words = f'"my specs/center.ck" "my specs/other.ck" TARGETS c metal INCLUDE_DIRECTORIES "{importer.included.name}"'
-    project.edit(project.folder / "CMakeLists.txt", "center.ck", words)
+    words = f'center.ck other.ck TARGETS c metal INCLUDE_DIRECTORIES "../{importer.included.name}"'
+    project.edit(
+        project.folder / "CMakeLists.txt", "ckgen_add_kernels(kernels center.ck)", 'add_subdirectory("my specs")'
+    )
+    project.spec.with_name("CMakeLists.txt").write_text(f"ckgen_add_kernels(kernels {words})")
     build = "my build (a=1)"
     project(tool("cmake"), "-B", build, "-G", generator)
     importer.follows(lambda: project("cmake", "--build", build), lambda: project(f"{build}/main"), sign)
 
 
 def test_make_follows_imports(project):
+    project.spec = project.spec.parent.rename(project.folder / "my #2 $y") / project.spec.name
     importer = Importer(project, ODD)
-    project.edit(project.folder / "Makefile", "SPECS = .", r"SPECS = my\ specs")
+    project.edit(project.folder / "Makefile", "SPECS = .", r"SPECS = my\ \#2\ $$y")
     project.edit(project.folder / "Makefile", "c,avx2,avx512", "c -I lib*")
     importer.follows(lambda: project("make", "main", "out/other.o"), lambda: project("./main"))
 
