@@ -118,14 +118,31 @@ def colours(line):
     return found
 
 
+@pytest.mark.parametrize(
+    ("line", "wanted"),
+    [
+        ("fn f(x1) = 0x1.8p-3 * sum #let", "fn:storage f:entity =:keyword 0x1.8p-3:constant *:keyword #let:comment"),
+        ('import "a#1.ck" #b', 'import:keyword "a#1.ck":string #b:comment'),
+        ("const a: u16[2]", "const:storage a:variable u16:support 2:constant"),
+        ("record a { b: bool }", "record:storage a:entity bool:support"),
+        ("in w: a[N] packed,", "in:storage packed:storage"),
+        ("y[i].pi max= ~a ^ popcount(b)", "pi:variable max=:keyword ~:keyword ^:keyword popcount:support"),
+        ("sum(j in 1..2: detach(x))", "sum:keyword in:storage 1:constant ..:keyword 2:constant detach:support"),
+        ("import[record] = const + packed[i]", "=:keyword +:keyword"),
+    ],
+)
+def test_the_grammar_tells_words_by_their_place(line, wanted):
+    assert " ".join(f"{text}:{scope.split('.')[0]}" for text, scope in colours(line).items()) == wanted
+
+
 def test_the_grammar_colours_the_language():
     language = (ROOT / "docs/language.md").read_text()
     for word in re.search(r"Reserved: `([^`]*)`", language)[1].split():
         assert colours(word)[word].startswith(("storage", "keyword"))
     for word in re.search(r"Built-ins: `([^`]*)`", language)[1].split():
         assert colours(f"{word}(x)")[word].startswith("support.function")
-    kinds = [f"{text}:{scope.split('.')[0]}" for text, scope in colours("fn f(x1) = 0x1.8p-3 * sum #let").items()]
-    assert " ".join(kinds) == "fn:storage f:entity =:keyword 0x1.8p-3:constant *:keyword #let:comment"
+    for word in re.findall(r'"(\w+)"', re.search(r"(?m)^dtype .*", language)[0]):
+        assert colours(word)[word].startswith("support.type")
     for line in [line for spec in SHIPPED for line in spec.read_text().splitlines()]:
-        numbers = re.findall(r"(?<![\w.])\d[\w.]*(?:(?<=[ep])[-+]\d+)?", line.split("#")[0])
+        numbers = re.findall(r"(?<![\w.])\d[\w.]*(?:(?<=[ep])[-+]\d+)?", re.sub(r'#.*|".*"|\.\.', " ", line))
         assert all(colours(line)[number].startswith("constant.numeric") for number in numbers), line
