@@ -140,7 +140,14 @@ static bool is_multiple(const Solver *solver, const Expr *term, const Expr **inn
   const int at = !shifts && is_static(term->operands[0]);
   *inner = term->operands[at];
   *factor = shifts ? apply(solver, OP_SHIFT_LEFT, integer(solver, 1), term->operands[1]) : term->operands[1 - at];
-  return is_static(*factor);
+  const Expr *rest, *more;
+  if (!is_static(*factor)) return false;
+  if (is_multiple(solver, *inner, &rest, &more)) {
+    *inner = rest;
+    *factor = apply(solver, OP_MULTIPLY, more, *factor);
+  }
+  *factor = poly_canonical(solver->deriver->pool, *factor);
+  return true;
 }
 
 // `row * length + column`, where the columns of several rows may overlap.
@@ -162,7 +169,7 @@ static bool split_rows(Solver *solver, Summand rows, Summand columns) {
 static int find_remainder(const Solver *solver, const Expr *dividend, const Expr *divisor) {
   for (int at = 0; at < solver->tensor->rank; at++)
     if (solver->contribution->subscripts[at] == apply(solver, OP_MODULO, dividend, divisor) &&
-        (is_positive(divisor) || divisor == solver->tensor->dimensions[at]))
+        (is_positive(divisor) || poly_equal(solver->deriver->pool, divisor, solver->tensor->dimensions[at])))
       return at;
   return -1;
 }

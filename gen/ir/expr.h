@@ -49,11 +49,13 @@ typedef struct {
   bool is_view;            // of the bytes of a parameter that holds records; no two views use the same ones
   int owner;               // that parameter
   const CkgenField *field; // until the checker lays records out, each field is a view of its own
+  bool is_plain;           // it passes between pieces that are mapped apart, so it is laid out as a parameter is
   int side;                // of a panel in strips: the dimension that runs across them
   bool in_strips;          // its readers go down its columns, so each register's width of them should lie together
 } Tensor;
 
 static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }
+static inline bool has_plain_layout(const Tensor *tensor) { return is_parameter(tensor) || tensor->is_plain; }
 static inline bool is_output(const Tensor *tensor) { return tensor->role == ROLE_OUT || tensor->role == ROLE_INOUT; }
 static inline bool is_by_value(const Tensor *tensor) { return tensor->role == ROLE_IN && tensor->rank == 0; }
 

@@ -147,12 +147,17 @@ void take_twins(Pool *pool, Map *twins, Stage *stage, int first) {
   rewrite_stage(&(Rewriter){.pool = pool, .rule = look_up_index, .data = &values}, stage);
 }
 
-// Whether the subscript is `row * length + column`, with the axis as either, and a column that stays below the length.
+// Whether the subscript is `row * length + column`, with a column that stays below the length. The row is another
+// index, or is again such a sum, and the axis is among them. It could wrap only after 2^63 iterations.
 static bool is_row_major(const Expr *subscript, const Index *axis) {
-  if (op_of(subscript) != OP_ADD || op_of(subscript->operands[0]) != OP_MULTIPLY || subscript->wraps) return false;
-  const Index *row = bare_index(subscript->operands[0]->operands[0]), *column = bare_index(subscript->operands[1]);
-  return row && column && row != column && column->extent == subscript->operands[0]->operands[1] &&
-         (axis == row || axis == column);
+  const Expr *row = subscript;
+  while (op_of(row) == OP_ADD && op_of(row->operands[0]) == OP_MULTIPLY) {
+    const Index *column = bare_index(row->operands[1]);
+    if (!column || column->extent != row->operands[0]->operands[1]) return false;
+    row = row->operands[0]->operands[0];
+    if (has_index(row->free, column)) return false;
+  }
+  return row != subscript && bare_index(row) && has_index(subscript->free, axis);
 }
 
 bool is_parallel(Pool *pool, const Stage *stage, const Index *axis) {
@@ -309,7 +314,7 @@ static Stage *substitute_stage(Substitution *substitution, const Stage *old) {
   return stage;
 }
 
-Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *values) {
+static Kernel *copy_kernel(const Kernel *old, const Map *joined, const int64_t *values, const bool *starts_anew) {
   Arena *arena = old->pool->arena;
   Kernel *kernel = NEW(arena, Kernel);
   *kernel = *old;
@@ -324,9 +329,21 @@ Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *v
       tensor->dimensions[at] = rewrite(&substitution.rewriter, original->dimensions[at]);
     PUSH(arena, kernel->tensors, tensor);
   }
-  FOR_EACH (const Stage *, stage, old->stages) PUSH(arena, kernel->stages, substitute_stage(&substitution, stage));
+  FOR_EACH (const Stage *, stage, old->stages) {
+    if (starts_anew && starts_anew[stage_at]) substitution.indices = substitution.rewriter.done = (Map){0};
+    PUSH(arena, kernel->stages, substitute_stage(&substitution, stage));
+  }
+  return kernel;
+}
+
+Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *values) {
+  Kernel *kernel = copy_kernel(old, joined, values, NULL);
   remove_dead_stages(kernel);
   return kernel;
+}
+
+Kernel *with_indices_apart(const Kernel *old, const bool *starts_anew) {
+  return copy_kernel(old, NULL, NULL, starts_anew);
 }
 
 bool has_steps(const Kernel *kernel) {

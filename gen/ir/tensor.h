@@ -176,6 +176,10 @@ bool are_alike(Pool *pool, const Tensor *a, const Tensor *b);
 // whose `values` are not negative. Either may be NULL.
 Kernel *substitute_kernel(const Kernel *old, const Map *joined, const int64_t *values);
 
+// A copy with tensors of its own, in which the stages from each one that `starts_anew` share no index with earlier
+// ones.
+Kernel *with_indices_apart(const Kernel *old, const bool *starts_anew);
+
 // Whether the kernel rounds reals to whole numbers or compares them, so that the last bit of a quotient could show as
 // 41 / 41 being less than 1.
 bool has_steps(const Kernel *kernel);

@@ -4,6 +4,7 @@
 #include "gen/map/classes.h"
 #include "gen/map/forms.h"
 #include "gen/map/map.h"
+#include "gen/map/programs.h"
 
 #include <math.h>
 
@@ -34,30 +35,8 @@ static double cost_of(const Class *class) { return score(&class->mapping.assumpt
 
 static int64_t most_effort(const Chooser *chooser) { return MOST_EFFORT / (chooser->kernel->is_fallback ? 4 : 1); }
 
-// Forms ---------------------------------------------------------------------------------------------------------------
-
-static Outcome outcome_of(Arena *arena, Class class) {
-  Mapping *mapping = NEW(arena, Mapping);
-  *mapping = class.mapping;
-  return (Outcome){{kernel_of(*mapping), class.needs}, class.purpose, cost_of(&class), &mapping->whole.homes, mapping};
-}
-
-typedef struct {
-  Arena *arena;
-  Assumptions assumptions;
-} Call;
-
-static Outcome map_for_call(const void *mapper, const Kernel *form) {
-  const Call *call = mapper;
-  return outcome_of(call->arena, (Class){.mapping = map_form(call->arena, form, call->assumptions)});
-}
-
 static Class rewritten(const Chooser *chooser, Class start, Occasion occasion) {
-  const Call call = {chooser->arena, start.mapping.assumptions};
-  const Search search = {chooser->machine,   map_for_call,    &call,
-                         chooser->keeps_all, chooser->effort, most_effort(chooser)};
-  const Outcome best = best_form(&search, outcome_of(chooser->arena, start), occasion);
-  return (Class){.mapping = *(const Mapping *)best.mapping, .purpose = best.purpose, .needs = best.form.needs};
+  return rewrite_class(chooser->arena, start, occasion, chooser->keeps_all ? EVERY_EFFORT : most_effort(chooser));
 }
 
 // Classes -------------------------------------------------------------------------------------------------------------
@@ -151,16 +130,24 @@ static void map_classes(Chooser *chooser) {
     if (sample.is_short_scan) try_short_scan(chooser, sample);
 }
 
+static void map_whole(Chooser *chooser, Assumptions assumptions) {
+  const Class general =
+      rewritten(chooser, (Class){.mapping = map_form(chooser->arena, chooser->kernel, assumptions)}, FOR_EVERY_CALL);
+  PUSH(chooser->arena, chooser->decisions.classes, general);
+  if (chooser->machine->register_bytes) map_classes(chooser);
+  if (chooser->machine->workers && chooser->decisions.classes.count == 1) give_workers_tasks(chooser, general);
+}
+
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
   const Assumptions assumptions = assume(arena, kernel, machine, LONG_SCAN);
   const bool keeps_all = strategy && same_name(strategy, EVERY_FORM),
              takes_turns = strategy && same_name(strategy, EVERY_CLASS);
   Chooser chooser = {
       .arena = arena, .kernel = kernel, .machine = machine, .keeps_all = keeps_all, .effort = assumptions.effort};
-  const Class general = rewritten(&chooser, (Class){.mapping = map_form(arena, kernel, assumptions)}, FOR_EVERY_CALL);
-  PUSH(arena, chooser.decisions.classes, general);
-  if (machine->register_bytes) map_classes(&chooser);
-  if (machine->workers && chooser.decisions.classes.count == 1) give_workers_tasks(&chooser, general);
+  if (!keeps_all && is_program(kernel, machine))
+    chooser.decisions = map_program(arena, assumptions);
+  else
+    map_whole(&chooser, assumptions);
 
   // A strategy is forced only now, so that it meets the choices that `explain` lists.
   Schedules schedules = {0};

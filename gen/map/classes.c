@@ -2,6 +2,8 @@
 // as a mean of logarithms.
 #include "gen/map/classes.h"
 
+#include "gen/map/forms.h"
+
 #include <math.h>
 
 enum { MORE_RULES = 2, RUNGS = 80 }; // the first beyond one for each class
@@ -16,6 +18,36 @@ static const double PRICE_OF_A_RULE = 0.002, PRICE_OF_A_CLASS = 0.002, PRICE_OF_
 static const double PRICE_OF_A_CALL = 0.02;
 // What any call costs its caller, whichever class serves it.
 static const double CYCLES_TO_CALL = 40;
+
+// Forms ---------------------------------------------------------------------------------------------------------------
+
+static Outcome outcome_of(Arena *arena, Class class) {
+  Mapping *mapping = NEW(arena, Mapping);
+  *mapping = class.mapping;
+  return (Outcome){{mapping->assumptions.kernel, class.needs},
+                   class.purpose,
+                   score(&mapping->assumptions, &mapping->whole),
+                   &mapping->whole.homes,
+                   mapping};
+}
+
+typedef struct {
+  Arena *arena;
+  Assumptions assumptions;
+} Call;
+
+static Outcome map_for_call(const void *mapper, const Kernel *form) {
+  const Call *call = mapper;
+  return outcome_of(call->arena, (Class){.mapping = map_form(call->arena, form, call->assumptions)});
+}
+
+Class rewrite_class(Arena *arena, Class start, Occasion occasion, int64_t most_effort) {
+  const Call call = {arena, start.mapping.assumptions};
+  const Search search = {call.assumptions.machine, map_for_call, &call, most_effort == EVERY_EFFORT,
+                         call.assumptions.effort,  most_effort};
+  const Outcome best = best_form(&search, outcome_of(arena, start), occasion);
+  return (Class){.mapping = *(const Mapping *)best.mapping, .purpose = best.purpose, .needs = best.form.needs};
+}
 
 // Boxes ---------------------------------------------------------------------------------------------------------------
 

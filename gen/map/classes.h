@@ -3,6 +3,7 @@
 #define CKGEN_MAP_CLASSES_H
 
 #include "gen/map/survey.h"
+#include "gen/rewrite/rewrite.h"
 
 typedef struct {
   int64_t *least, *most; // by size; 0 for no bound
@@ -17,6 +18,10 @@ typedef struct {
 } Class;
 
 typedef VECTOR(Class) Classes;
+
+// Tries the rewrites of an occasion on a class, under its own assumptions. With EVERY_EFFORT, it keeps all that fit.
+enum { EVERY_EFFORT = -1 };
+Class rewrite_class(Arena *arena, Class start, Occasion occasion, int64_t most_effort);
 
 typedef struct {
   Box box; // without arrays if it holds every call

@@ -61,8 +61,9 @@ static const Index *own_lane_axis(const Mapper *mapper, const Profile *profile, 
     const AxisSet bit = 1U << axis_at;
     double cost = 0;
     FOR_EACH (Access, access, profile->accesses)
-      cost +=
-          is_parameter(access.tensor) && !access.aliased && access.axes & bit & ~access.contiguous ? mapper->lanes : 1;
+      cost += has_plain_layout(access.tensor) && !access.aliased && access.axes & bit & ~access.contiguous
+                  ? mapper->lanes
+                  : 1;
     cost /= (double)greater(lesser(axis->extent->range.high, mapper->lanes), 1);
     if (cost > least) continue;
     least = cost;

@@ -209,8 +209,8 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
   const Stage *site = old->stages.items[place];
   Contraction contraction;
-  if (!machine->caches[1].bytes || !can_block(old, site, &contraction) || !can_tile(old, site, contraction.column) ||
-      !(contraction.row->divided || can_tile(old, site, contraction.row)))
+  if (!machine->caches[1].bytes || !can_block(old, site, &contraction) || contraction.column->divided ||
+      !can_tile(old, site, contraction.column) || !(contraction.row->divided || can_tile(old, site, contraction.row)))
     return (Form){0};
   const int64_t most_columns = machine->caches[1].bytes / 2 / DEPTH / (old->real == TYPE_F32 ? 4 : 8);
   const bool shares_columns = !contraction.row->divided && are_columns_tasks(old, site, &contraction);

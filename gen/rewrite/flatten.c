@@ -126,7 +126,7 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   if (!any) return (Form){0};
   const bool *is_fixed = find_fixed_tensors(old);
   for (int at = 0; at < old->tensors.count; at++)
-    if (flattener.flat[at] && is_fixed[at]) return (Form){0};
+    if (flattener.flat[at] && (is_fixed[at] || old->tensors.items[at]->is_plain)) return (Form){0};
 
   Kernel *kernel = begin_form(old);
   Map merged = {0};

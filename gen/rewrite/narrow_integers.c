@@ -9,7 +9,7 @@ Form with_narrow_integers(const Kernel *old, const Machine *machine, int place) 
   Kernel *kernel = begin_form(old);
   Redirection redirection = {.pool = old->pool};
   FOR_EACH (const Tensor *, tensor, old->tensors) {
-    if (tensor->role != ROLE_LET || tensor->dtype != CKGEN_I64 || is_fixed[tensor_at] ||
+    if (tensor->role != ROLE_LET || tensor->dtype != CKGEN_I64 || is_fixed[tensor_at] || tensor->is_plain ||
         !range_within(tensor->range, INT32_MIN, INT32_MAX))
       continue;
     Tensor *narrow = NEW(arena, Tensor);

@@ -55,6 +55,9 @@ Form with_recomputed_values(const Kernel *old, const Machine *machine, int place
 // Merges the last two axes of stages, where rows may not fill the lanes.
 Form with_flat_rows(const Kernel *old, const Machine *machine, int place);
 
+// Cuts in two the axes that stages divide, so that they need not.
+Form with_unravelled_axes(const Kernel *old, const Machine *machine, int place);
+
 // Keeps the stages from this one on out of the loops of those before.
 Form with_cut(const Kernel *old, const Machine *machine, int place);
 

@@ -6,6 +6,7 @@ const Rewrite REWRITES[] = {
     {"narrow", with_narrow_integers, AT_THE_KERNEL, FOR_EVERY_CALL, 1.1},
     {"recomputed", with_recomputed_values, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
     {"flat", with_flat_rows, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
+    {"unravelled", with_unravelled_axes, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
 
     {"short", with_carries_in_place, AT_THE_KERNEL, FOR_SHORT_SCANS, 1},
     // The walk down columns that blocks replace is helped by prefetching, and needs no workspace.

@@ -33,7 +33,7 @@ static void find_scope(Home *home) {
 // The last use with lanes decides, as values are read more often than written.
 static void find_innermost(Home *home) {
   FOR_EACH (Use, use, home->uses)
-    for (int at = 0; at < home->tensor->rank && !is_parameter(home->tensor); at++) {
+    for (int at = 0; at < home->tensor->rank && !has_plain_layout(home->tensor); at++) {
       const Index *index = bare_index(use.access->subscripts[at]);
       const Nest *loop = index ? enclosing_loop(use.leaf, index) : NULL;
       if (loop && loop->lanes > 1) home->innermost = at;
@@ -43,7 +43,7 @@ static void find_innermost(Home *home) {
 // Whole registers can be forwarded from a store to a load, and stay aligned from row to row.
 static void find_padding(Home *home) {
   int lanes = 1;
-  bool whole = !is_parameter(home->tensor) && home->tensor->rank && !home->tiles[home->innermost];
+  bool whole = !has_plain_layout(home->tensor) && home->tensor->rank && !home->tiles[home->innermost];
   FOR_EACH (Use, use, home->uses) {
     const Index *index = whole && use.access->writes ? bare_index(use.access->subscripts[home->innermost]) : NULL;
     const Nest *loop = index ? enclosing_loop(use.leaf, index) : NULL;
@@ -62,7 +62,7 @@ static void find_padding(Home *home) {
 static void find_skew(const Machine *machine, Home *home) {
   const Tensor *tensor = home->tensor;
   home->skew = 0;
-  if (!machine->line_bytes || is_parameter(tensor) || tensor->rank < 2 || home->host) return;
+  if (!machine->line_bytes || has_plain_layout(tensor) || tensor->rank < 2 || home->host) return;
   home->skewed = !home->has_strips ? home->innermost : tensor->rank - 1 - (home->innermost == tensor->rank - 1);
   const int line = home->has_strips ? 1 : machine->line_bytes / ckgen_dtype(tensor->dtype)->bytes;
   if (home->tiles[home->skewed] || tensor->dimensions[home->skewed]->range.high < (int64_t)FEWEST_SKEWS * line) return;

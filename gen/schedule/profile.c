@@ -41,7 +41,7 @@ static int64_t step_along(Pool *pool, const Tensor *tensor, const Expr *const *s
       step = slope * stride;
     }
     const Expr *count = tensor->dimensions[at];
-    const bool few = is_parameter(tensor) && !tensor->strided && is_constant(count) &&
+    const bool few = has_plain_layout(tensor) && !tensor->strided && is_constant(count) &&
                      range_within(count->range, 1, MOST_INTERLEAVED);
     stride = few ? stride * integer_of(count) : 0;
   }
@@ -49,7 +49,7 @@ static int64_t step_along(Pool *pool, const Tensor *tensor, const Expr *const *s
 }
 
 static bool has_rows_to_group(const Tensor *tensor) {
-  if (tensor->rank < 2 || !is_parameter(tensor) || tensor->strided || !is_real(tensor->type)) return false;
+  if (tensor->rank < 2 || !has_plain_layout(tensor) || tensor->strided || !is_real(tensor->type)) return false;
   const Expr *length = tensor->dimensions[tensor->rank - 1];
   return is_constant(length) && is_group_size(integer_of(length));
 }

@@ -42,7 +42,7 @@ void begin_kernel(KernelWriter *writer, Output *output, const Kernel *kernel) {
   }
   FOR_EACH (CkgenSize, size, kernel->sizes) add_parameter(writer, "int64_t ", size.name);
   FOR_EACH (const Tensor *, tensor, kernel->tensors)
-    for (int at = 0; tensor->strided && at < tensor->rank - 1; at++)
+    for (int at = 0; tensor->strided && !tensor->is_view && at < tensor->rank - 1; at++)
       add_parameter(writer, "int64_t ", stride_name(arena, tensor, at));
   writer->workspace = claim_name(&writer->scope, "workspace", false);
   writer->bytes = claim_name(&writer->scope, "bytes", false);

@@ -1,0 +1,10 @@
+// The chooser for a kernel of many large products, such as a whole layer of a model.
+#ifndef CKGEN_MAP_PROGRAMS_H
+#define CKGEN_MAP_PROGRAMS_H
+
+#include "gen/map/classes.h"
+
+bool is_program(const Kernel *kernel, const Machine *machine);
+Decisions map_program(Arena *arena, Assumptions assumptions);
+
+#endif

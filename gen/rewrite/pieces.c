@@ -1,0 +1,154 @@
+// A piece is a product with the elementwise stages that follow it, or else all that lies between two of those.
+#include "gen/rewrite/pieces.h"
+
+#include "gen/rewrite/parts.h"
+
+static bool any_has(Exprs operands, const Index *axis) {
+  FOR_EACH (const Expr *, operand, operands)
+    if (has_index(operand->free, axis)) return true;
+  return false;
+}
+
+// A batch of products, as in attention, does better among its neighbours, one member at a time.
+static bool is_product(Arena *arena, const Stage *stage, Contraction *contraction) {
+  if (stage->scan || !find_contraction(arena, stage, contraction) || is_slight(contraction) ||
+      is_small_contraction(stage))
+    return false;
+  FOR_EACH (const Index *, axis, stage->axes)
+    if (!is_static(axis->extent) ||
+        (!is_reduced(stage, axis_at) && any_has(contraction->left, axis) && any_has(contraction->right, axis)))
+      return false;
+  return true;
+}
+
+Stages list_products(const Kernel *kernel) {
+  Stages products = {0};
+  FOR_EACH (Stage *, stage, kernel->stages)
+    if (is_product(kernel->pool->arena, stage, &(Contraction){0})) PUSH(kernel->pool->arena, products, stage);
+  return products;
+}
+
+static bool is_epilogue(const Stage *stage, const Stage *product) {
+  if (!product || stage->scan || stage->reduction || stage->axes.count != product->axes.count - product->reduced)
+    return false;
+  FOR_EACH (const Index *, axis, stage->axes)
+    if (axis != product->axes.items[axis_at]) return false;
+  return true;
+}
+
+// An operand that is worked out from temporaries is stored first, or each block of columns would work it out again.
+static void store_operands(Kernel *kernel, Stage *product, Exprs operands) {
+  Arena *arena = kernel->pool->arena;
+  FOR_EACH (const Expr *, operand, operands) {
+    const Expr *read = widest_read(arena, operand);
+    bool is_stored = operand == read;
+    for (int at = 1; at < read->count; at++)
+      is_stored &= read->operands[at]->free.count == 0 || bare_index(read->operands[at]);
+    if (is_stored || is_parameter(read->head.tensor) || operand->free.count > CKGEN_MAX_RANK) continue;
+    Indices shape = {0};
+    for (int runs = 0; runs < 2; runs++)
+      FOR_EACH (const Index *, axis, product->axes)
+        if (has_index(operand->free, axis) && runs_along(arena, operand, axis) == runs) PUSH(arena, shape, axis);
+    Stage *copy = pack_operand(kernel, product, operand, shape);
+    PUSH(arena, kernel->stages, copy);
+  }
+}
+
+static Tensors list_tensors(Arena *arena, const Stage *stage) {
+  const Exprs nodes = stage_nodes(arena, stage);
+  Tensors tensors = {0};
+  PUSH(arena, tensors, stage->target);
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor) PUSH(arena, tensors, node->head.tensor);
+  return tensors;
+}
+
+typedef struct {
+  int first, last; // of the stages that touch a tensor, counted from 1
+  bool is_state;   // a scan carries it
+} Life;
+
+static Life *find_lives(const Kernel *kernel) {
+  Life *lives = NEW_ARRAY(kernel->pool->arena, Life, kernel->tensors.count);
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Tensors tensors = list_tensors(kernel->pool->arena, stage);
+    FOR_EACH (const Tensor *, tensor, tensors) {
+      if (!lives[tensor->id].first) lives[tensor->id].first = stage_at + 1;
+      lives[tensor->id].last = stage_at + 1;
+    }
+    lives[stage->target->id].is_state |= stage->scan && stage->target->role == ROLE_CARRY;
+  }
+  return lives;
+}
+
+// A scan's state stays within one piece, so that it may have any layout.
+static bool *find_starts(const Kernel *kernel, const Life *lives) {
+  Arena *arena = kernel->pool->arena;
+  bool *starts = NEW_ARRAY(arena, bool, kernel->stages.count);
+  const Stage *product = NULL;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    if (is_epilogue(stage, product)) continue;
+    starts[stage_at] = product;
+    product = is_product(arena, stage, &(Contraction){0}) ? stage : NULL;
+    starts[stage_at] |= product != NULL;
+  }
+  for (const Life *life = lives; life < lives + kernel->tensors.count; life++)
+    for (int at = life->first; life->is_state && at < life->last; at++) starts[at] = false;
+  return starts;
+}
+
+Pieces cut_into_pieces(const Kernel *old) {
+  Arena *arena = old->pool->arena;
+  Kernel *kernel = begin_form(old);
+  FOR_EACH (const Stage *, original, old->stages) {
+    Stage *stage = NEW(arena, Stage);
+    *stage = *original;
+    Contraction contraction;
+    if (is_product(arena, stage, &contraction)) {
+      store_operands(kernel, stage, contraction.left);
+      store_operands(kernel, stage, contraction.right);
+    }
+    PUSH(arena, kernel->stages, stage);
+  }
+  const Life *lives = find_lives(kernel);
+  const bool *starts = find_starts(kernel, lives);
+  Pieces pieces = {with_indices_apart(kernel, starts), {0}};
+  int *piece_of = NEW_ARRAY(arena, int, kernel->stages.count + 1);
+  for (int at = 1; at <= kernel->stages.count; at++) {
+    piece_of[at] = pieces.ends.count;
+    if (at == kernel->stages.count || starts[at]) PUSH(arena, pieces.ends, at);
+  }
+  FOR_EACH (const Tensor *, tensor, pieces.kernel->tensors)
+    ((Tensor *)tensor)->is_plain =
+        is_parameter(tensor) || piece_of[lives[tensor_at].first] != piece_of[lives[tensor_at].last];
+  return pieces;
+}
+
+// The roles are changed in place and put back, since copies of the tensors would need copies of all that reads them.
+Form rewrite_pieces(Pieces pieces, Form (*rewrite)(const void *data, const Kernel *piece), const void *data) {
+  const Kernel *old = pieces.kernel;
+  Arena *arena = old->pool->arena;
+  Role *roles = NEW_ARRAY(arena, Role, old->tensors.count);
+  FOR_EACH (const Tensor *, tensor, old->tensors) roles[tensor_at] = tensor->role;
+  Kernel *whole = begin_form(old);
+  const Expr *needs = expr_truth(old->pool, true);
+  FOR_EACH (int, end, pieces.ends) {
+    const int first = end_at ? pieces.ends.items[end_at - 1] : 0;
+    Kernel *piece = begin_form(whole);
+    piece->stages = (Stages){old->stages.items + first, end - first, 0};
+    FOR_EACH (const Tensor *, tensor, old->tensors)
+      if (tensor->is_plain) ((Tensor *)tensor)->role = ROLE_IN;
+    FOR_EACH (const Stage *, stage, piece->stages) {
+      const Role role = roles[stage->target->id];
+      if (stage->target->is_plain)
+        ((Tensor *)stage->target)->role = role == ROLE_LET || role == ROLE_OUT ? ROLE_OUT : ROLE_INOUT;
+    }
+    const Form form = rewrite(data, piece);
+    whole->tensors = form.kernel->tensors;
+    FOR_EACH (Stage *, stage, form.kernel->stages) PUSH(arena, whole->stages, stage);
+    if (form.needs) needs = expr_binary(old->pool, OP_AND, needs, form.needs);
+  }
+  FOR_EACH (const Tensor *, tensor, old->tensors) ((Tensor *)tensor)->role = roles[tensor_at];
+  verify_kernel(whole, true);
+  return (Form){whole, is_true(needs) ? NULL : needs};
+}
