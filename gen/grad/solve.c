@@ -193,8 +193,8 @@ static bool solve_quotient(Solver *solver, const Expr *dividend, const Expr *div
     return false;
   }
   solver->left = dividend;
-  solver->right =
-      apply(solver, OP_ADD, apply(solver, OP_MULTIPLY, group, apply(solver, OP_MAX, divisor, zero)), member);
+  const Expr *length = remainder >= 0 ? divisor : apply(solver, OP_MAX, divisor, zero);
+  solver->right = apply(solver, OP_ADD, apply(solver, OP_MULTIPLY, group, length), member);
   if (!is_exact) require(solver, OP_EQUAL, apply(solver, OP_FLOOR_DIVIDE, solver->right, divisor), group);
   return true;
 }

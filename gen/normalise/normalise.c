@@ -187,12 +187,23 @@ static bool stays_valid(const Normaliser *normaliser, const Tensor *let, Exprs n
   return true;
 }
 
+// Whether it reads a temporary at both `c // m` and `c % m`. Readers would divide for each element, and a copy need
+// not.
+static bool joins_dimensions(const Expr *node) {
+  for (int at = 1; node->head.tensor && !is_parameter(node->head.tensor) && at < node->count; at++)
+    for (int other = 1; op_of(node->operands[at]) == OP_FLOOR_DIVIDE && other < node->count; other++)
+      if (op_of(node->operands[other]) == OP_MODULO &&
+          node->operands[other]->operands[0] == node->operands[at]->operands[0])
+        return true;
+  return false;
+}
+
 static bool should_inline(Normaliser *normaliser, const Stage *stage, int position) {
   if (stage->target->role != ROLE_LET || stage->axes.count != stage->target->rank) return false;
   if (stage->axes.count && facts_of(normaliser, stage->body).cost > CHEAP_COST) return false;
   const Exprs nodes = postorder(normaliser->pool->arena, &stage->body, 1);
   FOR_EACH (const Expr *, node, nodes)
-    if (op_of(node) == OP_REDUCE) return false;
+    if (op_of(node) == OP_REDUCE || joins_dimensions(node)) return false;
   return nodes.count <= INLINED_NODES && stays_valid(normaliser, stage->target, nodes, position);
 }
 

@@ -15,7 +15,8 @@ static const Expr *swap_operand(void *data, const Expr *old, const Expr *const *
   return old == swap->from ? swap->to : NULL;
 }
 
-const Expr *widest_read(Arena *arena, const Expr *operand) {
+// The read that decides an operand's layout and its name.
+static const Expr *widest_read(Arena *arena, const Expr *operand) {
   const Exprs nodes = postorder(arena, &operand, 1);
   const Expr *widest = NULL;
   FOR_EACH (const Expr *, node, nodes)

@@ -33,7 +33,4 @@ bool is_slight(const Contraction *contraction);
 // Marks the panel that `copy` stores as one whose readers have their lanes along `side`.
 void lay_in_strips(const Stage *copy, const Index *side);
 
-// The read that decides an operand's layout and its name.
-const Expr *widest_read(Arena *arena, const Expr *operand);
-
 #endif

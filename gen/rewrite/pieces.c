@@ -36,15 +36,24 @@ static bool is_epilogue(const Stage *stage, const Stage *product) {
   return true;
 }
 
-// An operand that is worked out from temporaries is stored first, or each block of columns would work it out again.
+// Whether it is worked out from a temporary that is as large as itself.
+static bool is_derived(Arena *arena, const Expr *operand) {
+  const Exprs nodes = postorder(arena, &operand, 1);
+  FOR_EACH (const Expr *, node, nodes) {
+    if (!node->head.tensor || is_parameter(node->head.tensor) || node->free.count < operand->free.count) continue;
+    bool is_plain = node == operand;
+    for (int at = 1; at < node->count; at++)
+      is_plain &= !node->operands[at]->free.count || bare_index(node->operands[at]);
+    if (!is_plain) return operand->free.count <= CKGEN_MAX_RANK;
+  }
+  return false;
+}
+
+// Such an operand is stored first, or each block of columns would work it out again.
 static void store_operands(Kernel *kernel, Stage *product, Exprs operands) {
   Arena *arena = kernel->pool->arena;
   FOR_EACH (const Expr *, operand, operands) {
-    const Expr *read = widest_read(arena, operand);
-    bool is_stored = operand == read;
-    for (int at = 1; at < read->count; at++)
-      is_stored &= read->operands[at]->free.count == 0 || bare_index(read->operands[at]);
-    if (is_stored || is_parameter(read->head.tensor) || operand->free.count > CKGEN_MAX_RANK) continue;
+    if (!is_derived(arena, operand)) continue;
     Indices shape = {0};
     for (int runs = 0; runs < 2; runs++)
       FOR_EACH (const Index *, axis, product->axes)
@@ -65,7 +74,8 @@ static Tensors list_tensors(Arena *arena, const Stage *stage) {
 
 typedef struct {
   int first, last; // of the stages that touch a tensor, counted from 1
-  bool is_state;   // a scan carries it
+  int last_store;
+  bool is_state; // a scan carries it
 } Life;
 
 static Life *find_lives(const Kernel *kernel) {
@@ -76,6 +86,7 @@ static Life *find_lives(const Kernel *kernel) {
       if (!lives[tensor->id].first) lives[tensor->id].first = stage_at + 1;
       lives[tensor->id].last = stage_at + 1;
     }
+    lives[stage->target->id].last_store = stage_at + 1;
     lives[stage->target->id].is_state |= stage->scan && stage->target->role == ROLE_CARRY;
   }
   return lives;
@@ -97,12 +108,33 @@ static bool *find_starts(const Kernel *kernel, const Life *lives) {
   return starts;
 }
 
+// Later stages read copies of the states that are finished by `place`, so that those need not outlive their piece.
+static void copy_states(Kernel *kernel, const Kernel *old, const Life *lives, int place, Redirection *copies) {
+  Pool *pool = kernel->pool;
+  FOR_EACH (const Tensor *, state, old->tensors) {
+    const Life life = lives[state_at];
+    if (!life.is_state || life.last_store > place || life.last <= place || map_get(&copies->tensors, state)) continue;
+    const Indices shape = shape_of_target(pool, &(Stage){.target = state});
+    const Tensor *copy =
+        add_temporary(kernel, format(pool->arena, "%s_final", state->name), ROLE_LET, state->type, shape);
+    Stage *stage = new_stage(pool, copy, shape, NULL, read_in_full(pool, state, shape));
+    PUSH(pool->arena, stage->texts, format(pool->arena, "Keep the last value of %s.", state->name));
+    PUSH(pool->arena, kernel->stages, stage);
+    map_put(pool->arena, &copies->tensors, state, copy);
+  }
+}
+
 Pieces cut_into_pieces(const Kernel *old) {
   Arena *arena = old->pool->arena;
   Kernel *kernel = begin_form(old);
+  const Life *old_lives = find_lives(old);
+  Redirection copies = {.pool = old->pool};
   FOR_EACH (const Stage *, original, old->stages) {
     Stage *stage = NEW(arena, Stage);
     *stage = *original;
+    if (is_product(arena, stage, &(Contraction){0})) copy_states(kernel, old, old_lives, original_at, &copies);
+    if (!has_varying_extents(stage, stage_nodes(arena, stage)))
+      rewrite_stage(&(Rewriter){.pool = old->pool, .rule = redirect_read, .data = &copies}, stage);
     Contraction contraction;
     if (is_product(arena, stage, &contraction)) {
       store_operands(kernel, stage, contraction.left);

@@ -28,11 +28,11 @@ static const Expr *unravel_node(void *data, const Expr *old, const Expr *const *
 static bool unravel_once(Pool *pool, Stage *stage) {
   Arena *arena = pool->arena;
   const Exprs nodes = stage_nodes(arena, stage);
-  if (stage->axes.count == MAX_AXES || has_varying_extents(stage, nodes)) return false;
+  if (stage->reduction || stage->axes.count == MAX_AXES || has_varying_extents(stage, nodes)) return false;
   FOR_EACH (const Expr *, node, nodes) {
     const Index *axis = divides_axis(node) ? bare_index(node->operands[0]) : NULL;
     const int place = axis ? find_index(stage->axes, axis) : -1;
-    if (place < 0 || is_reduced(stage, place)) continue;
+    if (place < 0) continue;
     const Expr *length = poly_canonical(pool, node->operands[1]), *count = poly_quotient(pool, axis->extent, length);
     if (!poly_nonnegative(pool, length, (Exprs){0}) ||
         !poly_equal(pool, expr_binary(pool, OP_MULTIPLY, count, length), axis->extent))
