@@ -26,10 +26,13 @@ kernel swiglu[N, D](in gate, up: real[N, D], out y: real[N, D]) {
   y[n, d] = silu(gate[n, d]) * up[n, d]
 }
 
-# The logarithm of the state's decay in Mamba and Gated DeltaNet: a positive step size times a learned rate `a`.
+# The logarithm of the state's decay in Mamba and Gated DeltaNet: a positive step size times a learned rate `a`. A `fn`
+# names a formula, for the kernels below and for any file that imports this one.
+fn log_decay(alpha, bias, a) = softplus(alpha + bias) * a
+
 # Leaving an index out of a read broadcasts it, so every row uses the same `bias` and `a`.
 kernel dt_gate[N, D](in alpha: real[N, D], in bias, a: real[D], out gate: real[N, D]) {
-  gate[n, d] = softplus(alpha[n, d] + bias[d]) * a[d]
+  gate[n, d] = log_decay(alpha[n, d], bias[d], a[d])
 }
 
 # The same with one step size for each of H heads, spread over the head's S rates. The softplus does not depend on
@@ -40,7 +43,7 @@ kernel dt_gate_expanded[N, H, S](
   in  a: real[H, S],
   out gate: real[N, H, S],
 ) {
-  gate[n, h, s] = softplus(alpha[n, h] + bias[h]) * a[h, s]
+  gate[n, h, s] = log_decay(alpha[n, h], bias[h], a[h, s])
 }
 
 # The gradients of dt_gate's three inputs, given that of its output. `let` names an intermediate value, which need

@@ -7,6 +7,11 @@
 # With an f64 parameter, all of a kernel's arithmetic is in f64.
 type real = f64
 
+# A matrix applied along one axis of an element, at the point (k, j, i) of the result.
+fn along_r(matrix, element, k, j, i) = sum(l: matrix[l, i] * element[k, j, l])
+fn along_s(matrix, element, k, j, i) = sum(l: matrix[l, j] * element[k, l, i])
+fn along_t(matrix, element, k, j, i) = sum(l: matrix[l, k] * element[l, j, i])
+
 kernel opgrad[E, LX](
   out ux, uy, uz: real[E, LX, LX, LX],
   in  u: real[E, LX, LX, LX],
@@ -17,9 +22,9 @@ kernel opgrad[E, LX](
   # A variant for each common order, beside the general one.
   specialize LX = 4, 6, 8, 10
   # Three small matrix products, one along each axis.
-  let ur[e, k, j, i] = sum(l: dx[l, i] * u[e, k, j, l])
-  let us[e, k, j, i] = sum(l: dy[l, j] * u[e, k, l, i])
-  let ut[e, k, j, i] = sum(l: dz[l, k] * u[e, l, j, i])
+  let ur[e, k, j, i] = along_r(dx, u[e], k, j, i)
+  let us[e, k, j, i] = along_s(dy, u[e], k, j, i)
+  let ut[e, k, j, i] = along_t(dz, u[e], k, j, i)
   # The chain rule, point by point.
   ux[e, k, j, i] = w3[k, j, i] * (drdx[e, k, j, i] * ur[e, k, j, i]
                  + dsdx[e, k, j, i] * us[e, k, j, i] + dtdx[e, k, j, i] * ut[e, k, j, i])

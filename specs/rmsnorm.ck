@@ -3,10 +3,13 @@
 
 type real = f32
 
-# `sum(d: ...)` runs d over the dimension that it subscripts. A size such as D can be used as a number. `eps` has no
-# shape, so it is a scalar, passed by value; it keeps a row of zeros from dividing by zero.
+# One over the root mean square of a row of D. `sum(d: ...)` runs d over the dimension that it subscripts. `eps` keeps
+# a row of zeros from dividing by zero.
+fn inverse_rms(row, D, eps) = rsqrt(sum(d: row[d] * row[d]) / D + eps)
+
+# `x[n]` is row n, and a size such as D can be used as a number. `eps` has no shape, so it is a scalar, passed by value.
 kernel rmsnorm[N, D](in x: real[N, D], in w: real[D], in eps: f32, out y: real[N, D]) {
-  let scale[n] = rsqrt(sum(d: x[n, d] * x[n, d]) / D + eps)
+  let scale[n] = inverse_rms(x[n], D, eps)
   y[n, d] = x[n, d] * scale[n] * w[d]
 }
 
@@ -21,6 +24,6 @@ kernel rmsnorm_residual[N, D](
   in  eps: f32,
   out y: real[N, D],
 ) {
-  let scale[n] = rsqrt(sum(d: x[n, d] * x[n, d]) / D + eps)
+  let scale[n] = inverse_rms(x[n], D, eps)
   y[n, d] = x[n, d] * scale[n] * w[d] + residual[n, d]
 }

@@ -1,4 +1,5 @@
 # More operators on E spectral elements of LX^3 points each. opgrad.ck explains the layout and the matrices.
+import "opgrad.ck"
 
 type real = f64
 
@@ -12,9 +13,9 @@ kernel helmholtz[E, LX](
   in  h1, h2, mass, g11, g22, g33, g12, g13, g23: real[E, LX, LX, LX],
 ) {
   specialize LX = 8
-  let ur[e, k, j, i] = sum(l: dx[l, i] * u[e, k, j, l])
-  let us[e, k, j, i] = sum(l: dy[l, j] * u[e, k, l, i])
-  let ut[e, k, j, i] = sum(l: dz[l, k] * u[e, l, j, i])
+  let ur[e, k, j, i] = along_r(dx, u[e], k, j, i)
+  let us[e, k, j, i] = along_s(dy, u[e], k, j, i)
+  let ut[e, k, j, i] = along_t(dz, u[e], k, j, i)
   let wr[e, k, j, i] = h1[e, k, j, i] * (g11[e, k, j, i] * ur[e, k, j, i]
                      + g12[e, k, j, i] * us[e, k, j, i] + g13[e, k, j, i] * ut[e, k, j, i])
   let ws[e, k, j, i] = h1[e, k, j, i] * (g12[e, k, j, i] * ur[e, k, j, i]
@@ -30,7 +31,7 @@ kernel helmholtz[E, LX](
 kernel interpolate[E, LX, LY](out v: real[E, LY, LY, LY], in u: real[E, LX, LX, LX], in basis: real[LX, LY]) {
   specialize LX = 8
   specialize LY = 12
-  let along_r[e, k, j, i] = sum(l: basis[l, i] * u[e, k, j, l])
-  let along_s[e, k, j, i] = sum(l: basis[l, j] * along_r[e, k, l, i])
-  v[e, k, j, i] = sum(l: basis[l, k] * along_s[e, l, j, i])
+  let along_r[e, k, j, i] = along_r(basis, u[e], k, j, i)
+  let along_s[e, k, j, i] = along_s(basis, along_r[e], k, j, i)
+  v[e, k, j, i] = along_t(basis, along_s[e], k, j, i)
 }

@@ -1,10 +1,11 @@
 # Fused kernels for training a language model on N tokens. rmsnorm.ck explains the norm.
+import "rmsnorm.ck"
 
 # Adds a layer's output to the residual stream, then normalises the sum for the next layer. The sum is an output too:
 # the next addition and the backward pass both need it.
 kernel add_rmsnorm[N, D](in x, residual: f32[N, D], in w: f32[D], in eps: f32, out stream, y: f32[N, D]) {
   let added[n, d] = x[n, d] + residual[n, d]
-  let scale[n] = rsqrt(sum(d: added[n, d] * added[n, d]) / D + eps)
+  let scale[n] = inverse_rms(added[n], D, eps)
   stream[n, d] = added[n, d]
   y[n, d] = added[n, d] * scale[n] * w[d]
 }
@@ -18,7 +19,7 @@ kernel rmsnorm_backward[N, D](
   out d_x: f32[N, D],
   out d_w: f32[D],
 ) {
-  let scale[n] = rsqrt(sum(d: x[n, d] * x[n, d]) / D + eps)
+  let scale[n] = inverse_rms(x[n], D, eps)
   let unit[n, d] = x[n, d] * scale[n]
   # With `scale` outside it, this sum shares a pass over the row with the first.
   let along[n] = sum(d: d_y[n, d] * w[d] * x[n, d]) * scale[n] / D

@@ -1,4 +1,5 @@
 # What a transformer decoder needs besides rmsnorm.ck and gates.ck.
+import "attention.ck"
 
 # The total of some weights, as a divisor. It is at least 1 unless there are none, and then their share is 0, not NaN.
 fn divisor(total) = total + 1e-18
@@ -32,7 +33,7 @@ kernel matmul[M, N, K](in a: f32[M, K], in b: f32[K, N], out c: f32[M, N]) {
 # arithmetic and in subscripts such as `1 - c`.
 kernel rope[T, H, P](in x: f32[T, H, 2, P], in pos: i32[T], in base: f32, out y: f32[T, H, 2, P]) {
   let angle[t, p < P] = pos[t] * pow(base, -p / P)
-  y[t, h, c, p] = x[t, h, c, p] * cos(angle[t, p]) + (2 * c - 1) * x[t, h, 1 - c, p] * sin(angle[t, p])
+  y[t, h, c, p] = turned(x[t, h, c, p], x[t, h, 1 - c, p], c, cos(angle[t, p]), sin(angle[t, p]))
 }
 
 # One decoding step for B sequences: appends a key and a value to each cache at `pos`, then attends over what the
@@ -50,7 +51,7 @@ kernel decode_attention[B, H, G, L, D](
   # An `inout` can be stored to at a place that depends on data; the rest of it is kept. Later reads see the store.
   keys[n, g, pos[n], d] = k[n, g, d]
   values[n, g, pos[n], d] = v[n, g, d]
-  let score[n, h, l < L] = sum(d: q[n, h, d] * (keys[n, h // (H // G), l, d] ?? 0)) * rsqrt(D)
+  let score[n, h, l < L] = attention_score(q[n, h], keys[n, h // (H // G), l], D)
   # A reduction's extent may depend on data too. Such a read might be out of range, so it must have a `??`.
   let top[n, h] = max(l < pos[n] + 1: score[n, h, l] ?? -inf)
   let weight[n, h, l] = exp(score[n, h, l] - top[n, h])
