@@ -1,7 +1,7 @@
 # Attention over a whole prompt of T tokens, with H heads. transformer.ck has the step that decodes one token.
 
 # How well a query matches a key, both of size D.
-fn attention_score(query, key, D) = sum(d: query[d] * (key[d] ?? 0)) * rsqrt(D)
+fn attention_score(query, key, D) = sum(d: query[d] * key[d]) * rsqrt(D)
 
 # Member c, 0 or 1, of a pair that has turned by an angle, given that member and the other.
 fn turned(own, other, c, cosine, sine) = own * cosine + (2 * c - 1) * other * sine

@@ -51,7 +51,7 @@ kernel decode_attention[B, H, G, L, D](
   # An `inout` can be stored to at a place that depends on data; the rest of it is kept. Later reads see the store.
   keys[n, g, pos[n], d] = k[n, g, d]
   values[n, g, pos[n], d] = v[n, g, d]
-  let score[n, h, l < L] = attention_score(q[n, h], keys[n, h // (H // G), l], D)
+  let score[n, h, l < L] = sum(d: q[n, h, d] * (keys[n, h // (H // G), l, d] ?? 0)) * rsqrt(D)
   # A reduction's extent may depend on data too. Such a read might be out of range, so it must have a `??`.
   let top[n, h] = max(l < pos[n] + 1: score[n, h, l] ?? -inf)
   let weight[n, h, l] = exp(score[n, h, l] - top[n, h])
