@@ -40,7 +40,7 @@ fn iq4_nl_value(block, i) = block.d * iq4_nl_level(block, i)
 const fp4_levels: i8[16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]
 record mxfp4 { e: u8, qs: u8[16] }
 fn mxfp4_level(block, i) = fp4_levels[bit_field(block.qs, 4, 16, i)]
-fn mxfp4_value(block, i) = ldexp(1.0, block.e - 128) * mxfp4_level(block, i)
+fn mxfp4_value(block, i) = ldexp(mxfp4_level(block, i), block.e - 128)
 
 # ---- Blocks of 256, in groups. Group g has a whole number `FORMAT_scale` that multiplies `d`, and may have another,
 # `FORMAT_min`, that multiplies `dmin`.
