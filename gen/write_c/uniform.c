@@ -67,7 +67,9 @@ Phrase fill_pattern(Arena *arena, const char *pattern, Precedence precedence, co
     text_append(&out, pattern, plain);
     pattern += plain;
     if (!*pattern) return (Phrase){out.bytes, precedence, false};
-    if (pattern[1] == 'a' || pattern[1] == 'e')
+    if (pattern[1] == ' ') // C's own `^`
+      text_append(&out, pattern, 2);
+    else if (pattern[1] == 'a' || pattern[1] == 'e')
       add_place(&out, operands, displacement, pattern[1] == 'e');
     else
       text_add(&out, at_least(arena, operands[pattern[1] - '0'],
