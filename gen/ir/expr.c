@@ -158,6 +158,22 @@ static const Expr *simplify_extreme(Pool *pool, Op op, const Expr *a, const Expr
   return clamp_before_truncating(pool, op, a, b);
 }
 
+// (16 * h + i) // 32 is h // 2, and (16 * h + i) % 32 is 16 * (h % 2) + i, if 0 <= i < 16.
+static const Expr *divide_digits(Pool *pool, Op op, const Expr *a, const Expr *b) {
+  if (!is_constant(b) || integer_of(b) <= 0) return NULL;
+  if (op == OP_MODULO && range_within(a->range, 0, integer_of(b) - 1)) return a;
+  for (int at = 0; at < 4 && op_of(a) == OP_ADD && !a->wraps; at++) {
+    const Expr *product = a->operands[at / 2], *low = a->operands[1 - at / 2];
+    if (op_of(product) != OP_MULTIPLY || product->wraps || !is_constant(product->operands[at % 2])) continue;
+    const Expr *base = product->operands[at % 2], *high = product->operands[1 - at % 2];
+    if (integer_of(base) <= 1 || integer_of(b) % integer_of(base) || !range_within(low->range, 0, integer_of(base) - 1))
+      continue;
+    const Expr *part = expr_binary(pool, op, high, expr_integer(pool, integer_of(b) / integer_of(base)));
+    return op == OP_MODULO ? expr_binary(pool, OP_ADD, expr_binary(pool, OP_MULTIPLY, base, part), low) : part;
+  }
+  return NULL;
+}
+
 static const Expr *simplify_integers(Pool *pool, Op op, const Expr *a, const Expr *b) {
   switch (op) {
   case OP_ADD:
@@ -170,7 +186,8 @@ static const Expr *simplify_integers(Pool *pool, Op op, const Expr *a, const Exp
     if (is_integer_constant(a, 0)) return a;
     // fall through
   case OP_MULTIPLY: return is_integer_constant(a, 1) ? b : is_integer_constant(b, 1) ? a : NULL;
-  case OP_FLOOR_DIVIDE: return is_integer_constant(b, 1) ? a : NULL;
+  case OP_FLOOR_DIVIDE: return is_integer_constant(b, 1) ? a : divide_digits(pool, op, a, b);
+  case OP_MODULO: return divide_digits(pool, op, a, b);
   case OP_MIN:
   case OP_MAX: return simplify_extreme(pool, op, a, b);
   case OP_AND: return a == b || is_true(b) ? a : is_true(a) ? b : NULL;
