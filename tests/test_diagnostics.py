@@ -56,7 +56,7 @@ BAD_BODIES = [
     ("y[i] = x[§at[i]]", "depends on data; "),
     ("y[i] = §y[i]", "'y' is an 'out' that is not yet full"),
     ("§y[i] += 1", "'y'"),
-    ("§y[0] = 1", "constant subscripts cannot cover a dimension of N"),
+    ("§y[0] = 1", "the constant 0 cannot cover a dimension of N"),
     ("y[§i < M] = 1", "'y' is assigned in full"),
     ("§x[i] = 1", "'x'"),
     ("let a = 1\nlet §a = 2", "'a' is already defined"),
@@ -101,6 +101,7 @@ BAD_FILES = [
         f"{PAIR}kernel f[N, M](in x: f32[N], in z: f32[M], out y: f32[N]) {{ y = pair(x, §z) }}",
         "'z' has the shape [M], but 'b' of 'pair' is [K], which is [N] here",
     ),
+    (f"{PAIR}kernel f(in x: f32[2, 3], out y: f32[2, 3]) {{ y[§n] = pair(x[n], x[n]) }}", "'pair' is a kernel"),
     ("kernel f[N](in x: f32[N], out y: f32[N]) { y = §f(x) }", "calls itself"),
     ("kernel f[A, B](out y: f32) { specialize (A, B) = (1, 2), (3§)\n y = 1 }", "a value for 'B'"),
 ]

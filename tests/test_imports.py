@@ -87,6 +87,12 @@ def test_an_error_in_a_callee_notes_each_call_and_import(ckgen):
     ]
 
 
+def test_a_read_that_is_refused_in_a_function_notes_the_call(ckgen):
+    main = importing("a") + "kernel f(in x: f32[2], out y: f32[2]) { y[i] = after(x, i) }"
+    error = error_of(ckgen, {"main": main, "a": "fn after(row, i) = row[i + 1]"})
+    assert places(error) == [("a.ck", "1", "error"), ("main.ck", "2", "note"), ("main.ck", "1", "note")]
+
+
 @pytest.mark.parametrize(("limit", "is_deep"), [(64, True), (256, False)])
 def test_the_limits_on_imports(ckgen, limit, is_deep):
     def files(count):

@@ -122,7 +122,7 @@ def test_a_packed_input_is_refused_unless_packed_for_this_call(build):
 
 
 def test_only_the_listed_combinations_are_specialized(ckgen):
-    text = "kernel f[A, B](in x: f32[A, B], out y: f32[A]) { specialize (A, B) = (6, 9), (8, 12)\n y[a] = sum(b: x[a, b]) }"
+    text = "kernel f[A, B](out y: f32[A, B]) { specialize (A, B) = (6, 9), (8, 12)\n y[a, b] = a + b }"
     ckgen(ckgen.write("pairs.ck", text), "-t", "c", "-o", "out")
     source = (ckgen.folder / "out/pairs.c").read_text()
     assert "A == 6 && B == 9" in source and "A == 8 && B == 12" in source and "A == 6 && B == 12" not in source

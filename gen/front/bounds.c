@@ -236,6 +236,12 @@ static const char *choice_advice(const Checker *checker) {
 
 static _Noreturn void refuse_read(const Checker *checker, const Site *site, int dimension, const char *cause) {
   const Operand *subscript = &site->part.subscripts[dimension];
+  const bool is_in_function = site->trail && site->trail != *trail_of(checker->arena);
+  if (is_in_function) *trail_of(checker->arena) = site->trail;
+  if (is_in_function)
+    fail_at(checker->arena, subscript->span,
+            "this subscript of '%s' %s; clamp it with min and max, or give the read in '%s' a '?\?'",
+            site->part.symbol->tensor->name, cause, site->trail->callee);
   if (!site->read)
     fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; clamp it with min and max",
             site->part.symbol->tensor->name, cause);

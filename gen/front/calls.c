@@ -517,11 +517,14 @@ bool check_kernel_call(Checker *checker, const Statement *statement) {
     fail_at(arena, top->span, "only a call of a kernel has %s",
             statement->lefts.count ? "several results" : "no result");
   }
+  is_kernel |= names_kernel && !is_callable(checker, checker->file, top->token);
   if (is_kernel && index)
-    fail_at(arena, index->span, "a result is a whole tensor, or its part at the scan's index or at constants");
+    fail_at(arena, index->span,
+            "'%s' is a kernel, so its result is a whole tensor, or a part at the scan's index or at constants; only a "
+            "function can be called for each value of an index",
+            top->token->text);
   if (!names_kernel || index) return false;
   const Operands given = check_values(checker, (Code){statement->code.items, statement->code.count - 1, 0});
-  is_kernel |= !is_callable(checker, checker->file, top->token);
   FOR_EACH (Operand, operand, given) is_kernel |= operand.part || operand.label;
   if (is_kernel)
     inline_call(checker, statement, find_declaration(arena, checker->file, SPACE_KERNEL, top->token), given);

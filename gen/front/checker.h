@@ -83,6 +83,7 @@ typedef struct {
   const Expr *read; // NULL for the second
   Span span;
   const Binding *scope;
+  const Trail *trail; // of a read within a function
   bool guarded;
 } Site;
 

@@ -32,8 +32,9 @@ static int64_t constant_subscript(Arena *arena, const Symbol *symbol, const Expr
   if (!place || !is_constant(place)) return ALL_ELEMENTS;
   if (!is_constant(count))
     fail_at(arena, span,
-            "'%s' is not yet full, and constant subscripts cannot cover a dimension of %s; assign all of it first",
-            symbol->name->text, expr_text(arena, count));
+            "'%s' is not yet full, and a subscript that is the constant %s cannot cover a dimension of %s; assign all "
+            "of it first, at indices that are no constant's names",
+            symbol->name->text, expr_text(arena, place), expr_text(arena, count));
   if (!range_within(place->range, 0, integer_of(count) - 1))
     fail_at(arena, span, "the subscript %s is outside the dimension of '%s', which is %s", expr_text(arena, place),
             symbol->name->text, expr_text(arena, count));

@@ -86,7 +86,11 @@ static Operand read_element(Checker *checker, Part part, const Node *node) {
   Pool *pool = checker->pool;
   const Tensor *tensor = part.symbol->tensor;
   note_read(checker, part.symbol, node->span);
-  Site site = {.part = part, .span = node->span, .scope = checker->scope, .guarded = node->guarded};
+  Site site = {.part = part,
+               .span = node->span,
+               .scope = checker->scope,
+               .trail = *trail_of(checker->arena),
+               .guarded = node->guarded};
   const Expr *at[CKGEN_MAX_RANK];
   bool is_fixed = tensor->elements;
   for (int dimension = 0; dimension < tensor->rank; dimension++) {

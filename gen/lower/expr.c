@@ -36,9 +36,34 @@ static Instruction *fuse(Lowering *lowering, const Expr *product, bool negated, 
   return build(builder, (Instruction){.op = OP_FMA, .type = addend->type, .operands = {a, b, addend}});
 }
 
+static bool is_product_or_zero(const Expr *term) {
+  return op_of(term) == OP_SELECT && op_of(term->operands[1]) == OP_MULTIPLY && !term->calls &&
+         is_constant(term->operands[2]) && term->operands[2]->head.number.real == 0;
+}
+
+static bool can_take_in(const Lowering *lowering, const Instruction *sum, const Expr *term) {
+  return op_of(term) == OP_MULTIPLY && is_real(sum->type) && type_of(term) == sum->type && !lowering->exact &&
+         lowering->machine->fuses;
+}
+
+// Reals are compared on the lanes that will use the answer, since a scalar flag is slow to become a mask.
+static Instruction *lower_mask(Lowering *lowering, const Expr *condition, bool varying) {
+  Builder *builder = &lowering->builder;
+  if (!varying || op_of(condition) != OP_NOT_EQUAL || !is_real(type_of(condition->operands[0])))
+    return lower_expr(lowering, condition).value;
+  Instruction *a = lower_expr(lowering, condition->operands[0]).value;
+  return build_binary(builder, OP_NOT_EQUAL, build_varying(builder, a->type, a),
+                      lower_expr(lowering, condition->operands[1]).value);
+}
+
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term) {
-  const bool is_product = op_of(term) == OP_MULTIPLY && is_real(sum->type) && type_of(term) == sum->type;
-  if (is_product && !lowering->exact && lowering->machine->fuses) return fuse(lowering, term, false, sum);
+  if (can_take_in(lowering, sum, term)) return fuse(lowering, term, false, sum);
+  // A gradient skips the products of an adjoint that is 0. Each is then one operation under a mask.
+  if (lowering->kernel && lowering->kernel->forward && is_product_or_zero(term) &&
+      can_take_in(lowering, sum, term->operands[1])) {
+    Instruction *fused = fuse(lowering, term->operands[1], false, sum);
+    return build_select(&lowering->builder, lower_mask(lowering, term->operands[0], fused->varying), fused, sum);
+  }
   const Lowered lowered = lower_expr(lowering, term);
   Instruction *value =
       sum->type == TYPE_I32 ? low_bits(lowered) : build_convert(&lowering->builder, sum->type, lowered.value);

@@ -14,6 +14,8 @@ const char ERROR_CODES[] =
     "#define CK_OVERLAP (-6)    // an output overlaps itself or another tensor\n"
     "#define CK_DEVICE (-7)     // this processor runs none of the code that was generated, or a device failed\n"
     "#define CK_BAD_FLAGS (-8)  // the C compiler fused arithmetic that must stay apart; give it -ffp-contract=off\n"
+    "#endif\n"
+    "#ifndef CK_BAD_PACKING\n"
     "#define CK_BAD_PACKING (-9) // a `packed` input was not packed by this code for these sizes\n"
     "#endif\n";
 
