@@ -2,18 +2,54 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .model import REALS, WORK_LIMIT, evaluate
 
 # As in .npy files, which hold bf16 as float32.
-FILE_TYPES = {"f16": "f2", "bf16": "f4", "f32": "f4", "f64": "f8", "i8": "i1", "u8": "u1", "i32": "i4", "i64": "i8"}
+FILE_TYPES = {"f16": "f2", "bf16": "f4", "f32": "f4", "f64": "f8", "bool": "?", "i8": "i1", "u8": "u1"}
+FILE_TYPES |= {"i16": "i2", "u16": "u2", "i32": "i4", "u32": "u4", "i64": "i8"}
 SPACING = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
 GRADIENT_ROUNDINGS = 2048  # of the working type, as no bound on a gradient's error is worked out
 AWKWARD = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 70, 129)
 SPECIAL = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 0.5, 2.5, 65504.0, 1e-7)
+
+
+def memory_type(dtype):
+    return np.dtype({"f16": "u2", "bf16": "u2", "bool": "u1"}.get(dtype, FILE_TYPES[dtype]))
+
+
+def encode(values, dtype):
+    if dtype == "bf16":
+        return np.asarray(values.view("u4") >> 16).astype("u2")
+    return values.view(memory_type(dtype))
+
+
+def decode(values, dtype):
+    if dtype == "bf16":
+        return np.asarray(values.astype("u4") << 16, "u4").view("f4")
+    return values.copy().view(FILE_TYPES[dtype])
+
+
+def layout(record):
+    rank = len(record.shape)
+    return np.dtype([(each.name, memory_type(each.dtype), tuple(map(int, each.shape[rank:]))) for each in record.fields])
+
+
+def as_bytes(tensor):
+    """Records are u8 to the caller, with one more dimension."""
+    return replace(tensor, dtype="u8", shape=(*tensor.shape, str(layout(tensor).itemsize))) if tensor.fields else tensor
+
+
+def scatter_fields(kernel, results):
+    """Gives each field of a record among the results under its own name."""
+    for record in kernel.parameters():
+        if results and record.fields and record.name in results:
+            elements = np.ascontiguousarray(results.pop(record.name)).view(layout(record))[..., 0]
+            results |= {each.name: decode(elements[each.name], each.dtype) for each in record.fields}
+    return results
 
 
 @dataclass(frozen=True)
@@ -29,9 +65,16 @@ class Case:
         return {each.name: self.values(kernel, each) for each in kernel.parameters() if each.role != "out"}
 
     def values(self, kernel, tensor):
+        if tensor.fields:
+            elements = np.zeros(self.shape(tensor), layout(tensor))
+            for each in tensor.fields:
+                elements[each.name] = encode(self.values(kernel, each), each.dtype)
+            return elements[..., None].view("u1")
         # Seeded by name, so that dropping one tensor leaves the others as they were.
         random = np.random.default_rng([self.seed, zlib.crc32(tensor.name.encode())])
         shape, dtype = self.shape(tensor), np.dtype(FILE_TYPES[tensor.dtype])
+        if tensor.dtype == "bool":
+            return np.asarray(random.random(shape) < 0.5)
         if tensor.dtype not in REALS:
             bound, limits = tensor.input_bound, np.iinfo(dtype)
             low, high = max(limits.min, -bound if bound > 70 else -2), min(limits.max, bound)
@@ -85,7 +128,7 @@ def agrees(kernel, tensor, got, wanted):
     if kernel.gradient and got.size:
         got, wanted = got.astype("f8"), wanted.astype("f8")
         scale = abs(wanted) + np.sqrt(np.mean(np.where(np.isfinite(wanted), wanted, 0) ** 2)) + 1
-        working = "f64" if any(each.dtype == "f64" for each in kernel.parameters()) else "f32"
+        working = "f64" if kernel.wide else "f32"
         bound = max(2 * SPACING[tensor.dtype], GRADIENT_ROUNDINGS * SPACING[working]) * scale
         with np.errstate(invalid="ignore"):
             return np.where(np.isfinite(wanted), abs(got - wanted) <= bound, got == wanted)

@@ -8,14 +8,12 @@ from random import Random
 
 import numpy as np
 
-from .cases import FILE_TYPES, describe_difference, identical
+from .cases import as_bytes, decode, describe_difference, encode, identical, memory_type
 from .program import Fault, require_success, run_tool
 
 SIZE_ERRORS = (-1, -3)
 NO_DEVICE = -7
 FILL = 0xA5
-SCALAR_TYPES = {"f4": ctypes.c_float, "f8": ctypes.c_double, "u2": ctypes.c_uint16, "i1": ctypes.c_int8}
-SCALAR_TYPES |= {"u1": ctypes.c_uint8, "i4": ctypes.c_int32, "i8": ctypes.c_int64}
 LIBC = ctypes.CDLL(None)
 
 
@@ -32,21 +30,10 @@ def guarded(size, random):
     return memory[start : start + size]
 
 
-def encode(values, dtype):
-    if dtype == "bf16":
-        return np.asarray(values.view("u4") >> 16).astype("u2")
-    return values.view("u2") if dtype == "f16" else values
-
-
-def decode(values, dtype):
-    if dtype == "bf16":
-        return np.asarray(values.astype("u4") << 16, "u4").view("f4")
-    return values.copy().view(FILE_TYPES[dtype])
-
-
 class Buffer:
     def __init__(self, tensor, shape, values, random):
-        dtype = np.dtype("u2" if tensor.dtype in ("f16", "bf16") else FILE_TYPES[tensor.dtype])
+        dtype = memory_type(tensor.dtype)
+        self.alignment = max(memory_type(each.dtype).itemsize for each in tensor.fields or [tensor])
         self.strides, span = [1] * len(shape), 1
         order = list(range(len(shape)))[::-1]
         if tensor.strided:
@@ -61,6 +48,8 @@ class Buffer:
         self.view = np.ndarray(shape, dtype, self.bytes, 0, strides) if length else np.empty(shape, dtype)
         if values is not None:
             self.view[...] = encode(values, tensor.dtype)
+        if tensor.dtype == "bool" and tensor.role == "in" and shape:
+            self.view *= np.uint8(random.choice([1, 2, 128, 255]))
         self.before = self.bytes.copy()
         self.view_before = self.view.copy()
 
@@ -79,11 +68,11 @@ class Library:
     def in_place_pairs(self, kernel):
         comment = self.header.split(f"\n// {kernel.name}\n")[1].split("\nint ")[0]
         lines = re.findall(r"In place: (\w+) may be ([^.]*)\.", comment)
-        return [(output, source) for output, sources in lines for source in re.findall(r"\bx\d+", sources)]
+        return [(output, source) for output, sources in lines for source in re.findall(r"\b(?:r_)?x\d+", sources)]
 
     def invoke(self, kernel, buffers, sizes, strides, shares, random):
         arguments = [
-            SCALAR_TYPES[buffer.view.dtype.str[1:]](buffer.view.item())
+            np.ctypeslib.as_ctypes_type(buffer.view.dtype)(buffer.view.item())
             if tensor.role == "in" and not tensor.shape
             else ctypes.c_void_p(buffer.address)
             for tensor, buffer in buffers
@@ -95,7 +84,7 @@ class Library:
 
     def call(self, kernel, case, random, shares=0, pair=None):
         """Gives the status and {name: array}."""
-        parameters, inputs = list(kernel.parameters()), case.inputs(kernel)
+        parameters, inputs = list(map(as_bytes, kernel.parameters())), case.inputs(kernel)
         buffers = {each.name: Buffer(each, case.shape(each), inputs.get(each.name), random) for each in parameters}
         written = {each.name for each in parameters if each.role != "in"}
         if pair:

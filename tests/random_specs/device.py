@@ -16,7 +16,7 @@ class DeviceLibrary(Library):
 
     def invoke(self, kernel, buffers, sizes, strides, shares, random):
         tensors = [
-            (buffer.bytes, tensor.role == "in" and not tensor.shape, random.choice([0, 1, 2]) * buffer.view.itemsize)
+            (buffer.bytes, tensor.role == "in" and not tensor.shape, random.choice([0, 1, 2]) * buffer.alignment)
             for tensor, buffer in buffers
         ]
         # Only ET-SoC reads these: one hart, or those of some shires.

@@ -18,7 +18,7 @@ STRICT_BINARY = ("pow(abs({0}), {1})", "atan2({0}, {1})", "hypot({0}, {1})")
 ROUNDED_ONCE = ("sqrt", "rsqrt", "f16", "bf16", "f32")
 # Each has a slope below 2, and a magnitude below its argument's plus 1.
 SMOOTH_UNARY = ("tanh", "sigmoid", "sin", "cos", "atan", "erf", "silu", "softplus", "gelu", "abs", "relu")
-INTEGER_BOUNDS = {"i8": 2**7, "u8": 255, "i32": 2**31, "i64": WIDE}
+INTEGER_BOUNDS = {"bool": 1, "i8": 2**7, "u8": 255, "i16": 2**15, "u16": 65535, "i32": 2**31, "u32": 2**32 - 1, "i64": WIDE}
 LARGE_LITERALS = (255, 256, 65535, 2**24 + 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 0x9E3779B9, 2**53 + 1, WIDE - 1)
 
 
@@ -41,13 +41,12 @@ def either(*nodes):
 class Expressions:
     """Makes expressions for one kernel, and declares inputs as they are wanted. A `scope` is a tuple of indices."""
 
-    def __init__(self, random, kernel, dimensions, wide):
+    def __init__(self, random, kernel, dimensions):
         self.random = random
         self.kernel = kernel
         self.dimensions = dimensions
-        self.wide = wide
-        self.precision = 50 if wide else 23
-        self.epsilon = 2.0 ** (-52 if wide else -23)
+        self.precision = 50 if kernel.wide else 23
+        self.epsilon = 2.0 ** (-52 if kernel.wide else -23)
         self.readable = []
         self.counts = {}
 
@@ -70,8 +69,25 @@ class Expressions:
     def note_space(self, scope):
         self.kernel.spaces.add(tuple(index.dimension for index in scope))
 
+    def dtype(self, real):
+        if real:
+            return self.choose(f32=8, f16=1, bf16=1, f64=10 * self.kernel.wide)
+        return self.choose(bool=1, i8=1, u8=1, i16=1, u16=1, i32=3, u32=1, i64=2)
+
+    def table(self, real, scope):
+        """Its name is the file's, not the kernel's."""
+        pool = [index.dimension for index in scope if index.dimension.isdigit()] * 3 + ["1", "3", "4", "16", "17"]
+        dtype, shape = self.dtype(real), tuple(self.random.sample(pool, self.random.choice([1, 1, 2])))
+        bound = 2 if real else min(INTEGER_BOUNDS[dtype], self.random.choice([3, 70, WIDE]))
+        low, high = (-8, 8) if real else (1 - bound, bound - 1) if dtype[0] == "i" else (0, bound)
+        elements = [self.random.randint(low, high) for _ in range(self.limit(*shape))]
+        tensor = Tensor(self.name(f"{self.kernel.name}_table"), "const", dtype, shape, Facts(real, bound, 2 * real))
+        tensor.elements = tuple(each / 4 if real else each for each in elements)
+        self.kernel.tables.append(tensor)
+        return tensor
+
     def declare(self, role, real, shape):
-        dtype = self.choose(f32=8, f16=1, bf16=1, f64=10 * self.wide) if real else self.choose(i8=1, u8=1, i32=3, i64=2)
+        dtype = self.dtype(real)
         bound = 2 if real else min(INTEGER_BOUNDS[dtype], self.random.choice([3, 8, 70, WIDE]))
         facts = INPUT if real else Facts(False, bound)
         strided = len(shape) > 1 and self.chance(0.2)
@@ -140,11 +156,14 @@ class Expressions:
         at_hand = {index.dimension for index in scope}
         candidates = [each for each in self.readable if each.facts.real == real and (smooth or not each.facts.error)]
         weights = [
-            (1 if each.role == "in" else 5) * (1 if at_hand.issuperset(each.shape) else 0.08) * (0.3 + len(each.shape))
+            (1 if each.role in ("in", "const") else 5) * (1 if at_hand.issuperset(each.shape) else 0.08) * (0.3 + len(each.shape))
             for each in candidates
         ]
         tensor = self.random.choices([*candidates, None], [*weights, 3])[0]
-        if tensor is None:
+        if tensor is None and self.chance(0.1):
+            tensor = self.table(real, scope)
+            self.readable.append(tensor)
+        elif tensor is None:
             axes = [index for index in scope[-4:] if self.chance(0.8 if index is not scope[-1] else 0.9)]
             if self.chance(0.25):
                 self.random.shuffle(axes)
@@ -185,7 +204,7 @@ class Expressions:
         indices = []
         for _ in range(most if len(scope) < 3 and self.chance(0.2) else 1):
             index, outer = self.index(), [each for each in (*scope, *indices) if each.checked]
-            form = self.choose(plain=8, triangle=1.5 * bool(outer), data=1)
+            form = self.choose(plain=8, triangle=1.5 * bool(outer), data=1, range=1.5)
             if form == "triangle":
                 other = self.random.choice(outer)
                 extent = self.random.choice(["{0} + 1", "{0}", "{1} - {0}"]).format(other.name, other.dimension)
@@ -194,15 +213,32 @@ class Expressions:
             elif form == "data":
                 extent = f"min({self.load(False, scope, 0)}, {index.dimension})"
                 index = Index(index.name, index.dimension, extent=extent, checked=False)
+            elif form == "range":
+                index = self.range(index, scope, outer)
             indices.append(index)
         self.note_space((*scope, *indices))
         return tuple(indices), (*scope, *indices)
+
+    def range(self, index, scope, outer):
+        """Neither its length nor the magnitude of its index exceeds the dimension."""
+        forms = [("1", "{0}", True), ("{0} // 2", "{0}", True), ("-1", "{0} - 1", False)]
+        other = self.random.choice(outer) if outer and self.chance(0.6) else index
+        if other is not index:
+            forms = [("{1}", "{0}", True), ("{1} + 1", "{0}", True), ("max({1} - 2, 0)", "{1} + 1", False)]
+            forms += [("{1} // 4 * 4", "min({1} // 4 * 4 + 4, {0})", False), ("-{1}", "1", False)]
+        elif self.chance(0.4):
+            low, high = (self.load(False, scope, 0) for _ in "ab")
+            forms = [(f"min(max({low}, 0), {{0}})", f"min(max({high}, 0), {{0}})", False)]
+        *ends, checked = self.random.choice(forms)
+        start, end = (each.format(f"({other.dimension})", other.name) for each in ends)
+        self.kernel.may_refuse |= checked
+        return Index(index.name, other.dimension, checked=checked, extent=end, start=start)
 
     def factor(self, body):
         return Node("({0} > 0.25 ? -1.0 : 1.0)", (body,), Facts(True, 1))
 
     def unary_names(self):
-        return ["-", "abs", "relu", "floor", "round", "twice", "f32", "bf16", "f16"]
+        return ["-", "abs", "relu", "floor", "ceil", "trunc", "round", "detach", "twice", "f32", "bf16", "f16"]
 
     def reduction(self, real, scope, depth):
         kind = self.choose(sum=6, max=1.5, min=1, prod=0.7, argmax=0 if real else 3)
@@ -255,12 +291,14 @@ class Expressions:
             return integer_node(self.random.choice(casts[:2] if operand.binders else casts), [operand], WIDE)
         left = self.integer(scope, depth - 1)
         if form == "unary":
-            return integer_node(self.random.choice(["(-{0})", "abs({0})"]), [left], left.facts.bound)
+            bounds = {"-": left.facts.bound, "abs": left.facts.bound, "~": left.facts.bound + 1, "popcount": 64}
+            name = self.random.choice(list(bounds))
+            return integer_node(f"({name}({{0}}))", [left], bounds[name])
         right = self.constant(False) if self.chance(0.35) else self.integer(scope, depth - self.random.randint(1, 2))
         if form == "select":
             return self.select(scope, depth, left, right)
         a, b = left.facts.bound, right.facts.bound
-        bounds = {"+": a + b, "-": a + b, "*": a * b, "//": a, "%": b, "&": 2 * max(a, b), "|": 2 * max(a, b)}
+        bounds = {"+": a + b, "-": a + b, "*": a * b, "//": a, "%": b} | dict.fromkeys("&|^", 2 * max(a, b))
         bounds |= {"<<": a * 2 ** min(b, 63), ">>": a, "min": max(a, b), "max": max(a, b)}
         operator = self.random.choice([*bounds, "+", "*"])
         template = f"{operator}({{0}}, {{1}})" if operator.isalpha() else f"({{0}} {operator} {{1}})"
@@ -322,7 +360,10 @@ class Expressions:
         if form == "select":
             return self.select(scope, depth, left, right)
         if form == "pair":
-            return Node(f"{self.choose(min=1, max=1, blend=1)}({{0}}, {{1}})", (left, right), either(left, right))
+            # The sign of a zero or a NaN may differ between right answers.
+            signed = "copysign({0}, {1} > 0.5 ? 0.25 : -3.0)" if strict else "copysign({0}, 0.1 + {1})"
+            template = self.random.choice(["min({0}, {1})", "max({0}, {1})", "blend({0}, {1})", signed])
+            return Node(template, (left, right), either(left, right))
         facts = Facts(True, left.facts.bound + right.facts.bound, either(left, right).grain)
         return Node(f"({{0}} {self.random.choice('+-')} {{1}})", (left, right), facts)
 

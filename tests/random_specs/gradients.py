@@ -15,6 +15,7 @@ SMOOTH = [
     "atan2(sin({0}), 1.3)",
     "atan2(0.7, tanh({0}))",
     "hypot(0.7, sin({0}))",
+    "copysign(0.7 * tanh({0}), -1.0)",
     "ldexp(0.7 * tanh({0}), 1)",
     "min(max({0}, -4.0), 4.0)",
 ]
@@ -22,7 +23,11 @@ SMOOTH = [
 
 class Differentiable(Statements):
     def update(self, step=()):
-        return self.output(step)
+        return self.store(self.random.choice(self.stored(step)), step) if self.stored(step) else self.output(step)
+
+    def can_read_back(self, tensor):
+        is_whole = not tensor.facts.real or tensor.dtype == ("f64" if self.kernel.wide else "f32")
+        return is_whole and super().can_read_back(tensor)
 
     def working_tensor(self, role, indices):
         return super().working_tensor("in" if role == "inout" else role, indices)
@@ -37,4 +42,4 @@ class Differentiable(Statements):
 
     def unary_names(self):
         """Rounding to 16 bits would magnify the last bit of an inexact value."""
-        return ["-", "abs", "relu", "twice", "f32"]
+        return ["-", "abs", "relu", "ceil", "trunc", "twice", "f32"]

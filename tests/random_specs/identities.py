@@ -2,8 +2,8 @@
 
 import re
 
-from .model import Facts, Node, Statement
-from .statements import Statements, subscripted
+from .model import Facts, Node, Statement, Tensor, subscripted
+from .statements import Statements
 
 # {0} and {1} are the value, and {2} is the value at the reduction's own index.
 IDENTITIES = [
@@ -16,6 +16,8 @@ IDENTITIES = [
     "sum({binder}: {2} == {0}) == 0",
     "max({binder}: {2}) < {0}",
     "min({binder}: abs({2} - {0}))",
+    "min({other} in {own}..{end}: abs({2} - {0}))",
+    "sum({other} in {own} + 1..{end}: {other}) - sum({binder}: {other} > {own} ? {other} : 0)",
 ]
 FORMS = [
     *["({0} * {1} + {2})", "({2} + {0} * 0.1)", "({0} * 1.7 - {1})", "({0} * 0.7 * {1})", "({0} * 0.3 + {1} * 1.1)"]
@@ -48,9 +50,11 @@ class Identities(Statements):
 
         first, second, third = (self.random.choice([named, written]) for _ in range(3))
         third = re.sub(rf"\b{last.name}\b", other.name, third)
-        text = self.random.choice(IDENTITIES).format(first, second, third, binder=f"{other.name} < {other.dimension}")
+        words = {"binder": f"{other.name} < {last.dimension}", "other": other.name, "own": last.name}
+        text = self.random.choice(IDENTITIES).format(first, second, third, end=last.dimension, **words)
         zero = self.declare("out", True, [index.dimension for index in scope])
         zero.facts = Facts(True, 1)
+        self.kernel.temporaries.append(Tensor(named.split("[")[0], "let", "", zero.shape, zero.facts))
         return (
             Statement(named.split("[")[0], definition, Node(written, (), zero.facts)),
             Statement(zero.name, f"{subscripted(zero.name, names)} =", Node(text, (), zero.facts)),

@@ -43,13 +43,18 @@ def random_kernel(seed, targets=(), gradient=False, products=False):
     if random.random() < 0.08:
         kernel.directives += (f"require {random.choice(sizes)} {random.choice(['> 0', '% 2 == 0', '<= 64'])}",)
         kernel.may_refuse = True
-    wide = random.random() < 0.15 and not flushes(targets)
-    if wide:
+    kernel.wide = random.random() < 0.15 and not flushes(targets)
+    if kernel.wide and random.random() < 0.3:
+        kernel.directives += ("numerics f64",)
+    elif kernel.wide:
         kernel.tensors.append(Tensor("wide", "in", "f64", (), TAME))
     kernel.gradient = gradient or seed % 4 == 3
+    # Calls change the order in which slopes are added, and a strict kernel is compared exactly.
+    kernel.has_calls = random.random() < 0.4 and not (kernel.strict and kernel.gradient)
+    kernel.has_records = random.random() < 0.3
     kernel.share_of_ones = 0.25 if products else 0
     generator = Differentiable if kernel.gradient else Identities
     if products:
         generator = type("Generator", (Products, generator), {})
-    kernel.body = generator(random, kernel, dimensions, wide).body()
+    kernel.body = generator(random, kernel, dimensions).body()
     return kernel

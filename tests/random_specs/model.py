@@ -7,10 +7,23 @@ REALS = ("f16", "bf16", "f32", "f64")
 WIDE = 2**63
 # No index space of a call has more points. This keeps the interpreter quick, and bounds every sum.
 WORK_LIMIT = 2**16
-FUNCTIONS = {
-    "blend": "fn blend(p, q) = p > q ? p : -q",
-    "twice": "fn twice(p) = p + p",
-}
+FUNCTIONS = ("fn blend(p, q) = p > q ? p : -q", "fn twice(p) = p + p")
+
+
+def subscripted(name, words):
+    return f"{name}[{', '.join(words)}]" if words else name
+
+
+def words_of(items):
+    return set(re.findall(r"\w+", " ".join(map(str, items))))
+
+
+def flatten(items):
+    return [inner for item in items for inner in (item.body if isinstance(item, Scan) else [item])]
+
+
+def targets_of(items):
+    return {name for statement in flatten(items) for name in (statement.target, *statement.others)}
 
 
 @dataclass(frozen=True)
@@ -38,8 +51,11 @@ class Index:
     implicit: bool = False  # leave the extent out where a read gives it
     checked: bool = True  # false if the extent depends on data, so that reads need `??`
     extent: str = ""  # if it is not the dimension
+    start: str = ""  # of a range, which ends at the extent
 
     def binder(self, body):
+        if self.start:
+            return f"{self.name} in {self.start}..{self.extent}"
         if self.implicit and self.name in body.bare_indices():
             return self.name
         return f"{self.name} < {self.extent or self.dimension}"
@@ -66,20 +82,22 @@ class Node:
 @dataclass
 class Tensor:
     name: str
-    role: str  # in, out, inout, let or carry
-    dtype: str
+    role: str  # in, out, inout, let, carry or const
+    dtype: str  # none for a let or a carry
     shape: tuple
     facts: Facts  # at the point that generation has reached
     strided: bool = False
     input_bound: int = 0
     pinned: tuple = ()  # (axis, scan index) while its scan is open
+    fields: tuple = ()  # the tensors that a tensor of records stands for
+    elements: tuple = ()  # of a const
 
     def adjoint(self, role):
         return Tensor(**vars(self) | {"name": f"d_{self.name}", "role": role})
 
     def __str__(self):
-        shape = f"[{', '.join(self.shape)}]" if self.shape else ""
-        return f"{self.role} {self.name}: {self.dtype}{shape}{' strided' * self.strided}"
+        text = f"{self.role} {self.name}: {subscripted(self.dtype, self.shape)}{' strided' * self.strided}"
+        return f"{text} = {list(self.elements)}" if self.elements else text
 
 
 @dataclass(frozen=True)
@@ -91,6 +109,7 @@ class Statement:
     value: Node
     subscripts: tuple = ()
     binders: tuple = ()
+    others = ()  # only a call has more targets
 
     def __str__(self):
         binders = ", ".join(index.binder(self.value) if isinstance(index, Index) else index for index in self.binders)
@@ -99,6 +118,7 @@ class Statement:
 
 @dataclass(frozen=True)
 class Scan:
+    step: Index
     heading: str
     body: tuple
 
@@ -113,16 +133,18 @@ class Kernel:
     limits: dict  # the greatest value of each size
     has_c_library: bool = True  # without it, a strict kernel cannot match the interpreter's functions
     flushes: bool = False  # subnormal numbers may count as 0, so a strict kernel must keep clear of them
+    wide: bool = False  # its working type is f64
     tensors: list = field(default_factory=list)
+    temporaries: list = field(default_factory=list)
+    tables: list = field(default_factory=list)
     body: tuple = ()
     directives: tuple = ()
     specialized: dict = field(default_factory=dict)
     spaces: set = field(default_factory=set)  # the dimensions of each loop nest and tensor
     may_refuse: bool = False  # whether some sizes are rightly refused
     gradient: bool = False  # the kernel under test is the gradient of this body
-
-    def statements(self):
-        return [inner for item in self.body for inner in (item.body if isinstance(item, Scan) else [item])]
+    has_calls: bool = False  # see disguises.py
+    has_records: bool = False
 
     def parameters(self):
         own = list(self.own_parameters())
@@ -139,10 +161,10 @@ class Kernel:
 
     def own_parameters(self):
         """Those in use, so that shrinking drops the rest. An f64 one stays, as it sets the working type."""
-        words = set(re.findall(r"\w+", " ".join(map(str, self.body))))
+        words = words_of(self.body)
         if self.gradient:
             yield Tensor("spare", "in", "f32", (), Facts(True, 2))
-        assigned = {statement.target for statement in self.statements()}
+        assigned = targets_of(self.body)
         for tensor in self.tensors:
             if tensor.name in words or tensor.name == "wide":
                 unassigned = tensor.role == "inout" and tensor.name not in assigned
@@ -156,11 +178,6 @@ class Kernel:
         lines += [f"  {item}" for item in self.body]
         inputs = ", ".join(each.name for each in self.differentiated())
         return "\n".join([*lines, "}", *[f"kernel {self.name} = grad({self.name}_of, {inputs})"] * self.gradient])
-
-
-def spec_text(kernels):
-    text = "\n\n".join(map(str, kernels)) + "\n"
-    return "".join(f"{line}\n" for name, line in FUNCTIONS.items() if f"{name}(" in text) + text
 
 
 def evaluate(dimension, sizes):

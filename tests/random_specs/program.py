@@ -9,6 +9,8 @@ import traceback
 
 import numpy as np
 
+from .cases import scatter_fields
+
 
 class Fault(Exception):
     """Shrinking keeps `kind` the same, so that it does not drift to another fault or to an invalid spec."""
@@ -96,6 +98,5 @@ class Program:
         if done.returncode == 1 and kernel.may_refuse and "internal" not in done.stderr:
             return None
         require_success("interpreter", done)
-        if kernel.gradient and not case.nudged:
-            self.check_slopes(spec, kernel, case)
-        return {each.name: np.load(results / f"{each.name}.npy") for each in kernel.parameters() if each.role != "in"}
+        names = [each.name for each in kernel.parameters() if each.role != "in"]
+        return scatter_fields(kernel, {name: np.load(results / f"{name}.npy") for name in names})

@@ -49,7 +49,10 @@ def fewer_statements(kernel, case):
     for body in shorter_bodies(kernel.body):
         yield replace(kernel, body=body), case
     if kernel.directives:
-        yield replace(kernel, directives=()), case
+        yield replace(kernel, directives=tuple(each for each in kernel.directives if "numerics" in each)), case
+    for disguise in ("has_calls", "has_records"):
+        if getattr(kernel, disguise):
+            yield replace(kernel, **{disguise: False}), case
 
 
 def simpler_expressions(kernel, case):
@@ -73,7 +76,8 @@ def shrink(kernel, case, still_fails, seconds):
             # After a success, go on from the same place: each trial costs a compile, and earlier ones rarely turn.
             place, pending = 0, list(candidates(kernel, case))
             while place < len(pending) and time.monotonic() < deadline:
-                key = str(pending[place][0]), str(pending[place][1])
+                other, sizes = pending[place]
+                key = str(other), other.has_calls, other.has_records, str(sizes)
                 if key not in tried and still_fails(*pending[place]):
                     kernel, case = pending[place]
                     pending, progress = list(candidates(kernel, case)), True

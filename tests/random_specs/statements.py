@@ -3,11 +3,7 @@
 import dataclasses
 
 from .expressions import INTEGER_BOUNDS, TAME, Expressions, either, integer_node
-from .model import WIDE, Facts, Index, Node, Scan, Statement, Tensor
-
-
-def subscripted(name, words):
-    return f"{name}[{', '.join(words)}]" if words else name
+from .model import WIDE, Facts, Index, Node, Scan, Statement, Tensor, subscripted
 
 
 class Statements(Expressions):
@@ -44,6 +40,7 @@ class Statements(Expressions):
         name = self.name("a" if role == "let" else "s")
         tensor = Tensor(name, role, "", tuple(index.dimension for index in indices), facts, pinned=pinned)
         self.readable.append(tensor)
+        self.kernel.temporaries.append(tensor)
         binders = tuple(index.name if pinned and index.name == pinned[1] else index for index in indices)
         template = f"{role} {subscripted(name, ['{binders}'] if indices else [])} ="
         return tensor, Statement(name, template, value, binders=binders)
@@ -62,12 +59,39 @@ class Statements(Expressions):
         value = self.right_side(real, scope, smooth=True)
         if source:
             value = self.combine(self.read(source, scope, 1), value)
-        indices, _ = self.with_step(indices, step)
+        indices, pinned = self.with_step(indices, step)
         tensor = self.declare("out", real, [index.dimension for index in indices])
         if value.facts.error and value.facts.bound > 60000 and tensor.dtype == "f16":
             tensor.dtype = "f32"  # rounding to infinity is not smooth
-        tensor.facts = value.facts
+        tensor.facts, tensor.pinned = value.facts, pinned
+        if self.chance(0.6):
+            self.note_stored(tensor)
         return Statement(tensor.name, f"{subscripted(tensor.name, [index.name for index in indices])} =", value)
+
+    def pieces(self):
+        """Fills an `out` at constant subscripts. The statements count as one, since it needs them all."""
+        indices, real, count = self.axes(())[:2], self.chance(0.8), self.random.randint(1, 3)
+        place, names = self.random.randint(0, len(indices)), [index.name for index in indices]
+        shape = [index.dimension for index in indices]
+        values = tuple(self.tame(self.real(indices, 1)) if real else self.integer(indices, 1) for _ in range(count))
+        tensor = self.declare("out", real, [*shape[:place], str(count), *shape[place:]])
+        tensor.facts = either(*values)
+        self.note_stored(tensor)
+        order = self.random.sample(range(count), count)
+        lefts = [f"{subscripted(tensor.name, [*names[:place], str(at), *names[place:]])} =" for at in order]
+        template = "{0}" + "".join(f"\n  {left} {{{at}}}" for at, left in enumerate(lefts) if at)
+        return Statement(tensor.name, lefts[0], Node(template, values, tensor.facts))
+
+    def can_read_back(self, tensor):
+        return not tensor.facts.error and self.fits(tensor.facts, 15 if tensor.dtype == "f16" else self.precision)
+
+    def note_stored(self, tensor):
+        """Lets later statements read a parameter and store to it, so long as its elements stay exact."""
+        if not tensor.facts.real:
+            tensor.facts = Facts(False, INTEGER_BOUNDS[tensor.dtype])
+        else:  # Twice the bound covers rounding up on the store.
+            tensor.facts = dataclasses.replace(tensor.facts, bound=2 * tensor.facts.bound)
+        self.readable = [each for each in self.readable if each is not tensor] + [tensor] * self.can_read_back(tensor)
 
     def combine(self, first, second):
         """Their sum if that is as comparable as they are, else the first."""
@@ -76,10 +100,15 @@ class Statements(Expressions):
             return first
         return Node("({0} + {1})", (first, second), dataclasses.replace(facts, bound=min(WIDE, 2 * facts.bound)))
 
+    def stored(self, step):
+        return [each for each in self.readable if each.role in ("out", "inout") and (each.pinned or not step)]
+
     def update(self, step=()):
-        """Assigns an inout: a new one, or an input that earlier statements have read."""
+        """Assigns a new inout, an input that earlier statements have read, or what they have stored to."""
         earlier = [each for each in self.readable if each.role == "in" and len(each.shape) < 4]
-        if earlier and not step and self.chance(0.4):
+        if self.stored(step) and self.chance(0.6):
+            tensor = self.random.choice(self.stored(step))
+        elif earlier and not step and self.chance(0.4):
             tensor = self.random.choice(earlier)
             tensor.role = "inout"
         else:
@@ -87,6 +116,9 @@ class Statements(Expressions):
             tensor = self.declare("inout", self.chance(0.7), [index.dimension for index in indices])
             tensor.pinned = pinned
             self.readable.append(tensor)
+        return self.store(tensor, step)
+
+    def store(self, tensor, step):
         scope, subscripts, indexed = step, [], self.chance(0.5)
         for axis, dimension in enumerate(tensor.shape):
             form = self.choose(bare=4, explicit=indexed, computed=3 * indexed)
@@ -106,22 +138,21 @@ class Statements(Expressions):
                 subscripts.append(integer_node(text, (), 1))
                 scope += (index,)
         self.note_space(scope)
-        real, adds = tensor.facts.real, self.chance(0.5)
+        real, operator = tensor.facts.real, self.random.choice(["=", "=", "+=", "+=", "+=", "max=", "min="])
         value = self.right_side(real, scope)
         if self.chance(0.5):
             value = self.combine(self.read(tensor, scope, 1), value)
-        count = self.limit(*(index.dimension for index in scope)) if adds and indexed else 1
+        count = self.limit(*(index.dimension for index in scope)) if operator == "+=" and indexed else 1
         if real:
             value = self.fit(value, self.precision - 3 - count.bit_length()) if count < 2**15 else self.tame(value)
             value = self.fit(value, self.precision - 4)
-            # Twice the bound covers rounding up on the store.
-            tensor.facts = Facts(True, 2 * (value.facts.bound * count + 2), max(2, value.facts.grain))
-            if not self.fits(tensor.facts, 15 if tensor.dtype == "f16" else self.precision):
-                self.readable.remove(tensor)
-        else:
-            tensor.facts = Facts(False, INTEGER_BOUNDS[tensor.dtype])
+            grain = max(tensor.facts.grain, value.facts.grain)
+            tensor.facts = Facts(True, value.facts.bound * count + tensor.facts.bound, grain)
+        if operator == "+=" and (tensor.dtype == "bool" or not self.fits(tensor.facts, self.precision)):
+            operator = "max="
+        self.note_stored(tensor)
         left = subscripted(tensor.name, [str(node) for node in subscripts])
-        return Statement(tensor.name, f"{left} {'+=' if adds else '='}", value)
+        return Statement(tensor.name, f"{left} {operator}", value)
 
     def carry(self, step):
         """Gives the tensor and its definition. Its facts must hold at every step."""
@@ -140,7 +171,7 @@ class Statements(Expressions):
 
     def working_tensor(self, role, indices):
         tensor = self.declare(role, True, [index.dimension for index in indices])
-        tensor.dtype = "f64" if self.wide else "f32"
+        tensor.dtype = "f64" if self.kernel.wide else "f32"
         return tensor
 
     @staticmethod
@@ -176,8 +207,11 @@ class Statements(Expressions):
     def scan(self):
         step = (Index(self.name("t"), self.random.choice(self.dimensions)),)
         carries, definitions = zip(*(self.carry(step) for _ in range(self.random.choice([1, 1, 2, 3]))))
+        for tensor in self.stored(()):
+            if step[0].dimension in tensor.shape and self.chance(0.5):
+                tensor.pinned = tensor.shape.index(step[0].dimension), step[0].name
         jobs = [lambda step, carry=carry: self.advance(carry, step) for carry in carries]
-        jobs += self.random.choices([self.let, self.output, self.update], [4, 3, 1], k=self.random.randint(0, 3))
+        jobs += self.random.choices([self.let, self.output, self.update], [4, 3, 2], k=self.random.randint(0, 3))
         self.random.shuffle(jobs)
         known = {tensor.name for tensor in self.readable}
         body = tuple(job(step) for job in jobs)
@@ -187,12 +221,12 @@ class Statements(Expressions):
         heading = f"scan {step[0].name} < {step[0].dimension}{' reverse' * self.chance(0.3)}"
         saved = [carry for carry in carries if carry.name in self.sources]
         self.readable = [each for each in self.readable if each not in saved or self.chance(0.2)]
-        return [*definitions, Scan(heading, body), *map(self.save, saved)]
+        return [*definitions, Scan(step[0], heading, body), *map(self.save, saved)]
 
     def body(self):
         items = []
         for _ in range(self.random.randint(1, 4)):
-            kind = self.choose(let=6, output=1, update=1.5, scan=1.5)
+            kind = self.choose(let=6, output=1.5, pieces=0.5, update=1.5 + 6 * bool(self.stored(())), scan=1.5)
             items += self.scan() if kind == "scan" else [getattr(self, kind)()]
         temporaries = [tensor for tensor in self.readable if tensor.role in ("let", "carry")]
         sources = temporaries[-1:] + [tensor for tensor in temporaries[:-1] if self.chance(0.25)]

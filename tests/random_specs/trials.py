@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from .cases import agrees, describe_difference, random_case
+from .cases import agrees, describe_difference, random_case, scatter_fields
 from .cpu import CpuTarget
 from .device import DeviceTarget
+from .disguises import disguise, write_spec
 from .jit import JitTarget
 from .kernels import random_kernel
-from .model import spec_text
 from .program import Fault, Program, isolated
 from .shrink import shrink
 
@@ -30,21 +30,19 @@ def scratch():
         yield Path(name)
 
 
-def write_spec(folder, kernels):
-    path = folder / "spec.ck"
-    path.write_text(spec_text(kernels))
-    return path
-
-
 def compare(built, kernel, case, wanted):
-    got = isolated(built.run, kernel, case)
+    shown = disguise(kernel)
+    require_agreement(kernel, scatter_fields(shown, isolated(built.run, shown, case)), wanted)
+
+
+def require_agreement(kernel, got, wanted, kind="mismatch"):
     if (got is None) != (wanted is None):
-        raise Fault("refusal", f"only the {'target' if got is None else 'interpreter'} refuses the sizes")
+        raise Fault(f"{kind} of refusals", f"the reference {'accepts' if got is None else 'refuses'} the sizes")
     for tensor in kernel.parameters():
         if wanted and tensor.name in wanted:
             pair = got[tensor.name], wanted[tensor.name]
             if not (matches := agrees(kernel, tensor, *pair)).all():
-                raise Fault("mismatch", describe_difference(tensor.name, matches, *pair))
+                raise Fault(kind, describe_difference(tensor.name, matches, *pair))
 
 
 class Trials:
@@ -66,13 +64,24 @@ class Trials:
     def stopped(self):
         return self.totals["failures"] and not self.options.keep_going
 
+    def reference(self, spec, kernel, case, folder):
+        """Gives the interpreter's results, once they agree with finite differences and with the plain kernel's."""
+        results = self.program.interpret(spec, disguise(kernel), case, folder)
+        plain = replace(kernel, has_calls=False, has_records=False)
+        if plain != kernel:
+            spec = write_spec(folder, [plain], "plain")
+            require_agreement(kernel, results, self.program.interpret(spec, plain, case, folder), "disguise")
+        if results is not None and kernel.gradient:
+            self.program.check_slopes(spec, plain, case)
+        return results
+
     def attempt(self, kernel, case, target, strategy):
         """Tries one kernel alone, as far as the arguments that are not None allow. Gives its Fault, or None."""
         with scratch() as folder:
             spec = write_spec(folder, [kernel])
             try:
                 self.program("explain", spec)
-                wanted = case and self.program.interpret(spec, kernel, case, folder)
+                wanted = case and self.reference(spec, kernel, case, folder)
                 built = target and target.build(spec, strategy, folder)
                 if built and case:
                     compare(built, kernel, case, wanted)
@@ -100,7 +109,7 @@ class Trials:
             self.options.output.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{kernel.name}.", dir=self.options.output))
         spec = write_spec(folder, [kernel])
-        words = self.program.run_arguments(spec, kernel, case, folder) if case else [spec]
+        words = self.program.run_arguments(spec, disguise(kernel), case, folder) if case else [spec]
         words += ["-t", target.name if target else "ref"] if target or case else []
         words += ["--emulate"] if case and isinstance(target, DeviceTarget) else []
         words += ["--strategy", strategy] if strategy else []
@@ -109,7 +118,8 @@ class Trials:
         again += f" --cc {shlex.quote(self.options.cc)}{' --gradients' * kernel.gradient}"
         again += f"{' --products' * self.options.products} --strategies 99"
         again += f" --targets {target.name}" if target else ""
-        text = f"FAILED {kernel.name}, {fault.kind}\n{fault.detail}\n{spec.read_text()}{command}\nUnshrunk: {again}\n"
+        source = "".join(path.read_text() for path in sorted(folder.glob("*.ck"), reverse=True))
+        text = f"FAILED {kernel.name}, {fault.kind}\n{fault.detail}\n{source}{command}\nUnshrunk: {again}\n"
         (folder / "report.txt").write_text(text)
         print(text, flush=True)
 
@@ -122,7 +132,7 @@ class Trials:
                 self.program("explain", spec)
                 for _ in range(self.options.cases):
                     if case := random_case(kernel, random):
-                        pairs.append((case, self.program.interpret(spec, kernel, case, folder)))
+                        pairs.append((case, self.reference(spec, kernel, case, folder)))
             except Fault as fault:
                 self.report(fault, kernel, case)
                 return None
@@ -131,7 +141,8 @@ class Trials:
     def is_chaotic(self, kernel, case, wanted):
         """Whether the interpreter disagrees with itself once the inputs are rounded otherwise."""
         with scratch() as folder:
-            other = self.program.interpret(write_spec(folder, [kernel]), kernel, replace(case, nudged=True), folder)
+            spec = write_spec(folder, [kernel])
+            other = self.program.interpret(spec, disguise(kernel), replace(case, nudged=True), folder)
         outputs = [tensor for tensor in kernel.parameters() if tensor.name in wanted]
         return not all(agrees(kernel, tensor, other[tensor.name], wanted[tensor.name]).all() for tensor in outputs)
 
