@@ -43,8 +43,11 @@ static int64_t constant_subscript(Arena *arena, const Symbol *symbol, const Expr
 static void add_slab(Arena *arena, Symbol *symbol, const Stage *stage, Span span) {
   const Tensor *tensor = symbol->tensor;
   int64_t *slab = NEW_ARRAY(arena, int64_t, CKGEN_MAX_RANK);
-  for (int at = 0; at < tensor->rank; at++)
+  for (int at = 0; at < tensor->rank; at++) {
     slab[at] = constant_subscript(arena, symbol, stage->subscripts[at], tensor->dimensions[at], span);
+    // Later passes take it that an `out` is stored at bare indices, even where a dimension is 1.
+    if (slab[at] != ALL_ELEMENTS) symbol->tensor->role = ROLE_INOUT;
+  }
   void **known = map_place(arena, &symbol->known_slabs, slab, CKGEN_MAX_RANK * sizeof *slab);
   if (*known) return;
   *known = slab;
@@ -75,9 +78,10 @@ void note_store(Checker *checker, Symbol *symbol, const Stage *stage, Span span)
   symbol->scan = checker->scan;
   symbol->step_dimension = step;
   if (symbol->role != ROLE_OUT) return;
-  const bool was_full = symbol->is_full;
-  if (!was_full) add_slab(arena, symbol, stage, span);
-  if (was_full || !symbol->is_full) symbol->tensor->role = ROLE_INOUT;
+  if (symbol->is_full)
+    symbol->tensor->role = ROLE_INOUT;
+  else
+    add_slab(arena, symbol, stage, span);
 }
 
 static const char *name_of(Arena *arena, const Symbol *symbol) {
