@@ -51,7 +51,11 @@ void set_range(Checker *checker, Binding *binding, Operand start, Operand end) {
   end.expr = as_integer(checker, end, "the end of a range");
   if (!is_integer_constant(first, 0)) {
     binding->start = first;
-    end.expr = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, end.expr, first));
+    const Expr *difference = expr_binary(pool, OP_SUBTRACT, end.expr, first), *count = poly_canonical(pool, difference);
+    // Data may put the end so far before the start that their difference would wrap to a positive count.
+    if (count->reads && difference->wraps)
+      count = expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_MAX, end.expr, first), first);
+    end.expr = count;
   }
   set_extent(checker, binding, end);
 }
