@@ -358,10 +358,19 @@ static void link_input(Linker *linker, int at) {
   }
 }
 
+static bool shares_target(const Linker *linker, int at) {
+  for (const Argument *earlier = linker->arguments; earlier < linker->arguments + at; earlier++)
+    if (earlier->left && earlier->operand.part &&
+        earlier->operand.part->symbol == linker->arguments[at].operand.part->symbol)
+      return true;
+  return false;
+}
+
 // The callee fills an `out` itself, unless it would read back other than it had stored.
 static void link_output(Linker *linker, int at) {
   const Argument *argument = &linker->arguments[at];
   const Part *part = argument->operand.part;
+  if (shares_target(linker, at)) return;
   FOR_EACH (const Tensor *, own, linker->fields[at]) {
     Symbol *symbol = symbol_for(part, own_at);
     bool is_direct = !is_full(symbol) && (own->role == ROLE_OUT || own->dtype == symbol->tensor->dtype);
