@@ -35,7 +35,9 @@ def decode(values, dtype):
 
 def layout(record):
     rank = len(record.shape)
-    return np.dtype([(each.name, memory_type(each.dtype), tuple(map(int, each.shape[rank:]))) for each in record.fields])
+    return np.dtype(
+        [(each.name, memory_type(each.dtype), tuple(map(int, each.shape[rank:]))) for each in record.fields]
+    )
 
 
 def as_bytes(tensor):

@@ -144,7 +144,10 @@ class Call:
 
     def inside(self, tensor, **changes):
         """A callee's f32 is the working type."""
-        dtype, shape = tensor.dtype or ("f32" if tensor.facts.real else "i64"), tensor.shape[tensor.name in self.parts :]
+        dtype, shape = (
+            tensor.dtype or ("f32" if tensor.facts.real else "i64"),
+            tensor.shape[tensor.name in self.parts :],
+        )
         return replace(tensor, dtype=dtype, shape=shape, strided=False, **changes)
 
     def take(self, tensor, role):
@@ -216,13 +219,15 @@ def cut(kernel, callees, depth=2):
         while items:
             first, made = items[0], None
             random = Random(kernel.name + (first.step.name if isinstance(first, Scan) else first.target))
-            length = random.choice([0, 1, 1, 2, 3, 5, 99])
+            length = random.choice([0, 1, 1, 2, 3, 5, 99] + [0] * 6 * isinstance(first, Scan))
             if flatten(items[:length]):
                 with suppress(Uncallable):
                     call = Call(kernel, items[:length], step)
                     callee, made = call.callee(), call.statements(random)
                     callees.append(cut(callee, callees, depth - 1) if depth > 1 and random.random() < 0.3 else callee)
-            body += made or [replace(first, body=cut_body(first.body, first.step)) if isinstance(first, Scan) else first]
+            body += made or [
+                replace(first, body=cut_body(first.body, first.step)) if isinstance(first, Scan) else first
+            ]
             items = items[length if made else 1 :]
         return tuple(body)
 
@@ -246,8 +251,8 @@ def call_gradient(kernel):
     return replace(kernel, gradient=False, tensors=parameters, body=body)
 
 
-def write_spec(folder, kernels, stem="spec"):
-    """What the kernels call goes in a file that they import, so that no code is generated for it."""
+def spec_texts(kernels):
+    """Gives the text of what the kernels use, and their own."""
     shared, own = list(FUNCTIONS), []
     for kernel in map(disguise, kernels):
         shared += [str(table) for table in kernel.tables if table.name in words_of(kernel.body)]
@@ -259,6 +264,12 @@ def write_spec(folder, kernels, stem="spec"):
             own.append(call_gradient(kernel))
         else:
             own.append(cut(kernel, shared))
-    (folder / f"{stem}_parts.ck").write_text("".join(f"{each}\n" for each in shared))
-    (folder / f"{stem}.ck").write_text(f'import "{stem}_parts.ck"\n' + "".join(f"{each}\n" for each in own))
+    return ["".join(f"{each}\n" for each in items) for items in (shared, own)]
+
+
+def write_spec(folder, kernels, stem="spec"):
+    """Callees are imported, so that no code is generated for them."""
+    shared, own = spec_texts(kernels)
+    (folder / f"{stem}_parts.ck").write_text(shared)
+    (folder / f"{stem}.ck").write_text(f'import "{stem}_parts.ck"\n{own}')
     return folder / f"{stem}.ck"

@@ -18,7 +18,16 @@ STRICT_BINARY = ("pow(abs({0}), {1})", "atan2({0}, {1})", "hypot({0}, {1})")
 ROUNDED_ONCE = ("sqrt", "rsqrt", "f16", "bf16", "f32")
 # Each has a slope below 2, and a magnitude below its argument's plus 1.
 SMOOTH_UNARY = ("tanh", "sigmoid", "sin", "cos", "atan", "erf", "silu", "softplus", "gelu", "abs", "relu")
-INTEGER_BOUNDS = {"bool": 1, "i8": 2**7, "u8": 255, "i16": 2**15, "u16": 65535, "i32": 2**31, "u32": 2**32 - 1, "i64": WIDE}
+INTEGER_BOUNDS = {
+    "bool": 1,
+    "i8": 2**7,
+    "u8": 255,
+    "i16": 2**15,
+    "u16": 65535,
+    "i32": 2**31,
+    "u32": 2**32 - 1,
+    "i64": WIDE,
+}
 LARGE_LITERALS = (255, 256, 65535, 2**24 + 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 0x9E3779B9, 2**53 + 1, WIDE - 1)
 
 
@@ -156,7 +165,9 @@ class Expressions:
         at_hand = {index.dimension for index in scope}
         candidates = [each for each in self.readable if each.facts.real == real and (smooth or not each.facts.error)]
         weights = [
-            (1 if each.role in ("in", "const") else 5) * (1 if at_hand.issuperset(each.shape) else 0.08) * (0.3 + len(each.shape))
+            (1 if each.role in ("in", "const") else 5)
+            * (1 if at_hand.issuperset(each.shape) else 0.08)
+            * (0.3 + len(each.shape))
             for each in candidates
         ]
         tensor = self.random.choices([*candidates, None], [*weights, 3])[0]

@@ -27,7 +27,8 @@ class Statements(Expressions):
 
     def with_step(self, indices, step):
         """Gives the indices with the scan's among them, and its place."""
-        place = self.random.randint(0, len(indices))
+        # A callee can be given only a part at leading subscripts.
+        place = 0 if self.kernel.has_calls and self.chance(0.6) else self.random.randint(0, len(indices))
         return indices[:place] + step + indices[place:], (place, step[0].name) if step else ()
 
     def right_side(self, real, scope, smooth=False):
@@ -230,4 +231,7 @@ class Statements(Expressions):
             items += self.scan() if kind == "scan" else [getattr(self, kind)()]
         temporaries = [tensor for tensor in self.readable if tensor.role in ("let", "carry")]
         sources = temporaries[-1:] + [tensor for tensor in temporaries[:-1] if self.chance(0.25)]
-        return (*items, *(self.output(source=source) for source in sources or [None]))
+        items += [self.output(source=source) for source in sources or [None]]
+        while self.stored(()) and self.chance(0.3):
+            items.append(self.store(self.stored(())[-1], ()))
+        return tuple(items)

@@ -51,6 +51,7 @@ class Trials:
         self.program = Program(options.ckgen)
         self.totals = Counter()
         self.reported = set()
+        self.offered = {}  # by kernel and machine
         self.targets = []
         with scratch() as folder:
             for name in options.targets:
@@ -63,6 +64,11 @@ class Trials:
     @property
     def stopped(self):
         return self.totals["failures"] and not self.options.keep_going
+
+    def survey(self, spec, targets):
+        """Has the spec accepted, and gives the strategies of each target's machine."""
+        self.program(spec, "-t", "c", "-o", spec.parent / "accepted")
+        return {machine: self.program.strategies(spec, machine) for machine in {each.machine for each in targets}}
 
     def reference(self, spec, kernel, case, folder):
         """Gives the interpreter's results, once they agree with finite differences and with the plain kernel's."""
@@ -80,7 +86,7 @@ class Trials:
         with scratch() as folder:
             spec = write_spec(folder, [kernel])
             try:
-                self.program("explain", spec)
+                self.survey(spec, [] if case or target else self.targets)
                 wanted = case and self.reference(spec, kernel, case, folder)
                 built = target and target.build(spec, strategy, folder)
                 if built and case:
@@ -129,7 +135,7 @@ class Trials:
         with scratch() as folder:
             spec = write_spec(folder, [kernel])
             try:
-                self.program("explain", spec)
+                self.offered[kernel.name] = self.survey(spec, self.targets)
                 for _ in range(self.options.cases):
                     if case := random_case(kernel, random):
                         pairs.append((case, self.reference(spec, kernel, case, folder)))
@@ -174,10 +180,6 @@ class Trials:
                         self.report(fault, kernel, case, target, strategy)
                         break
 
-    def strategies(self, kernel, target):
-        with scratch() as folder:
-            return self.program.strategies(write_spec(folder, [kernel]), target.machine)
-
     def run_batch(self, seeds):
         self.totals["kernels"] += len(seeds)
         kernels = (
@@ -186,7 +188,7 @@ class Trials:
         prepared = [(kernel, pairs) for kernel in kernels if not self.stopped and (pairs := self.prepare(kernel))]
         random = Random(seeds[0])
         for target in self.targets if prepared else []:
-            offered = {kernel.name: self.strategies(kernel, target) for kernel, _ in prepared}
+            offered = {kernel.name: self.offered[kernel.name][target.machine] for kernel, _ in prepared}
             names = sorted(set().union(*offered.values()))
             always = [None] if target.name in DEVICES else [None, "every-form", "every-class"]
             for strategy in [*always, *random.sample(names, min(len(names), self.options.strategies))]:
