@@ -11,4 +11,5 @@ cd "$root/build/fuzz"
   CFLAGS='-O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all'
 make -s -j "$(getconf _NPROCESSORS_ONLN)" "obj/fuzz-$target"
 "${PYTHON:-/usr/bin/python3}" -B "$root/tests/fuzz/seeds.py" "$target" "$target"
+[ "$target" != spec ] || set -- -dict="$root/tests/fuzz/spec.dict" "$@"
 exec "obj/fuzz-$target" -max_total_time="$seconds" -max_len=4096 -timeout=20 -close_fd_mask=2 "$@" "$target"

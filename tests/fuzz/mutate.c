@@ -11,10 +11,14 @@ size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 static const char *const FAMILIES[] = {
     " + - * / // % >> << & | ^ ?? ",
     " < <= > >= == != ",
+    " = += ",
+    " let carry ",
+    " strided packed ",
     " sum prod max min argmax ",
-    " f16 bf16 f32 f64 i8 u8 i32 i64 ",
+    " f16 bf16 f32 f64 bool i8 u8 i16 u16 i32 u32 i64 ",
     " in out inout ",
-    " exp log sqrt rsqrt tanh sin erf abs floor round relu sigmoid silu softplus gelu int f16 f64 sleef_exp ",
+    " exp log sqrt rsqrt tanh sin erf abs floor round relu sigmoid silu softplus gelu int f16 f64 sleef_exp "
+    "ceil trunc popcount detach ",
     " 0 1 2 3 7 16 17 63 64 65 1024 4097 65536 2147483647 2147483648 4294967296 9223372036854775807 0.5 1e39 ",
 };
 

@@ -8,18 +8,45 @@ from pathlib import Path
 import numpy as np
 
 TESTS = Path(__file__).resolve().parent.parent
+sys.path.append(str(TESTS))
+
+from random_specs.disguises import spec_texts  # noqa: E402
+from random_specs.kernels import random_kernel  # noqa: E402
+
+
+def call_of(path, found):
+    """A kernel that has the parameters of a shipped one, and calls that."""
+    groups = re.findall(r"\b(in|out|inout) ([\w, ]+):", found[2])
+    results, arguments = (", ".join(names for role, names in groups if (role == "out") == out) for out in (True, False))
+    heading = found[0].split("{")[0].replace(f"kernel {found[1]}", "kernel caller")
+    return f'import "{path.name}"\n{heading}{{\n  {results}{" = " * bool(results)}{found[1]}({arguments})\n}}'
 
 
 def write_specs(folder):
-    """Each shipped or tested kernel, after its file's functions and types, and with a gradient."""
+    """Each shipped or tested kernel with what it uses, a call of each shipped one, and their gradients."""
     for path in [*TESTS.parent.glob("specs/*.ck"), *TESTS.rglob("*.ck")]:
         text = re.sub(r"#.*", "", path.read_text())
-        shared = "".join(re.findall(r"^(?:fn|type) .*\n(?:  .*\n)*", text, re.MULTILINE))
+        shared = "".join(re.findall(r"^(?:fn|type|import|const|record) .*\n(?:[ \]}].*\n)*", text, re.MULTILINE))
+        earlier = {}
         for found in re.finditer(r"^kernel (\w+)[^=\n{]*?\(([^{]*)\{(?:.*\}$|(?s:.*?)^\})", text, re.MULTILINE):
-            (folder / f"{path.stem}-{found[1]}.ck").write_text(shared + found[0])
-            if inputs := re.findall(r"\bin (\w+)[\w, ]*: *(?:real|b?f\d+)", found[2]):
-                gradient = f"\nkernel derived = grad({found[1]}, {', '.join(inputs)})\n"
-                (folder / f"{path.stem}-{found[1]}-grad.ck").write_text(shared + found[0] + gradient)
+            callees = "".join(f"{callee}\n" for name, callee in earlier.items() if f" {name}(" in found[0])
+            earlier[found[1]] = callees + found[0]
+            seeds = {found[1]: shared + earlier[found[1]]}
+            if path.parent.name == "specs":
+                seeds["caller"] = call_of(path, found)
+            inputs = ", ".join(re.findall(r"\bin (\w+)[\w, ]*: *(?:real|b?f\d+)", found[2]))
+            for name, seed in seeds.items():
+                stem = f"{path.stem}-{found[1]}{'-called' * (name != found[1])}"
+                (folder / f"{stem}.ck").write_text(seed)
+                if inputs:
+                    (folder / f"{stem}-grad.ck").write_text(f"{seed}\nkernel derived = grad({name}, {inputs})\n")
+
+
+def write_random_specs(folder):
+    """Those with calls or records, each in one file."""
+    for kernel in map(random_kernel, range(300)):
+        if kernel.has_calls or kernel.has_records:
+            (folder / f"random-{kernel.name}.ck").write_text("".join(spec_texts([kernel])))
 
 
 def write_arrays(folder):
@@ -31,4 +58,5 @@ def write_arrays(folder):
 
 
 if __name__ == "__main__":
-    {"spec": write_specs, "npy": write_arrays}[sys.argv[1]](Path(sys.argv[2]))
+    for write in {"spec": [write_specs, write_random_specs], "npy": [write_arrays]}[sys.argv[1]]:
+        write(Path(sys.argv[2]))

@@ -1,4 +1,5 @@
 // A libFuzzer target: takes any text through the front end, and whatever that accepts through one of the emitters.
+// A spec that is given as text imports only shipped specs, so no input reads a file.
 #include "gen/ckgen.h"
 
 #include <stdio.h>
