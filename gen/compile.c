@@ -313,6 +313,7 @@ static void require_strategy(Job *job) {
   const char *wanted = job->options.strategy;
   PUSH(job->arena, job->strategies, EVERY_FORM);
   PUSH(job->arena, job->strategies, EVERY_CLASS);
+  PUSH(job->arena, job->strategies, EVERY_PIECE);
   for (int at = 0; at < COUNT_OF(CONTRACTION_STRATEGIES) && has_string(job->strategies, "1d"); at++)
     if (!has_string(job->strategies, CONTRACTION_STRATEGIES[at]))
       PUSH(job->arena, job->strategies, CONTRACTION_STRATEGIES[at]);

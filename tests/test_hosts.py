@@ -28,6 +28,13 @@ def test_the_python_package(hosts, tmp_path):
     command(folder / "bin/python", *words, cwd=tmp_path, env=environment | {"CKGEN_CACHE": str(tmp_path)})
 
 
+def test_whole_layers_match_pytorch(hosts, tmp_path):
+    folder, environment = hosts
+    environment = environment | {"CKGEN_CACHE": str(tmp_path)}
+    said = command(folder / "bin/python", ROOT / "examples/pytorch/blocks.py", cwd=tmp_path, env=environment)
+    assert re.findall(r"^(\d+) results and gradients", said, re.MULTILINE) == ["9", "16"]
+
+
 def test_a_language_model_keeps_its_logits(hosts, tmp_path):
     folder, environment = hosts
     python, settings = folder / "bin/python", {"env": environment | {"CKGEN_CACHE": str(tmp_path)}, "cwd": tmp_path}

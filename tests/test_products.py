@@ -12,7 +12,11 @@ SHAPES = [(1, 1, 1), (5, 3, 130), (70, 1, 300), (17, 15, 257), (33, 257, 513), (
 
 
 @pytest.fixture(
-    params=[(target, "--strategy", strategy) for target in TARGETS[1:] for strategy in ["every-class", "every-form"]]
+    params=[
+        (target, "--strategy", strategy)
+        for target in TARGETS[1:]
+        for strategy in ["every-class", "every-form", "every-piece"]
+    ]
 )
 def run(request, build, ckgen, root):
     return Runner(build, ckgen, (root / "tests/kernels/products.ck").read_text(), *request.param, level="-O0")

@@ -141,11 +141,12 @@ static void map_whole(Chooser *chooser, Assumptions assumptions) {
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
   const Assumptions assumptions = assume(arena, kernel, machine, LONG_SCAN);
   const bool keeps_all = strategy && same_name(strategy, EVERY_FORM),
-             takes_turns = strategy && same_name(strategy, EVERY_CLASS);
+             tests_pieces = strategy && same_name(strategy, EVERY_PIECE),
+             takes_turns = tests_pieces || (strategy && same_name(strategy, EVERY_CLASS));
   Chooser chooser = {
       .arena = arena, .kernel = kernel, .machine = machine, .keeps_all = keeps_all, .effort = assumptions.effort};
-  if (!keeps_all && is_program(kernel, machine))
-    chooser.decisions = map_program(arena, assumptions);
+  if (!keeps_all && is_program(kernel, machine, tests_pieces))
+    chooser.decisions = map_program(arena, assumptions, tests_pieces);
   else
     map_whole(&chooser, assumptions);
 

@@ -8,6 +8,8 @@
 // take turns, by the sum of the sizes, so that small calls reach them all.
 #define EVERY_FORM "every-form"
 #define EVERY_CLASS "every-class"
+// And this maps in pieces any kernel that has a product, with the variants taking turns.
+#define EVERY_PIECE "every-piece"
 
 // A schedule for each class of call. A call takes the first whose condition holds, and the last has none.
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy);

@@ -18,9 +18,9 @@ enum {
 
 static const double WORTH_A_CLASS = 0.9;
 
-bool is_program(const Kernel *kernel, const Machine *machine) {
+bool is_program(const Kernel *kernel, const Machine *machine, bool is_test) {
   const int products = machine->register_bytes && !machine->workers ? list_products(kernel).count : 0;
-  return products >= FEWEST_PRODUCTS && products <= MOST_PRODUCTS;
+  return products >= (is_test ? 1 : FEWEST_PRODUCTS) && products <= MOST_PRODUCTS;
 }
 
 typedef struct {
@@ -29,6 +29,7 @@ typedef struct {
   Assumptions assumptions;
   const Expr *rows;
   int64_t *sizes; // of a usual call
+  int64_t most_effort;
 } Program;
 
 // Samples -------------------------------------------------------------------------------------------------------------
@@ -79,6 +80,7 @@ static Assumptions with_rows(const Program *program, int rows) {
 typedef struct {
   Arena *arena;
   Assumptions assumptions;
+  int64_t most_effort;
   bool is_general; // so its forms must be right for every call
 } Call;
 
@@ -87,13 +89,13 @@ static Form rewrite_piece(const void *data, const Kernel *piece) {
   Assumptions assumptions = call->assumptions;
   assumptions.effort = NEW(call->arena, int64_t);
   Class class = {.mapping = map_form(call->arena, piece, assumptions)};
-  class = rewrite_class(call->arena, class, FOR_EVERY_CALL, EFFORT_FOR_A_PIECE);
-  if (!call->is_general) class = rewrite_class(call->arena, class, FOR_A_CLASS, EFFORT_FOR_A_PIECE);
+  class = rewrite_class(call->arena, class, FOR_EVERY_CALL, call->most_effort);
+  if (!call->is_general) class = rewrite_class(call->arena, class, FOR_A_CLASS, call->most_effort);
   return (Form){class.mapping.assumptions.kernel, class.needs};
 }
 
 static Class map_pieces(const Program *program, int rows, const char *purpose) {
-  const Call call = {program->arena, with_rows(program, rows), !purpose};
+  const Call call = {program->arena, with_rows(program, rows), program->most_effort, !purpose};
   const Form form = rewrite_pieces(program->pieces, rewrite_piece, &call);
   return (Class){.mapping = map_form(program->arena, form.kernel, call.assumptions), purpose, form.needs};
 }
@@ -118,8 +120,10 @@ static void try_class(const Program *program, Decisions *decisions, int rows, co
   add_class(program->arena, decisions, class, (Box){0});
 }
 
-Decisions map_program(Arena *arena, Assumptions assumptions) {
-  Program program = {.arena = arena, .pieces = cut_into_pieces(assumptions.kernel)};
+Decisions map_program(Arena *arena, Assumptions assumptions, bool is_test) {
+  Program program = {.arena = arena,
+                     .most_effort = is_test ? EVERY_EFFORT : EFFORT_FOR_A_PIECE,
+                     .pieces = cut_into_pieces(assumptions.kernel)};
   program.assumptions = assume(arena, program.pieces.kernel, assumptions.machine, assumptions.scan_steps);
   const Stages products = list_products(program.pieces.kernel);
   Contraction first;
@@ -128,6 +132,10 @@ Decisions map_program(Arena *arena, Assumptions assumptions) {
   find_usual_sizes(&program, products);
   Decisions decisions = {0};
   PUSH(arena, decisions.classes, map_pieces(&program, 1, NULL));
+  if (is_test) {
+    add_class(arena, &decisions, map_pieces(&program, MANY_ROWS, "many"), (Box){0});
+    return decisions;
+  }
   if (!is_constant(program.rows) && !assumptions.kernel->is_fallback)
     try_class(&program, &decisions, SEVERAL_ROWS, "several");
   try_class(&program, &decisions, MANY_ROWS, "many");

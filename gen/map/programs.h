@@ -4,7 +4,8 @@
 
 #include "gen/map/classes.h"
 
-bool is_program(const Kernel *kernel, const Machine *machine);
-Decisions map_program(Arena *arena, Assumptions assumptions);
+// For a test one product is enough, and a second class has every form.
+bool is_program(const Kernel *kernel, const Machine *machine, bool is_test);
+Decisions map_program(Arena *arena, Assumptions assumptions, bool is_test);
 
 #endif

@@ -190,7 +190,7 @@ class Trials:
         for target in self.targets if prepared else []:
             offered = {kernel.name: self.offered[kernel.name][target.machine] for kernel, _ in prepared}
             names = sorted(set().union(*offered.values()))
-            always = [None] if target.name in DEVICES else [None, "every-form", "every-class"]
+            always = [None] if target.name in DEVICES else [None, "every-form", "every-class", "every-piece"]
             for strategy in [*always, *random.sample(names, min(len(names), self.options.strategies))]:
                 if not self.stopped:
                     chosen = [entry for entry in prepared if strategy in [*always, *offered[entry[0].name]]]
