@@ -274,7 +274,7 @@ Schedules map_grid(Arena *arena, const Kernel *kernel, const Machine *machine, c
           stage->axes.count == ((const Stage *)map_get(&general.outlook.assumptions.ranks, axis))->axes.count)
         map_put(arena, &general.outlook.assumptions.ranks, axis, stage);
   }
-  if (strategy && is_listed(EVERY_FORM " " EVERY_CLASS " " EVERY_PIECE " ", strategy)) strategy = NULL;
+  if (strategy && is_for_testing(strategy)) strategy = NULL;
   list_candidates(&general, kernel);
   EXPECT(arena, general.candidates.count);
 

@@ -11,6 +11,8 @@
 // And this maps in pieces any kernel that has a product, with the variants taking turns.
 #define EVERY_PIECE "every-piece"
 
+static inline bool is_for_testing(const char *strategy) { return starts_with(strategy, "every-"); }
+
 // A schedule for each class of call. A call takes the first whose condition holds, and the last has none.
 Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy);
 

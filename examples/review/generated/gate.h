@@ -20,6 +20,8 @@
 #define CK_OVERLAP (-6)    // an output overlaps itself or another tensor
 #define CK_DEVICE (-7)     // this processor runs none of the code that was generated, or a device failed
 #define CK_BAD_FLAGS (-8)  // the C compiler fused arithmetic that must stay apart; give it -ffp-contract=off
+#endif
+#ifndef CK_BAD_PACKING
 #define CK_BAD_PACKING (-9) // a `packed` input was not packed by this code for these sizes
 #endif
 
