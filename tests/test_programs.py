@@ -46,6 +46,9 @@ def test_records_are_bytes_without_padding(run):
     values = x[:, :1] / 2 * (2 * codes - 3) + (blocks["offset"] * (2.0 + 2 * blocks["tag"]))[:, None]
     same(run("decode", x=blocks.view(np.uint8).reshape(37, 11)), values.astype(np.float32))
     same(run("round_trip", x=x), values.astype(np.float32))
+    blocks["offset"], v = 0, whole(37, 16)
+    total = run("decoded_dot", x=blocks.view(np.uint8).reshape(37, 11), v=v.ravel())
+    assert total == (x[:, :1] / 2 * (2 * codes - 3) * v).sum()
 
 
 def test_a_function_takes_parts_of_tensors(run):
@@ -119,6 +122,20 @@ def test_a_packed_input_is_refused_unless_packed_for_this_call(build):
     assert not y.any()
     assert call(pack("f", 6, 4)) == 0
     same(y, w @ x)
+
+
+@pytest.mark.usefixtures("jit")
+@pytest.mark.parametrize("tokens", [1, 4, 70])
+def test_a_layer_of_many_products_is_right_in_each_class(ckgen, root, tokens):
+    spec, sizes = root / "examples/pytorch/blocks.ck", ["H=3", "P=6", "F=41", f"T={tokens}"]
+    ckgen("check", spec, "-k", "transformer_layer", "-t", "jit", "--threads", "3", *sizes)
+
+
+def test_each_of_many_products_gets_a_register_tile(ckgen, root):
+    said = ckgen("explain", root / "examples/pytorch/blocks.ck", "-k", "transformer_layer", "-t", "avx2").stdout
+    many_rows = said.split("transformer_layer for ")[1]
+    products = [phase for phase in many_rows.split("phase ") if "_panel\n" in phase and ": sum" in phase]
+    assert len(products) == 7 and all("at a time" in phase and "lanes x" in phase for phase in products)
 
 
 def test_only_the_listed_combinations_are_specialized(ckgen):

@@ -52,6 +52,7 @@ kernel round_trip[N](in x: i32[N, WIDTH], out y: f32[N, 4 * WIDTH]) {
   let blocks = encode(x)
   y = decode(blocks)
 }
+kernel decoded_dot[N](in x: block[N], in v: f32[N * 16], out y: f32) { y = sum(k: decoded(x[k >> 4], k & 15) * v[k]) }
 kernel gram[N, D](in x: f32[N, D], out y: f32[N, N]) { y[a, b] = dot(x[a], x[b]) }
 
 kernel scatters[N, E, D](in id: i32[N], in x: f32[N, D], out total, top: f32[E, D], out parts: f32[2, E]) {
