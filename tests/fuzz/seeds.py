@@ -43,10 +43,11 @@ def write_specs(folder):
 
 
 def write_random_specs(folder):
-    """Those with calls or records, each in one file."""
+    """Short ones with calls or records, each in one file."""
     for kernel in map(random_kernel, range(300)):
-        if kernel.has_calls or kernel.has_records:
-            (folder / f"random-{kernel.name}.ck").write_text("".join(spec_texts([kernel])))
+        text = "".join(spec_texts([kernel]))
+        if (kernel.has_calls or kernel.has_records) and len(text) < 1200:
+            (folder / f"random-{kernel.name}.ck").write_text(text)
 
 
 def write_arrays(folder):

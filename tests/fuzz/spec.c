@@ -57,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   CkgenSpec *spec;
   CkgenError error;
   if (!judge(ckgen_open(&source, &spec, &error), &error)) return 0;
-  emit(spec, choice);
+  if (!getenv("CKGEN_FUZZ_FRONT")) emit(spec, choice);
   ckgen_close(spec);
   return 0;
 }
