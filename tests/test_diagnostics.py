@@ -7,6 +7,7 @@ import pytest
 HEAD = "kernel f[N, M](in x: f32[N], in other: f32[M], in at: i32[N], out y: f32[N]) {\n"
 TAIL = "kernel f(out y: f32) { y = 1 }"
 RECORD = "record r { scale: f16, q: u8[4] }\n"
+ROWS = "kernel f[A](in x: f32[A, 3], out y: f32[2, 3])"
 PAIR = "kernel pair[K](in a, b: f32[K], out c: f32[K]) { c[k] = a[k] + b[k] }\n"
 
 # Bodies for HEAD. The caret belongs under the character after the §.
@@ -102,6 +103,8 @@ BAD_FILES = [
         "'z' has the shape [M], but 'b' of 'pair' is [K], which is [N] here",
     ),
     (f"{PAIR}kernel f(in x: f32[2, 3], out y: f32[2, 3]) {{ y[§n] = pair(x[n], x[n]) }}", "'pair' is a kernel"),
+    (f"{PAIR}{ROWS} {{ scan t < A {{ y[§t] = pair(x[t], x[t]) }} }}", "'t' runs to A and the dimension is 2"),
+    (f"{PAIR}{ROWS} {{ y[§int(exp(3.0))] = pair(x[0], x[0]) }}", "at distinct bare indices or constants"),
     ("kernel f[N](in x: f32[N], out y: f32[N]) { y = §f(x) }", "calls itself"),
     ("kernel f[A, B](out y: f32) { specialize (A, B) = (1, 2), (3§)\n y = 1 }", "a value for 'B'"),
 ]

@@ -1,9 +1,11 @@
 """What calls, records, tables, ranges and several stores mean, against NumPy."""
 
 import ctypes
+import re
 
 import numpy as np
 import pytest
+from generated import command
 from runner import EVERY_TARGET, Runner, same, whole
 
 BLOCK = np.dtype([("tag", "u1"), ("scale", "<f2"), ("codes", "u1", 4), ("offset", "<i4")])
@@ -134,8 +136,29 @@ def test_a_layer_of_many_products_is_right_in_each_class(ckgen, root, tokens):
 def test_each_of_many_products_gets_a_register_tile(ckgen, root):
     said = ckgen("explain", root / "examples/pytorch/blocks.ck", "-k", "transformer_layer", "-t", "avx2").stdout
     many_rows = said.split("transformer_layer for ")[1]
-    products = [phase for phase in many_rows.split("phase ") if "_panel\n" in phase and ": sum" in phase]
-    assert len(products) == 7 and all("at a time" in phase and "lanes x" in phase for phase in products)
+    for product in ("q", "k", "v", "attended", "gate", "up", "down"):
+        (phase,) = (each for each in many_rows.split("phase ") if re.search(rf" {product}(_tile)?: sum\n", each))
+        assert "_panel\n" in phase and "at a time" in phase and "lanes x" in phase, product
+
+
+@pytest.mark.parametrize("steps", [3, 9])
+def test_stores_in_a_scan_of_another_length(ckgen, root, steps):
+    said = ckgen("check", root / "tests/kernels/overlays.ck", "-t", "c", "T=5", f"K={steps}").stdout
+    assert said.count("differences") == 3
+
+
+def test_the_bytes_of_records_are_never_in_place(build):
+    text = "record r { q: u8[4] } kernel f[N](in x: r[N], out y: u8[N, 4]) { y[n, i] = x[N - 1 - n].q[i] }"
+    assert "In place" not in (build.source(text, "-t", "c") / "kernels.h").read_text()
+
+
+def test_two_records_of_one_name_get_two_structs(ckgen):
+    text = 'import "ggml.ck" kernel theirs = quantise_q8_0 record q8_0 { a: f32 }\n'
+    ckgen(ckgen.write("two.ck", text + "kernel f(in x: q8_0, out y: f32) { y = x.a }"), "-t", "c", "-o", ".")
+    ckgen.write(
+        "use.c", '#include "two.h"\n_Static_assert(sizeof(struct ck_q8_0) + sizeof(struct ck_q8_0_0) == 38, "");'
+    )
+    command("cc", "-fsyntax-only", "use.c", cwd=ckgen.folder)
 
 
 def test_only_the_listed_combinations_are_specialized(ckgen):

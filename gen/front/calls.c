@@ -94,8 +94,14 @@ static Operand check_target(const Linker *linker, const Left *left) {
     check_rank(checker, left->name->span, part->symbol, left->subscripts.count);
   if (part->symbol->role == ROLE_CARRY && left->subscripts.count)
     fail_at(checker->arena, left->name->span, "each step assigns all of carry '%s'", left->name->text);
-  FOR_EACH (Subscript, subscript, left->subscripts)
-    part->subscripts[part->count++] = check_subscript(checker, &subscript);
+  Indices steps = {0};
+  FOR_EACH (Subscript, subscript, left->subscripts) {
+    const Expr *place = (part->subscripts[part->count++] = check_subscript(checker, &subscript)).expr;
+    if (is_full(part->symbol) || is_constant(place)) continue;
+    if (!bare_index(place) || steps.count) refuse_subscript(checker, part->symbol, &subscript);
+    PUSH(checker->arena, steps, bare_index(place));
+    require_span(checker, part->symbol->tensor, subscript_at, &subscript, bare_index(place));
+  }
   return (Operand){.part = part, .span = left->name->span};
 }
 
@@ -158,7 +164,7 @@ static _Noreturn void refuse_shape(Linker *linker, int at, bool knows_sizes) {
                 same_name(written, solved) ? "" : format(arena, ", which is %s here", solved)));
 }
 
-static bool is_polynomial(Arena *arena, const Expr *count) {
+static bool has_only_terms(Arena *arena, const Expr *count) {
   const Exprs nodes = postorder(arena, &count, 1);
   FOR_EACH (const Expr *, node, nodes) {
     const Op op = op_of(node);
@@ -188,7 +194,7 @@ static void compare_dimension(Linker *linker, int at, Equation equation) {
   const Expr *wanted = in_caller(&linker->call, equation.dimension);
   const Expr *difference = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, wanted, equation.length));
   if (is_integer_constant(difference, 0) || is_required_zero(checker, difference)) return;
-  if (is_polynomial(checker->arena, difference)) refuse_shape(linker, at, true);
+  if (has_only_terms(checker->arena, difference)) refuse_shape(linker, at, true);
   add_call_check(checker, expr_binary(pool, OP_NOT_EQUAL, wanted, equation.length), CALL_BAD_SIZE,
                  format(checker->arena, "%s is not of the form %s, as %s needs",
                         expr_text(checker->arena, equation.length), expr_text(checker->arena, equation.dimension),
@@ -279,9 +285,8 @@ static Stage *add_let(const Linker *linker, const char *name, Type type, const E
   return stage;
 }
 
-// The callee may update what the value reads, and each of its statements must have indices of its own.
+// For a value that reads: the callee may update what that is, and each of its statements must have indices of its own.
 static const Expr *keep_value(const Linker *linker, const char *name, const Expr *value) {
-  if (!value->reads) return value;
   Stage *stage = add_let(linker, name, type_of(value), NULL, 0);
   stage->body = value;
   return read_in_full(linker->call.checker->pool, stage->target, (Indices){0});
@@ -316,15 +321,18 @@ static void settle_argument(const Linker *linker, Rewriter *reads, int at) {
   Argument *argument = &linker->arguments[at];
   const Tensor *wanted = linker->call.callee->tensors.items[at];
   if (!argument->operand.part) {
-    linker->call.links[at].value =
-        keep_value(linker, wanted->name, as_element(linker, wanted, rewrite(reads, argument->operand.expr)));
+    // Nor may the callee's subscripts become the scan's index, which would make them places of its steps.
+    const Expr *value = as_element(linker, wanted, rewrite(reads, argument->operand.expr));
+    linker->call.links[at].value = value->reads || value->free.count ? keep_value(linker, wanted->name, value) : value;
     return;
   }
   Part *part = NEW(checker->arena, Part);
   *part = *argument->operand.part;
   const Expr *guard = rewrite(reads, check_bounds(checker, &(Site){.part = *part, .scope = checker->scope}));
-  for (Operand *subscript = part->subscripts; subscript < part->subscripts + part->count; subscript++)
-    subscript->expr = keep_value(linker, "at", rewrite(reads, subscript->expr));
+  for (Operand *subscript = part->subscripts; subscript < part->subscripts + part->count; subscript++) {
+    subscript->expr = rewrite(reads, subscript->expr);
+    if (subscript->expr->reads) subscript->expr = keep_value(linker, "at", subscript->expr);
+  }
   if (guard->reads) guard = as_condition(checker, keep_value(linker, "inside", as_number(checker, guard)));
   argument->guard = is_true(guard) ? NULL : guard;
   argument->operand.part = part;

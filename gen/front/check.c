@@ -21,9 +21,7 @@ void start_statement(Checker *checker) {
   checker->results = (Map){0};
 }
 
-Operand check_static(Checker *checker, Code code, const char *what) {
-  const int sites = checker->sites.count;
-  const Operand operand = check_code(checker, code);
+Operand require_static(const Checker *checker, Operand operand, int sites, const char *what) {
   if (checker->sites.count > sites)
     fail_at(checker->arena, checker->sites.items[sites].span, "%s may use only sizes, and '%s' is not one", what,
             checker->sites.items[sites].part.symbol->name->text);
@@ -32,6 +30,11 @@ Operand check_static(Checker *checker, Code code, const char *what) {
             operand.expr->free.count ? format(checker->arena, "the index '%s'", operand.expr->free.items[0]->name)
                                      : "a reduction");
   return operand;
+}
+
+Operand check_static(Checker *checker, Code code, const char *what) {
+  const int sites = checker->sites.count;
+  return require_static(checker, check_code(checker, code), sites, what);
 }
 
 void charge(const Checker *checker, Span span, int operations) {

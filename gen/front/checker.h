@@ -172,6 +172,7 @@ Kernel *apply_gradients(Checker *checker, Gradients gradients, bool is_derived_a
 Symbol *declare_symbol(Checker *checker, const Token *name);
 void start_statement(Checker *checker);
 Operand check_static(Checker *checker, Code code, const char *what); // fails unless it depends on sizes alone
+Operand require_static(const Checker *checker, Operand operand, int sites, const char *what); // `sites` came before it
 void charge(const Checker *checker, Span span, int operations);
 Kernel *check_callee(const Checker *caller, const KernelSyntax *syntax, Operands arguments, Span call);
 
@@ -193,6 +194,9 @@ void add_rounded_store(Kernel *kernel, Stage *stage, CkgenDtype dtype); // to a 
 const Expr *value_for(Checker *checker, const Symbol *symbol, Operand value);
 bool is_written_constant(const Checker *checker, const Subscript *subscript); // with numbers and constants alone
 Operand check_subscript(Checker *checker, const Subscript *subscript);
+_Noreturn void refuse_subscript(const Checker *checker, const Symbol *symbol, const Subscript *subscript);
+void require_span(const Checker *checker, const Tensor *tensor, int dimension, const Subscript *subscript,
+                  const Index *index);
 
 // fills.c. `stage` gives the scan and the subscripts, of which any that is not a constant fills its dimension.
 bool is_full(const Symbol *symbol);

@@ -16,8 +16,10 @@ void add_rounded_store(Kernel *kernel, Stage *stage, CkgenDtype dtype) {
   }
   if (dtype == stage->target->dtype) return;
   const Indices shape = shape_of_target(pool, stage);
-  Stage *rounding = new_stage(pool, stage->target, shape, stage->scan,
-                              expr_stored(pool, dtype, read_in_full(pool, stage->target, shape)));
+  Stage *rounding = new_stage(pool, stage->target, shape, stage->scan, NULL);
+  rounding->guard =
+      expr_inside(pool, stage->target, rounding->subscripts); // a scan may have more steps than it has rows
+  rounding->body = expr_stored(pool, dtype, expr_read(pool, stage->target, rounding->guard, rounding->subscripts));
   rounding->texts = stage->texts;
   PUSH(pool->arena, kernel->stages, rounding);
 }
@@ -79,13 +81,21 @@ Operand check_subscript(Checker *checker, const Subscript *subscript) {
   return operand;
 }
 
-static _Noreturn void refuse_subscript(const Checker *checker, const Symbol *symbol, const Subscript *subscript) {
+void refuse_subscript(const Checker *checker, const Symbol *symbol, const Subscript *subscript) {
   if (symbol->role == ROLE_OUT)
     fail_at(checker->arena, subscript->span,
             "'%s' is not yet full, so it is assigned at distinct bare indices or constants; after that, or if it is "
             "an 'inout', it takes any subscripts",
             symbol->name->text);
   fail_at(checker->arena, subscript->span, "'%s' is assigned in full, at distinct bare indices", symbol->name->text);
+}
+
+void require_span(const Checker *checker, const Tensor *tensor, int dimension, const Subscript *subscript,
+                  const Index *index) {
+  Arena *arena = checker->arena;
+  if (poly_equal(checker->pool, index->extent, tensor->dimensions[dimension])) return;
+  fail_at(arena, subscript->span, "'%s' is assigned in full, but '%s' runs to %s and the dimension is %s", tensor->name,
+          index->name, expr_text(arena, index->extent), expr_text(arena, tensor->dimensions[dimension]));
 }
 
 // To all of a carry, or to those elements of an `out` that constant subscripts pick.
@@ -101,7 +111,6 @@ static Stage *store_in_full(Checker *checker, const Left *left, const Symbol *sy
     }
     if (!subscript.name || is_repeated(checker, &subscript, bound)) refuse_subscript(checker, symbol, &subscript);
     Binding *binding = bind_subscript(checker, &subscript);
-    const Expr *count = tensor->dimensions[subscript_at];
     PUSH(arena, bound, binding->index);
     if (!is_step(checker, subscript.name)) PUSH(arena, stage->axes, binding->index);
     stage->subscripts[subscript_at] = expr_index(checker->pool, binding->index);
@@ -109,9 +118,7 @@ static Stage *store_in_full(Checker *checker, const Left *left, const Symbol *sy
     if (tensor->role == ROLE_CARRY && is_step(checker, subscript.name))
       fail_at(arena, subscript.span, "each step assigns all of carry '%s', so '%s' cannot be its subscript",
               tensor->name, subscript.name->text);
-    if (!binding->inferred && !poly_equal(checker->pool, binding->index->extent, count))
-      fail_at(arena, subscript.span, "'%s' is assigned in full, but '%s' runs to %s and the dimension is %s",
-              tensor->name, subscript.name->text, expr_text(arena, binding->index->extent), expr_text(arena, count));
+    if (!binding->inferred) require_span(checker, tensor, subscript_at, &subscript, binding->index);
   }
   return stage;
 }

@@ -20,13 +20,13 @@ int64_t check_shape(Checker *apart, const ArraySyntax *array, int64_t *dimension
 }
 
 static Exprs check_elements(Checker *apart, const FunctionSyntax *constant, CkgenDtype dtype) {
+  const char *what = format(apart->arena, "an element of '%s'", constant->is.name->text);
+  // A file's size limits the operations that are written out.
+  apart->progress->operations -= constant->body.count;
+  const Operands elements = check_values(apart, constant->body);
   Exprs values = {0};
-  FOR_EACH (int, end, constant->ends) {
-    const int start = end_at ? constant->ends.items[end_at - 1] : 0;
-    // A file's size limits the operations that are written out.
-    apart->progress->operations -= end - start;
-    const Operand value = check_static(apart, (Code){constant->body.items + start, end - start, 0}, "an element");
-    const char *what = format(apart->arena, "an element of '%s'", constant->is.name->text);
+  FOR_EACH (Operand, element, elements) {
+    const Operand value = require_static(apart, require_number(apart, element), 0, "an element");
     PUSH(apart->arena, values, ckgen_dtype(dtype)->real ? as_real(apart, value.expr) : as_integer(apart, value, what));
   }
   return values;
@@ -40,13 +40,22 @@ typedef struct {
   void *elements;
 } Table;
 
+// Plain numbers are the same whatever types a call replaces, so they are worked out once for each type of element.
+static void **table_place(const Checker *checker, const FunctionSyntax *constant, CkgenDtype dtype) {
+  FOR_EACH (Node, node, constant->body)
+    if (node.kind != NODE_INTEGER && node.kind != NODE_REAL && node.kind != NODE_OPERATOR)
+      return resolved_place(checker, constant);
+  const int64_t key[] = {(intptr_t)constant, dtype, checker->kernel->real, 0}; // longer than that one's
+  return map_place(checker->arena, &checker->progress->resolved, key, sizeof key);
+}
+
 static const Table *resolve_table(const Checker *checker, const FunctionSyntax *constant) {
   Arena *arena = checker->arena;
-  Table *table = *resolved_place(checker, constant);
-  if (table) return table;
   Checker apart = check_apart(checker, &constant->is);
-  *(table = NEW(arena, Table)) = (Table){.range = {INT64_MAX, INT64_MIN}};
-  table->dtype = resolve_dtype(&apart, apart.file, constant->table->dtype);
+  const CkgenDtype dtype = resolve_dtype(&apart, apart.file, constant->table->dtype);
+  Table *table = *table_place(checker, constant, dtype);
+  if (table) return table;
+  *(table = NEW(arena, Table)) = (Table){.dtype = dtype, .range = {INT64_MAX, INT64_MIN}};
   const int64_t count = check_shape(&apart, constant->table, table->dimensions);
   if (count != constant->ends.count)
     fail_at(arena, constant->is.name->span, "the shape of '%s' has %lld element%s, but its list has %d",
@@ -68,7 +77,7 @@ static const Table *resolve_table(const Checker *checker, const FunctionSyntax *
     ckgen_store_integer(table->dtype, table->elements, end_at, value.integer);
     table->range = (Range){lesser(table->range.low, value.integer), greater(table->range.high, value.integer)};
   }
-  *resolved_place(checker, constant) = table;
+  *table_place(checker, constant, dtype) = table;
   return table;
 }
 

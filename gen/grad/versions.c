@@ -1,6 +1,11 @@
 // Rewrites the tensors that are stored to more than once, so that each store defines a new version of the whole.
 #include "gen/grad/deriver.h"
 
+// A scan's stores to a tensor that has more or fewer rows than the scan has steps. Its versions have one for each step.
+typedef struct {
+  const Tensor *target, *before;
+} Overlay;
+
 typedef struct {
   Deriver *deriver;
   Pool *pool;
@@ -8,6 +13,7 @@ typedef struct {
   Map latest; // by tensor: its version
   const Stage *store;
   const Tensor *before; // the version that it changes, or NULL
+  VECTOR(Overlay) overlays;
 } Versioner;
 
 static bool has_versions(const Tensor *tensor) {
@@ -26,6 +32,18 @@ static const Tensor *define_version(const Versioner *versioner, Indices shape, c
        new_stage(versioner->pool, version, shape, versioner->store->scan,
                  expr_stored(versioner->pool, target->dtype, value)));
   return version;
+}
+
+static const Expr *read_or(Pool *pool, const Tensor *tensor, Indices shape, const Expr *otherwise) {
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  FOR_EACH (const Index *, index, shape) subscripts[index_at] = expr_index(pool, index);
+  const Expr *inside = expr_inside(pool, tensor, subscripts);
+  return expr_select(pool, inside, expr_read(pool, tensor, inside, subscripts), otherwise);
+}
+
+static const Expr *read_before(const Versioner *versioner, Indices shape) {
+  const Expr *zero = identity_of(versioner->pool, REDUCE_SUM, versioner->store->target->type);
+  return versioner->before ? read_or(versioner->pool, versioner->before, shape, zero) : zero;
 }
 
 // Stores that each element can find ----------------------------------------------------------------------------------
@@ -59,8 +77,7 @@ static const Tensor *store_directly(const Versioner *versioner) {
     else
       is_stored = expr_binary(pool, OP_AND, is_stored, expr_binary(pool, OP_EQUAL, expr_index(pool, own), subscript));
   }
-  const Expr *old = versioner->before ? read_in_full(pool, versioner->before, shape)
-                                      : identity_of(pool, REDUCE_SUM, store->target->type);
+  const Expr *old = read_before(versioner, shape);
   const Expr *value =
       store->combines ? expr_binary(pool, reduction_op(store->combines), old, store->body) : store->body;
   return define_version(versioner, shape, expr_select(pool, is_stored, value, old));
@@ -165,7 +182,7 @@ static const Tensor *store_by_scatter(const Versioner *versioner) {
   Pool *pool = versioner->pool;
   const Stage *store = versioner->store;
   const Indices shape = shape_of_target(pool, store);
-  const Expr *old = read_in_full(pool, versioner->before, shape);
+  const Expr *old = read_before(versioner, shape);
   const Expr *value =
       store->combines == REDUCE_SUM
           ? expr_binary(pool, OP_ADD, old,
@@ -176,6 +193,27 @@ static const Tensor *store_by_scatter(const Versioner *versioner) {
 
 // Kernels -------------------------------------------------------------------------------------------------------------
 
+static void note_overlay(Versioner *versioner) {
+  const Stage *store = versioner->store;
+  const int dimension = step_dimension(store);
+  if (dimension < 0 || !versioner->before || spans(store->subscripts[dimension], versioner->before, dimension)) return;
+  PUSH(versioner->pool->arena, versioner->overlays, (Overlay){store->target, versioner->before});
+}
+
+// After the scan, each gets a version of its own shape again.
+static void merge_overlays(Versioner *versioner) {
+  Pool *pool = versioner->pool;
+  FOR_EACH (Overlay, overlay, versioner->overlays) {
+    const Stage whole = {.target = overlay.target};
+    const Indices shape = shape_of_target(pool, versioner->store = &whole);
+    const Expr *value =
+        read_or(pool, map_get(&versioner->latest, overlay.target), shape, read_in_full(pool, overlay.before, shape));
+    map_put(pool->arena, &versioner->latest, overlay.target, define_version(versioner, shape, value));
+  }
+  versioner->store = NULL;
+  versioner->overlays.count = 0;
+}
+
 const Kernel *take_versions(Deriver *deriver, const Kernel *forward) {
   Pool *pool = deriver->pool;
   bool has_any = false;
@@ -183,16 +221,21 @@ const Kernel *take_versions(Deriver *deriver, const Kernel *forward) {
   if (!has_any) return forward;
   Versioner versioner = {.deriver = deriver, .pool = pool, .kernel = begin_form(forward)};
   FOR_EACH (const Stage *, stage, forward->stages) {
+    if (stage_at && outermost(stage->scan) != outermost(forward->stages.items[stage_at - 1]->scan))
+      merge_overlays(&versioner);
     Stage *own = copy_stage(&(Copier){.deriver = deriver, .tensors = versioner.latest}, stage);
     own->target = stage->target;
     versioner.store = own;
     versioner.before = map_get(&versioner.latest, stage->target);
-    if (has_versions(stage->target))
-      map_put(pool->arena, &versioner.latest, stage->target,
-              (is_direct(own) ? store_directly : store_by_scatter)(&versioner));
-    else
+    if (!has_versions(stage->target)) {
       PUSH(pool->arena, versioner.kernel->stages, own);
+      continue;
+    }
+    note_overlay(&versioner);
+    map_put(pool->arena, &versioner.latest, stage->target,
+            (is_direct(own) ? store_directly : store_by_scatter)(&versioner));
   }
+  merge_overlays(&versioner);
   for (int at = 0; at < forward->parameters.count; at++) {
     const Tensor *output = forward->tensors.items[at], *last = map_get(&versioner.latest, output);
     if (!last) continue;

@@ -36,7 +36,12 @@ static Instruction *fuse(Lowering *lowering, const Expr *product, bool negated, 
   return build(builder, (Instruction){.op = OP_FMA, .type = addend->type, .operands = {a, b, addend}});
 }
 
-static bool is_product_or_zero(const Expr *term) {
+// A gradient skips the products of an adjoint that is 0, as in `d != 0 ? d * w : 0`.
+static bool is_skipped_product(const Lowering *lowering, const Expr *term) {
+  const Expr *test = op_of(term) == OP_SELECT ? term->operands[0] : NULL;
+  const bool tests_a_factor = test && op_of(test) == OP_NOT_EQUAL && term->operands[1]->count == 2 &&
+                              term->operands[1]->operands[0] == test->operands[0];
+  if (!tests_a_factor && !(lowering->kernel && lowering->kernel->forward)) return false;
   return op_of(term) == OP_SELECT && op_of(term->operands[1]) == OP_MULTIPLY && !term->calls &&
          is_constant(term->operands[2]) && term->operands[2]->head.number.real == 0;
 }
@@ -58,9 +63,7 @@ static Instruction *lower_mask(Lowering *lowering, const Expr *condition, bool v
 
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term) {
   if (can_take_in(lowering, sum, term)) return fuse(lowering, term, false, sum);
-  // A gradient skips the products of an adjoint that is 0. Each is then one operation under a mask.
-  if (lowering->kernel && lowering->kernel->forward && is_product_or_zero(term) &&
-      can_take_in(lowering, sum, term->operands[1])) {
+  if (is_skipped_product(lowering, term) && can_take_in(lowering, sum, term->operands[1])) {
     Instruction *fused = fuse(lowering, term->operands[1], false, sum);
     return build_select(&lowering->builder, lower_mask(lowering, term->operands[0], fused->varying), fused, sum);
   }

@@ -34,11 +34,13 @@ void find_in_place_pairs(Kernel *kernel) {
     FOR_EACH (const Expr *, node, nodes)
       if (node->head.tensor) PUSH(arena, uses[node->head.tensor->id], (Use){stage_at, node});
   }
+  bool *has_views = NEW_ARRAY(arena, bool, kernel->tensors.count); // whose uses do not name it
+  FOR_EACH (const Tensor *, tensor, kernel->tensors) has_views[tensor->owner] |= tensor->is_view;
   FOR_EACH (const Stage *, writer, kernel->stages) {
     const Tensor *output = writer->target;
-    for (int id = 0; id < kernel->parameters.count && output->role == ROLE_OUT; id++) {
+    for (int id = 0; id < kernel->parameters.count && output->role == ROLE_OUT && !output->is_view; id++) {
       const Tensor *input = kernel->tensors.items[id];
-      bool safe = input->role == ROLE_IN && input->rank && are_alike(kernel->pool, input, output);
+      bool safe = input->role == ROLE_IN && input->rank && !has_views[id] && are_alike(kernel->pool, input, output);
       FOR_EACH (Use, use, uses[id]) safe = safe && precedes_store(kernel, use, writer_at);
       if (safe) PUSH(arena, kernel->in_place, (InPlacePair){id, output->id});
     }

@@ -366,7 +366,8 @@ void evaluate_shapes(Arena *arena, const Kernel *kernel, const int64_t *sizes, C
 const int64_t *evaluate_sizes(Arena *arena, const Kernel *kernel, const int64_t *sizes, Exprs values) {
   Interpreter interpreter = start_interpreter(arena, kernel, sizes);
   int64_t *results = NEW_ARRAY(arena, int64_t, values.count);
-  FOR_EACH (const Expr *, value, values) results[value_at] = evaluate_static(&interpreter, value);
+  FOR_EACH (const Expr *, value, values)
+    results[value_at] = is_constant(value) ? value->head.number.integer : evaluate_static(&interpreter, value);
   return results;
 }
 

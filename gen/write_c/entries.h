@@ -68,8 +68,8 @@ const char *packer_suffix(Arena *arena, const char *parameter, Packer packer); /
 Integers sizes_of_tensor(Arena *arena, const Kernel *kernel, const Tensor *tensor);
 void write_packers(KernelWriter *writer);
 
-// records.c. The struct's name is the prefix and the record's.
-const char *declare_record(Arena *arena, const char *prefix, const CkgenRecord *record);
+// records.c. Adds a struct to the header unless that has it, and gives its name.
+const char *declare_record(Text *header, const char *prefix, const CkgenRecord *record);
 
 // header.c
 extern const char ERROR_CODES[];

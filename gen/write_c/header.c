@@ -34,7 +34,7 @@ static void describe_parameters(const KernelWriter *writer, Lines *header) {
     const int rank = parameter.rank - (record != NULL);
     const char *shape = join(arena, (Strings){parameter.dimensions, rank, 0}, ", ");
     write_line(header, "//   %s %s: %s%s%s", directions[parameter.direction], writer->names.items[parameter_at],
-               record ? format(arena, "struct %s%s", writer->output->prefix, record->name)
+               record ? format(arena, "struct %s", declare_record(&header->text, writer->output->prefix, record))
                       : ckgen_dtype(parameter.dtype)->name,
                rank ? format(arena, "[%s]", shape) : "",
                parameter.strided  ? " strided"
@@ -48,10 +48,8 @@ static void describe_parameters(const KernelWriter *writer, Lines *header) {
 
 void describe_kernel(const KernelWriter *writer) {
   Lines *header = writer->output->header;
-  FOR_EACH (const CkgenRecord *, record, writer->kernel->records) {
-    const char *declaration = record ? declare_record(writer->arena, writer->output->prefix, record) : "";
-    if (!strstr(text_string(&header->text), declaration)) text_print(&header->text, "\n%s", declaration);
-  }
+  FOR_EACH (const CkgenRecord *, record, writer->kernel->records)
+    if (record) declare_record(&header->text, writer->output->prefix, record);
   text_print(&header->text, "\n// %s\n", writer->kernel->name);
   describe_parameters(writer, header);
   FOR_EACH (CallCheck, check, writer->kernel->checks) write_line(header, "// Refused if %s.", check.message);

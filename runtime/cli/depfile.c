@@ -8,6 +8,8 @@ static const char *escaped(const char *path, const char *special) {
   // Make would take the rest of the name for a recipe, a variable or another list.
   const char *stray = strpbrk(path, "\r\n\t\\;=|");
   if (stray) cli_fail("--depfile cannot name '%s', since a rule for Make cannot hold its '%c'", path, *stray);
+  if (*path == '.' && path[1] && !path[1 + strspn(path + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_")])
+    cli_fail("--depfile cannot name '%s', since Make takes such a name for a directive", path);
   char *made = cli_allocate(2 * strlen(path) + 1, 1), *end = made;
   for (; *path; *end++ = *path++)
     if (strchr(special, *path)) *end++ = *path == '$' ? '$' : '\\';
