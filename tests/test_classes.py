@@ -77,7 +77,7 @@ def test_long_products_take_bounded_effort(ckgen):
     head = "kernel deep[N, D](in h0: f32[N, D], in w: f32[12, D, D], out y: f32[N, D]) {"
     text = "\n".join([head, *layers, "y[n, d] = h12[n, d]\n}", "kernel back = grad(deep, h0, w)"])
     explained = ckgen("explain", ckgen.write("deep.ck", text), "-k", "back", "-t", "avx2").stdout
-    assert explained.count("back for avx2") <= 2
+    assert explained.count("back for avx2") <= 3  # for one row, several and many
 
 
 def test_an_interior_has_no_masks(ckgen, root):

@@ -213,3 +213,7 @@ def test_faults_that_only_odd_inputs_show(ckgen, body, statement):
 def test_extents_from_data_and_chaos_raise_no_alarm(ckgen, body):
     text = f"kernel k[N](in x: f32[N], in at: i32[N], out y: f32[N]) {{ {body} }}"
     ckgen("check", ckgen.write("k.ck", text), "-t", "jit", "N=300")
+
+
+def test_gelu_is_held_to_its_own_bound(ckgen):
+    ckgen("check", ckgen.write("gelu.ck", "kernel f[N](in x: f32[N], out y: f32[N]) { y[i] = gelu(x[i]) }"), "-t", "c")

@@ -17,6 +17,7 @@ kernel echo(in value: item, out result: item) { result = value }
 kernel scale[N, D](in x: f32[N, D] strided, in weight: f32[D], in factor: f32, out y: f32[N, D] strided) {
   y[n, d] = x[n, d] * weight[d] * factor
 }
+kernel half[K](in past: f32[K // 2], out y: f32[K]) { y[k] = past[k] ?? 0 }
 kernel tail[K](in past: f32[K - 1], out y: f32[K - 1]) { y[k] = past[k] }
 kernel main[int64_t](in float: f32[int64_t], in for: i64, inout static: i64, out new: f32[int64_t]) {
   static = static + for
@@ -82,8 +83,9 @@ def test_k_is_needed_only_among_several_kernels(ckgen):
     assert ckgen.run("one.ck", {"value": 3}, "-t", "ref") == {"result": 3}
 
 
-def test_a_size_that_is_never_bare_must_be_given(ckgen):
-    assert "give it as K=" in refusal(ckgen, "tail", {"past": X[0]})
+def test_a_size_that_is_never_bare_is_solved_or_given(ckgen):
+    np.testing.assert_array_equal(ckgen.run("cli.ck", {"past": X[0]}, "-k", "tail", "-t", "ref")["y"], X[0])
+    assert "give it as K=" in refusal(ckgen, "half", {"past": X[0]})
     assert "f32[K - 1], which is [4]" in refusal(ckgen, "tail", {"past": X[0], "K": 5})
     assert "K" in refusal(ckgen, "tail", {"past": X[0], "K": 0})
     np.testing.assert_array_equal(ckgen.run("cli.ck", {"past": X[0], "K": 20}, "-k", "tail", "-t", "ref")["y"], X[0])

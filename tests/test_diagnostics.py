@@ -14,6 +14,10 @@ PAIR = "kernel pair[K](in a, b: f32[K], out c: f32[K]) { c[k] = a[k] + b[k] }\n"
 BAD_BODIES = [
     ("y[i] = x[i] §@ 2", "unexpected character '@'"),
     ("y[i] = x[i] §^ 2", "write a power as pow(x, y)"),
+    ("y[i] = §~(x[i] > 0)", "write '!'"),
+    ("y = §softmax(x)", "unknown kernel 'softmax'; to use the shipped one, add import \"transformer.ck\""),
+    ("y[i] = §uniform(1, 2, i)", 'add import "random.ck"'),
+    ("y[i] = sum(j in i - 1..i + 2: x[§j])", "as in x[j] ?? 0"),
     ("y[i] = x[i] §× 2", "unexpected character '×'"),
     ("y[i] = §1.5f", "malformed number '1.5f'"),
     ("y[i] = §99999999999999999999", "does not fit 64 bits"),

@@ -122,7 +122,7 @@ def rwkv7_in_pieces(given: Tensors) -> Results:
     x, first_value, last, state_in, gains, biases, mixes, project, downs, ups, before, after, w_up, w_down = (
         given.values()
     )
-    (batch, heads, size, _), matmul, shifted = state_in.shape, piece("matmul"), piece("shifted")
+    (batch, heads, _, _), matmul, shifted = state_in.shape, piece("matmul"), piece("shifted")
     normed = piece("layernorm")(x, gains[0], biases[0], EPS)
     for_r, for_w, for_k, for_v, for_a, for_g = (shifted(normed, last[0], mix) for mix in mixes[:6])
     r, key, value = (matmul(each, matrix) for each, matrix in zip((for_r, for_k, for_v), project))

@@ -245,8 +245,9 @@ static _Noreturn void refuse_read(const Checker *checker, const Site *site, int 
   if (!site->read)
     fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; clamp it with min and max",
             site->part.symbol->tensor->name, cause);
-  fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; say what to read outside it, as in %s ?? 0%s",
-          site->part.symbol->tensor->name, cause, expr_text(checker->arena, site->read), choice_advice(checker));
+  fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; say what to read outside it, as in %.*s ?? 0%s",
+          site->part.symbol->tensor->name, cause, (int)site->span.length, site->span.source->text + site->span.offset,
+          choice_advice(checker));
 }
 
 // The condition on the sizes under which one end of one subscript is out of range where the statement runs. Sets

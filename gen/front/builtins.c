@@ -41,6 +41,9 @@ static void unify(const Checker *checker, const Expr **a, const Expr **b) {
 
 static const Expr *apply_integer_operator(const Checker *checker, const Node *node, const Operand *operands) {
   const char *what = format(checker->arena, "an operand of '%s'", node->token->text);
+  const Tensor *read = operands->expr->head.tensor;
+  if (node->count == 1 && (type_of(operands->expr) == TYPE_BOOL || (read && read->dtype == CKGEN_BOOL)))
+    fail_at(checker->arena, node->token->span, "'~' flips all 64 bits, so it would always be true here; write '!'");
   if (node->count == 1)
     return expr_binary(checker->pool, OP_SUBTRACT, expr_integer(checker->pool, -1),
                        as_integer(checker, *operands, what));
@@ -205,7 +208,7 @@ static _Noreturn void fail_unknown_function(const Checker *checker, const File *
     if (op_info(op)->kind == KIND_ELEMENTARY)
       PUSH(arena, names, format(arena, "%s%s", SLEEF_PREFIX, op_info(op)->name));
   }
-  fail_at(arena, name->span, "unknown function '%s'%s", name->text, suggestion(arena, name->text, names));
+  fail_at(arena, name->span, "unknown function '%s'%s", name->text, suggest_declaration(arena, name->text, names));
 }
 
 bool is_callable(const Checker *checker, const File *file, const Token *name) {

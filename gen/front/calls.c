@@ -518,19 +518,28 @@ static const Subscript *find_new_index(const Checker *checker, const Statement *
   return NULL;
 }
 
+// As in `y = f(x)`, where `f` is no function.
+static bool stores_whole_tensor(const Checker *checker, const Statement *statement) {
+  const Node *top = &LAST(statement->code);
+  const Symbol *symbol = find_symbol(checker, statement->lefts.items->name->text);
+  return top->kind == NODE_CALL && statement->kind == STATEMENT_STORE && symbol && symbol->tensor &&
+         symbol->tensor->rank && !statement->lefts.items->subscripts.count &&
+         !is_callable(checker, checker->file, top->token);
+}
+
 // A function of the same name is meant, unless the call has what only a kernel's can.
 bool check_kernel_call(Checker *checker, const Statement *statement) {
   Arena *arena = checker->arena;
   const Node *top = &LAST(statement->code);
   const bool names_kernel = top->kind == NODE_CALL && is_declared(checker->file, SPACE_KERNEL, top->token->text);
   const Subscript *index = names_kernel ? find_new_index(checker, statement) : NULL;
-  bool is_kernel = statement->lefts.count != 1;
+  bool is_kernel = statement->lefts.count != 1 || stores_whole_tensor(checker, statement);
   if (is_kernel && !names_kernel) {
     Strings names = {0};
     list_declarations(arena, checker->file, SPACE_KERNEL, &names);
     if (top->kind == NODE_CALL)
       fail_at(arena, top->token->span, "unknown kernel '%s'%s", top->token->text,
-              suggestion(arena, top->token->text, names));
+              suggest_declaration(arena, top->token->text, names));
     fail_at(arena, top->span, "only a call of a kernel has %s",
             statement->lefts.count ? "several results" : "no result");
   }

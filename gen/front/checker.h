@@ -135,6 +135,7 @@ void fail_with_idiom(Arena *arena, const Token *name, const char *fault);
 const void *find_declaration(Arena *arena, const File *file, Space space, const Token *name);
 bool is_declared(const File *file, Space space, const char *name);
 void list_declarations(Arena *arena, const File *file, Space space, Strings *names);
+const char *suggest_declaration(Arena *arena, const char *name, Strings names); // an import, or else one of `names`
 
 // declarations.c
 typedef VECTOR(const KernelSyntax *) Gradients;

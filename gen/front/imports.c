@@ -92,6 +92,15 @@ static const char *next_shipped(const char *name) {
   return text + strlen(text) + 1;
 }
 
+const char *suggest_declaration(Arena *arena, const char *name, Strings names) {
+  static const char *const patterns[] = {"\nkernel %s[", "\nfn %s(", "\nrecord %s "};
+  for (const char *each = SHIPPED; *each; each = next_shipped(each))
+    for (int at = 0; at < COUNT_OF(patterns); at++)
+      if (strstr(each + strlen(each) + 1, format(arena, patterns[at], name)))
+        return format(arena, "; to use the shipped one, add import \"%s\"", each);
+  return suggestion(arena, name, names);
+}
+
 static bool leaves_folder(const char *name) { return *name == '/' || starts_with(name, "../") || strstr(name, "/../"); }
 
 static Entry *search(Reader *reader, const Entry *importer, const Token *token) {
@@ -127,7 +136,7 @@ static Entry *search(Reader *reader, const Entry *importer, const Token *token) 
           folders.count > is_on_disk ? "in the folders that are searched, or among the shipped specs"
           : is_on_disk               ? "beside this file, or among the shipped specs"
                                      : "among the shipped specs, and no folder is named to search",
-          suggestion(arena, name, shipped));
+          strchr(name, '.') ? suggestion(arena, name, shipped) : "; a file's name includes its '.ck'");
 }
 
 static Entry *find_import(Reader *reader, const Entry *importer, const Token *token) {

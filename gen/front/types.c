@@ -99,7 +99,7 @@ static _Noreturn void fail_unknown_type(const Checker *checker, const File *file
   for (int dtype = 0; dtype < CKGEN_DTYPE_COUNT; dtype++) PUSH(arena, names, ckgen_dtype((CkgenDtype)dtype)->name);
   // Another width or kind of number is no misspelling.
   const bool sized = (name->text[0] == 'i' || name->text[0] == 'u') && name->text[1] >= '1' && name->text[1] <= '9';
-  const char *hint = sized ? "" : suggestion(arena, name->text, names);
+  const char *hint = sized ? "" : suggest_declaration(arena, name->text, names);
   fail_at(arena, name->span, "unknown type '%s'%s", name->text,
           *hint ? hint : format(arena, "; the types are %s and bool", BUILTIN_TYPES));
 }

@@ -108,6 +108,24 @@ const Expr *kept_count(Pool *pool, const Home *home, int dimension) {
   return count;
 }
 
+static int phase_of(const Schedule *schedule, const Nest *leaf) {
+  FOR_EACH (Phase, phase, schedule->phases)
+    if (leaf->first <= LAST(phase.roots)->last) return phase_at;
+  return schedule->phases.count;
+}
+
+// A tensor that passes between pieces takes the place of one that an earlier phase was the last to use. Pages that are
+// new to a call cost more than most stages do.
+static int find_place(const Schedule *schedule, Integers *last_phases, const Home *home) {
+  const bool is_plain = home->tensor->is_plain;
+  int place = is_plain ? 0 : last_phases->count;
+  const int first = is_plain ? phase_of(schedule, home->uses.items[0].leaf) : 0;
+  while (place < last_phases->count && last_phases->items[place] >= first) place++;
+  if (place == last_phases->count) PUSH(schedule->kernel->pool->arena, *last_phases, 0);
+  last_phases->items[place] = is_plain ? phase_of(schedule, LAST(home->uses).leaf) : schedule->phases.count;
+  return place;
+}
+
 // Homes of equal size lie together, so that an offset has a term for each size, and not for each home before it.
 static const Expr *arrange(const Schedule *schedule, Map *offsets, Nests leaves, HomeKind kind) {
   Pool *pool = schedule->kernel->pool;
@@ -134,10 +152,16 @@ static const Expr *arrange(const Schedule *schedule, Map *offsets, Nests leaves,
   const Expr *used = expr_integer(pool, 0);
   FOR_EACH (const Shelf *, shelf, shelves) {
     const Expr *start = used, *each = expr_binary(pool, OP_COUNT_SUM, expr_integer(pool, 0), shelf->bytes);
+    Exprs places = {0};
+    Integers last_phases = {0};
     FOR_EACH (const Home *, home, shelf->homes) {
-      map_put(pool->arena, offsets, home, used);
+      const int place = find_place(schedule, &last_phases, home);
+      const bool is_new = place == places.count;
+      if (is_new) PUSH(pool->arena, places, used);
+      map_put(pool->arena, offsets, home, places.items[place]);
+      if (!is_new) continue;
       const Expr *so_far =
-          home_at ? expr_binary(pool, OP_COUNT_PRODUCT, expr_integer(pool, home_at + 1), each) : shelf->bytes;
+          place ? expr_binary(pool, OP_COUNT_PRODUCT, expr_integer(pool, place + 1), each) : shelf->bytes;
       used = expr_binary(pool, OP_COUNT_SUM, start, so_far);
     }
   }

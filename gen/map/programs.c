@@ -127,8 +127,8 @@ Decisions map_program(Arena *arena, Assumptions assumptions, bool is_test) {
   program.assumptions = assume(arena, program.pieces.kernel, assumptions.machine, assumptions.scan_steps);
   const Stages products = list_products(program.pieces.kernel);
   Contraction first;
-  find_contraction(arena, products.items[0], &first);
-  program.rows = first.row->extent;
+  const bool has_rows = products.count && find_contraction(arena, products.items[0], &first);
+  program.rows = has_rows ? first.row->extent : expr_integer(assumptions.kernel->pool, 1);
   find_usual_sizes(&program, products);
   Decisions decisions = {0};
   PUSH(arena, decisions.classes, map_pieces(&program, 1, NULL));

@@ -90,7 +90,9 @@ static double draw(uint64_t seed, double value) {
 }
 
 // Compiled code may multiply the parts of a sum by a factor before they cancel, which rounds even exact ones.
+// The bound of `gelu` is relative to its argument.
 static double cancelled_in(Interpreter *interpreter, const Expr *node) {
+  if (op_of(node) == OP_GELU) return fmin(fabs(operand_of(interpreter, node, 0)), 8) * 2;
   if (op_of(node) == OP_REDUCE) {
     if (is_real(type_of(node))) return interpreter->cancelled;
     interpreter->cancelled_integers = fmax(interpreter->cancelled_integers, interpreter->cancelled);

@@ -1,5 +1,6 @@
 // Merges the last two axes of the stages that only ever use them together, so that short rows fill whole registers. The
 // tensors that those stages touch lose a dimension, and other stages subscript them by `row * length + column`.
+#include "gen/ir/contraction.h"
 #include "gen/rewrite/rewrite.h"
 
 typedef struct {
@@ -103,6 +104,13 @@ static Stage *flatten_stage(Flattener *flattener, Map *merged, const Stage *old,
   return stage;
 }
 
+// Rows of unknown length may be long, and a large product gains more from blocks than its neighbours do from full
+// lanes.
+static bool loses_blocks(const Stage *old, const Stage *stage) {
+  return stage->reduction && stage->target != old->target && stage->subscripts[stage->target->rank - 1]->wraps &&
+         !is_small_contraction(old);
+}
+
 Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   (void)place;
   const int lanes = machine->most_threads ? WARP : machine_lanes(machine, old->real);
@@ -135,6 +143,7 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   FOR_EACH (const Stage *, stage, old->stages) {
     PUSH(arena, kernel->stages, flatten_stage(&flattener, &merged, stage, merges[stage_at]));
     // A stage that keeps its axes must not lose their tasks and lanes to a subscript that cannot be seen through.
+    if (!merges[stage_at] && loses_blocks(stage, LAST(kernel->stages))) return (Form){0};
     FOR_EACH (const Index *, axis, stage->axes)
       if (!merges[stage_at] && !is_reduced(stage, axis_at) && is_parallel(old->pool, stage, axis) &&
           !is_parallel(old->pool, LAST(kernel->stages), axis))

@@ -1,6 +1,7 @@
 // A piece is a product with the elementwise stages that follow it, or else all that lies between two of those.
 #include "gen/rewrite/pieces.h"
 
+#include "gen/ir/poly.h"
 #include "gen/rewrite/parts.h"
 
 static bool any_has(Exprs operands, const Index *axis) {
@@ -50,10 +51,10 @@ static bool is_derived(Arena *arena, const Expr *operand) {
 }
 
 // Such an operand is stored first, or each block of columns would work it out again.
-static void store_operands(Kernel *kernel, Stage *product, Exprs operands) {
+static void store_operands(Kernel *kernel, Stage *product, Exprs operands, bool stores_all) {
   Arena *arena = kernel->pool->arena;
   FOR_EACH (const Expr *, operand, operands) {
-    if (!is_derived(arena, operand)) continue;
+    if (!(stores_all && operand->free.count <= CKGEN_MAX_RANK) && !is_derived(arena, operand)) continue;
     Indices shape = {0};
     for (int runs = 0; runs < 2; runs++)
       FOR_EACH (const Index *, axis, product->axes)
@@ -61,6 +62,54 @@ static void store_operands(Kernel *kernel, Stage *product, Exprs operands) {
     Stage *copy = pack_operand(kernel, product, operand, shape);
     PUSH(arena, kernel->stages, copy);
   }
+}
+
+// Gives a product with two axes of rows, such as sequences and tokens, one axis in their place, since either may be the
+// short one. It then stores to a temporary, and the result is the stage that copies from there; or NULL.
+static Stage *merge_rows(Kernel *kernel, Stage *product, const Contraction *contraction) {
+  Pool *pool = kernel->pool;
+  const Index *outer = product->axes.items[0], *inner = contraction->row;
+  if (product->axes.count - product->reduced != 3 || outer == inner || any_has(contraction->right, outer) ||
+      !poly_nonnegative(pool, outer->extent, (Exprs){0}) || !poly_nonnegative(pool, inner->extent, (Exprs){0}))
+    return NULL;
+  const Expr *count = poly_canonical(pool, expr_binary(pool, OP_MULTIPLY, outer->extent, inner->extent));
+  const Index *row = new_index(pool, format(pool->arena, "%s_%s", outer->name, inner->name), count);
+  Map values = {0};
+  map_put(pool->arena, &values, outer, expr_binary(pool, OP_FLOOR_DIVIDE, expr_index(pool, row), inner->extent));
+  map_put(pool->arena, &values, inner, expr_binary(pool, OP_MODULO, expr_index(pool, row), inner->extent));
+  Indices axes = {0};
+  FOR_EACH (const Index *, axis, product->axes)
+    if (axis != outer) PUSH(pool->arena, axes, axis == inner ? row : axis);
+  const Indices shape = {axes.items, 2, 0};
+  const Tensor *rows = add_temporary(kernel, format(pool->arena, "%s_rows", product->target->name), ROLE_LET,
+                                     type_of(product->body), shape);
+  Stage *copy = NEW(pool->arena, Stage);
+  *copy = *product;
+  *product = *new_stage(pool, rows, shape, NULL, substitute_indices(pool, &values, copy->body));
+  product->axes = axes;
+  product->reduction = copy->reduction;
+  product->reduced = copy->reduced;
+  product->in_order = copy->in_order;
+  product->texts = copy->texts;
+  copy->axes.count -= copy->reduced;
+  copy->reduction = REDUCE_NONE;
+  copy->reduced = 0;
+  const Expr *start = expr_binary(pool, OP_MULTIPLY, expr_index(pool, outer), inner->extent);
+  copy->body =
+      expr_read(pool, rows, product->guard,
+                (const Expr *[]){expr_binary(pool, OP_ADD, start, expr_index(pool, inner)), product->subscripts[1]});
+  return copy;
+}
+
+static void add_product(Kernel *kernel, Stage *product, Contraction contraction) {
+  Arena *arena = kernel->pool->arena;
+  Stage *copy = merge_rows(kernel, product, &contraction);
+  if (!copy || find_contraction(arena, product, &contraction)) {
+    store_operands(kernel, product, contraction.left, copy);
+    store_operands(kernel, product, contraction.right, false);
+  }
+  PUSH(arena, kernel->stages, product);
+  if (copy) PUSH(arena, kernel->stages, copy);
 }
 
 static Tensors list_tensors(Arena *arena, const Stage *stage) {
@@ -136,11 +185,10 @@ Pieces cut_into_pieces(const Kernel *old) {
     if (!has_varying_extents(stage, stage_nodes(arena, stage)))
       rewrite_stage(&(Rewriter){.pool = old->pool, .rule = redirect_read, .data = &copies}, stage);
     Contraction contraction;
-    if (is_product(arena, stage, &contraction)) {
-      store_operands(kernel, stage, contraction.left);
-      store_operands(kernel, stage, contraction.right);
-    }
-    PUSH(arena, kernel->stages, stage);
+    if (is_product(arena, stage, &contraction))
+      add_product(kernel, stage, contraction);
+    else
+      PUSH(arena, kernel->stages, stage);
   }
   const Life *lives = find_lives(kernel);
   const bool *starts = find_starts(kernel, lives);

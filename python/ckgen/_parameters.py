@@ -77,6 +77,14 @@ def check_kind(kernel: str, parameter: Parameter, value: Any) -> None:
             f"{subject} hold uint8 and have rank {len(parameter.sizes)}, "
             f"with the {parameter.record.itemsize} bytes of a record as its last dimension"
         )
+    if (
+        parameter.record is not None
+        and isinstance(width := value.shape[-1], int)
+        and width != parameter.record.itemsize
+    ):
+        raise Error(
+            f"{subject} have the {parameter.record.itemsize} bytes of a record as its last dimension, not {width}"
+        )
     if dtype != parameter.dtype:
         raise Error(f"{subject} hold {parameter.dtype}, not {dtype}; convert it, or load with another `type`")
     if value.ndim != len(parameter.sizes):
