@@ -13,7 +13,7 @@ enum {
   EFFORT_FOR_A_PIECE = 100000,
   SEVERAL_ROWS = 8,
   MANY_ROWS = 256,
-  USUAL_SIDE = 1024, // of a matrix of weights
+  USUAL_SIDE = 2048, // of a matrix of weights
 };
 
 static const double WORTH_A_CLASS = 0.9;
