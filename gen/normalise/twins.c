@@ -7,7 +7,7 @@
 // One sum is an instance of another if it is that with something in place of indices that span a dimension.
 #include "gen/normalise/normalise.h"
 
-enum { MOST_STEPS = 1024, MOST_RIVALS = 64 };
+enum { MOST_STEPS = 1024, MOST_RIVALS = 64, MOST_NODES = 128 };
 
 typedef struct {
   Stage *stage;
@@ -25,6 +25,14 @@ typedef struct {
 
 typedef struct {
   Arena *arena;
+  Pool *pool;
+  const Stage **lets; // by tensor, if it is a short expression without a reduction
+  int64_t *sketches;  // by tensor
+} Definitions;
+
+typedef struct {
+  Arena *arena;
+  const Definitions *definitions;
   const Sum *general, *instance;
   VECTOR(Binding) bindings;
   int steps;
@@ -50,6 +58,12 @@ static bool matches(Match *match, const Expr *general, const Expr *instance);
 
 static bool reads_match(Match *match, const Expr *general, const Expr *instance) {
   const Tensor *tensor = general->head.tensor;
+  const Definitions *definitions = match->definitions;
+  const Stage *own = definitions->lets[tensor->id], *rival = definitions->lets[instance->head.tensor->id];
+  // Each sum may have had the same factor taken out of it.
+  if (own && rival && own != rival)
+    return matches(match, value_at(definitions->pool, own, read_guard(general), read_subscripts(general)),
+                   value_at(definitions->pool, rival, read_guard(instance), read_subscripts(instance)));
   bool all = tensor == instance->head.tensor && (tensor->role == ROLE_IN || tensor->role == ROLE_LET);
   for (int at = 0; all && at < tensor->rank; at++) {
     const Expr *subscript = read_subscripts(general)[at], *other = read_subscripts(instance)[at];
@@ -70,10 +84,18 @@ static bool operands_match(Match *match, const Expr *general, const Expr *instan
   return all;
 }
 
+// As `j + low` is, which stands for the index of a range.
+static bool is_shifted_index(const Expr *expr) {
+  const Index *index = op_of(expr) == OP_ADD ? bare_index(expr->operands[0]) : NULL;
+  return index && !is_static(index->extent);
+}
+
 static bool matches(Match *match, const Expr *general, const Expr *instance) {
   general = unguarded(general);
   instance = unguarded(instance);
   const Op op = op_of(general);
+  if (op == OP_INDEX && is_shifted_index(instance) && !has_index(match->general->binders, general->head.index))
+    return bind_index(match, general->head.index, instance);
   if (++match->steps > MOST_STEPS || op != op_of(instance) || op == OP_REDUCE) return false;
   if (op == OP_READ) return reads_match(match, general, instance);
   if (op == OP_INDEX) {
@@ -87,11 +109,12 @@ static bool matches(Match *match, const Expr *general, const Expr *instance) {
          ((op == OP_ADD || op == OP_MULTIPLY) && operands_match(match, general, instance, 1));
 }
 
-static bool is_instance(Arena *arena, const Sum *general, const Sum *instance) {
+static bool is_instance(const Definitions *definitions, const Sum *general, const Sum *instance) {
   bool all = general->binders.count == instance->binders.count;
   for (int at = 0; all && at < general->binders.count; at++)
     all = general->binders.items[at]->extent == instance->binders.items[at]->extent;
-  return all && matches(&(Match){arena, general, instance, {0}, 0}, general->term, instance->term);
+  return all &&
+         matches(&(Match){definitions->arena, definitions, general, instance, {0}, 0}, general->term, instance->term);
 }
 
 // A scan in segments runs its statements twice, and no result mixes the two.
@@ -116,12 +139,29 @@ static Sums list_sums(Arena *arena, const Kernel *kernel) {
 }
 
 // Equal for sums that may be twins, so that few pairs are compared.
-static int64_t sketch(Arena *arena, const Sum *sum) {
-  const Exprs nodes = postorder(arena, &sum->term, 1);
+static int64_t sketch(const Definitions *definitions, const Expr *term) {
+  const Exprs nodes = postorder(definitions->arena, &term, 1);
   int64_t last = -1;
   FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor && is_real(type_of(node))) last = greater(last, node->head.tensor->id);
+    if (node->head.tensor && is_real(type_of(node))) last = greater(last, definitions->sketches[node->head.tensor->id]);
   return last;
+}
+
+static Definitions find_definitions(Arena *arena, const Kernel *kernel) {
+  const Definitions definitions = {arena, kernel->pool, NEW_ARRAY(arena, const Stage *, kernel->tensors.count),
+                                   NEW_ARRAY(arena, int64_t, kernel->tensors.count)};
+  for (int id = 0; id < kernel->tensors.count; id++) definitions.sketches[id] = id;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const Tensor *target = stage->target;
+    if (target->role != ROLE_LET || stage->reduction || stage->axes.count != target->rank) continue;
+    const Exprs nodes = postorder(arena, &stage->body, 1);
+    bool is_simple = nodes.count <= MOST_NODES;
+    FOR_EACH (const Expr *, node, nodes) is_simple &= op_of(node) != OP_REDUCE;
+    if (!is_simple) continue;
+    definitions.lets[target->id] = stage;
+    definitions.sketches[target->id] = sketch(&definitions, stage->body);
+  }
+  return definitions;
 }
 
 typedef struct {
@@ -147,14 +187,15 @@ void order_twin_sums(Kernel *kernel) {
   if (kernel->strict) return;
   Arena *arena = arena_scratch(kernel->pool->arena);
   const Sums sums = list_sums(arena, kernel);
+  const Definitions definitions = find_definitions(arena, kernel);
   Marker marker = {.pool = kernel->pool};
   Map by_sketch = {0};
   FOR_EACH (Sum *, sum, sums) {
-    const int64_t key = sketch(arena, sum);
+    const int64_t key = sketch(&definitions, sum->term);
     void **place = map_place(arena, &by_sketch, &key, sizeof key);
     Sums *rivals = *place ? *place : (*place = NEW(arena, Sums));
     FOR_EACH (const Sum *, rival, *rivals) {
-      if (!is_instance(arena, rival, sum) && !is_instance(arena, sum, rival)) continue;
+      if (!is_instance(&definitions, rival, sum) && !is_instance(&definitions, sum, rival)) continue;
       mark(arena, &marker, rival);
       mark(arena, &marker, sum);
     }

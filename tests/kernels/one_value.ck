@@ -68,3 +68,10 @@ kernel under_an_extent_from_data[N, D](in x, w: f32[N, D], in s: f32, out y: f32
   let top[n] = max(m < N + int(s * x[n, 0] / 99): sum(j: x[n, j] * (w[m, j] ?? 0)))
   y[n, d] = max(m: sum(j: x[n, j] * w[m, j]) - top[n])
 }
+
+# Each sum has its exponential taken out, to a temporary of its own.
+kernel over_a_range[N, D](in x, w: f32[N, D], in s: f32, out y: f32[N, D]) {
+  let z[n, m < N] = sum(j: w[m, j] * x[n, j] + exp(x[n, 0] * w[m, 0]))
+  let least[n] = min(m in n..N: abs(sum(j: w[m, j] * x[n, j] + exp(x[n, 0] * w[m, 0])) - z[n, n]))
+  y[n, d] = least[n]
+}
