@@ -22,6 +22,8 @@ FLUSHING = ("metal", "et")  # These targets have no f64 either.
 # A sanitizer exits with 1 by default, which would pass for a refusal.
 for _sanitizer in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
     os.environ[_sanitizer] = "exitcode=99:allocator_may_return_null=1:" + os.environ.get(_sanitizer, "")
+# At some addresses Clang 14's leak checker misreads the thread-local block of a library that was loaded late, and dies.
+os.environ["ASAN_OPTIONS"] += ":intercept_tls_get_addr=0"
 
 
 class Ckgen:

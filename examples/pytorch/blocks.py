@@ -136,8 +136,9 @@ def rwkv7_in_pieces(given: Tensors) -> Results:
     return piece("channel_mix")(shifted(normed, last[1], mixes[6]), stream, w_up, w_down), state
 
 
-TRANSFORMER = {"one kernel": whole_transformer, "pieces": transformer_in_pieces, "PyTorch": torch_transformer}
-RWKV7 = {"one kernel": whole_rwkv7, "pieces": rwkv7_in_pieces, "PyTorch": torch_rwkv7}
+Ways = dict[str, Layer]
+TRANSFORMER: Ways = {"one kernel": whole_transformer, "pieces": transformer_in_pieces, "PyTorch": torch_transformer}
+RWKV7: Ways = {"one kernel": whole_rwkv7, "pieces": rwkv7_in_pieces, "PyTorch": torch_rwkv7}
 
 
 def with_gradients(layer: Layer, given: Tensors) -> Results:
@@ -147,7 +148,7 @@ def with_gradients(layer: Layer, given: Tensors) -> Results:
     return *results, *torch.autograd.grad(results, list(leaves.values()), [each.detach() for each in results])
 
 
-def check(ways: dict[str, Layer], given: Tensors) -> None:
+def check(ways: Ways, given: Tensors) -> None:
     exact = with_gradients(ways["PyTorch"], {name: value.double() for name, value in given.items()})
     pairs = zip(with_gradients(ways["one kernel"], given), exact, strict=True)
     worst = max(((ours - theirs).abs().max() / theirs.abs().max()).item() for ours, theirs in pairs)
@@ -155,7 +156,7 @@ def check(ways: dict[str, Layer], given: Tensors) -> None:
     print(f"{len(exact)} results and gradients are within {worst:.1e} of PyTorch's in f64")
 
 
-def race(name: str, ways: dict[str, Layer], given: Tensors) -> None:
+def race(name: str, ways: Ways, given: Tensors) -> None:
     """Prints the least time of several rounds, in which the ways take turns."""
     for title, run in (
         ("forward", lambda layer: layer(given)),

@@ -51,7 +51,7 @@ static Tuples *open_tuples(Checker *checker, Names names) {
     Tuples *earlier = find_tuples(kernel, size);
     if (!earlier) continue;
     if (earlier->sizes.count != sizes.count ||
-        memcmp(earlier->sizes.items, sizes.items, (size_t)sizes.count * sizeof size))
+        memcmp(earlier->sizes.items, sizes.items, (size_t)sizes.count * sizeof size) != 0)
       fail_at(arena, names.items[size_at]->span, "an earlier line specializes '%s' in another list of sizes",
               names.items[size_at]->text);
     return earlier;

@@ -99,7 +99,7 @@ static const Expr *read_reached(const Versioner *versioner, const Tensor *scatte
 }
 
 static const Expr *read_element(const Versioner *versioner, const Tensor *scattered, Indices shape) {
-  const Expr *subscripts[CKGEN_MAX_RANK];
+  const Expr *subscripts[CKGEN_MAX_RANK] = {0};
   FOR_EACH (const Index *, index, shape) subscripts[index_at] = expr_index(versioner->pool, index);
   return read_step(versioner, scattered, expr_truth(versioner->pool, true), subscripts);
 }

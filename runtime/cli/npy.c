@@ -24,7 +24,8 @@ static char native_order(void) {
 static char kind_of(CkgenDtype dtype) {
   const CkgenDtypeInfo *type = ckgen_dtype(dtype);
   if (type->real) return 'f';
-  return dtype == CKGEN_BOOL ? 'b' : type->lowest < 0 ? 'i' : 'u';
+  if (dtype == CKGEN_BOOL) return 'b';
+  return type->lowest < 0 ? 'i' : 'u';
 }
 
 // The header ----------------------------------------------------------------------------------------------------------

@@ -17,8 +17,8 @@ static const char *const FAMILIES[] = {
     " sum prod max min argmax ",
     " f16 bf16 f32 f64 bool i8 u8 i16 u16 i32 u32 i64 ",
     " in out inout ",
-    " exp log sqrt rsqrt tanh sin erf abs floor round relu sigmoid silu softplus gelu int f16 f64 sleef_exp "
-    "ceil trunc popcount detach ",
+    " exp log sqrt rsqrt tanh sin erf abs floor round relu sigmoid silu softplus gelu int f16 f64 sleef_exp ",
+    " ceil trunc floor popcount detach int tan atan cbrt erfc ",
     " 0 1 2 3 7 16 17 63 64 65 1024 4097 65536 2147483647 2147483648 4294967296 9223372036854775807 0.5 1e39 ",
 };
 

@@ -219,7 +219,7 @@ static void check_packed(const CkrtKernel *kernel) {
   REFUSED(call_three(kernel, tensors, NULL), "'w' must first be packed, and then be one row of u8");
   tensors[1] = tensor_of(packed, BYTE, 1, &bytes);
   REFUSED(call_three(kernel, tensors, NULL), "'w' must first be packed, by this version");
-  REFUSED(ckrt_call(kernel, lengths, (void *[]){x, w, y}, NULL, &error), "'w' must first be packed");
+  REFUSED(ckrt_call(kernel, lengths, (void *[]){x, packed, y}, NULL, &error), "'w' must first be packed");
 
   ckgen_pack(parameter, &(CkgenShape){.dimensions = {3, 2}}, w, packed);
   REFUSED(call_three(kernel, tensors, NULL), "'w' was packed with K = 2, but that is 3");
