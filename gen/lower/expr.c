@@ -38,12 +38,11 @@ static Instruction *fuse(Lowering *lowering, const Expr *product, bool negated, 
 
 // A gradient skips the products of an adjoint that is 0, as in `d != 0 ? d * w : 0`.
 static bool is_skipped_product(const Lowering *lowering, const Expr *term) {
-  const Expr *test = op_of(term) == OP_SELECT ? term->operands[0] : NULL;
-  const bool tests_a_factor = test && op_of(test) == OP_NOT_EQUAL && term->operands[1]->count == 2 &&
-                              term->operands[1]->operands[0] == test->operands[0];
-  if (!tests_a_factor && !(lowering->kernel && lowering->kernel->forward)) return false;
-  return op_of(term) == OP_SELECT && op_of(term->operands[1]) == OP_MULTIPLY && !term->calls &&
-         is_constant(term->operands[2]) && term->operands[2]->head.number.real == 0;
+  if (op_of(term) != OP_SELECT || term->calls) return false;
+  const Expr *test = term->operands[0], *product = term->operands[1], *otherwise = term->operands[2];
+  if (op_of(product) != OP_MULTIPLY || !is_constant(otherwise) || otherwise->head.number.real != 0) return false;
+  const bool tests_a_factor = op_of(test) == OP_NOT_EQUAL && test->operands[0] == product->operands[0];
+  return tests_a_factor || (lowering->kernel && lowering->kernel->forward);
 }
 
 static bool can_take_in(const Lowering *lowering, const Instruction *sum, const Expr *term) {

@@ -4,10 +4,6 @@
 
 enum { MOST_SITES_APART = 4 }; // more are rewritten all together or not at all, so that compiling stays linear
 
-static const Expr *both(Pool *pool, const Expr *a, const Expr *b) {
-  return a && b ? expr_binary(pool, OP_AND, a, b) : a ? a : b;
-}
-
 static bool has_spent(const Search *search, double part) {
   return !search->keeps_all && (double)*search->effort > part * (double)search->most_effort;
 }
@@ -45,7 +41,7 @@ static Form rewrite_everywhere(const Search *search, const Rewrite *rewrite, con
   int place = 0;
   for (Form form; (form = rewrite_next(search, rewrite, from, all.kernel ? all.kernel : old, &place)).kernel;
        ++*sites) {
-    all = (Form){form.kernel, both(old->pool, all.needs, form.needs)};
+    all = (Form){form.kernel, both_needs(old->pool, all.needs, form.needs)};
     if (rewrite->sites == AT_THE_KERNEL) break;
   }
   return all;
@@ -55,7 +51,7 @@ static bool keep_if_better(const Search *search, Outcome *best, const Rewrite *r
   verify_kernel(form.kernel, true);
   Outcome rival = search->map(search->mapper, form.kernel);
   rival.purpose = rewrite->occasion == FOR_EVERY_CALL ? best->purpose : rewrite->name;
-  rival.form.needs = both(form.kernel->pool, best->form.needs, form.needs);
+  rival.form.needs = both_needs(form.kernel->pool, best->form.needs, form.needs);
   const bool is_better = rival.cost < (search->keeps_all ? INFINITY : rewrite->worth * best->cost);
   if (is_better) *best = rival;
   return is_better;

@@ -116,7 +116,7 @@ static void try_class(const Program *program, Decisions *decisions, int rows, co
   const Expr *enough = is_constant(program->rows)
                            ? expr_truth(pool, true)
                            : expr_binary(pool, OP_GREATER_EQUAL, program->rows, expr_integer(pool, rows - rows / 4));
-  class.needs = class.needs ? expr_binary(pool, OP_AND, enough, class.needs) : enough;
+  class.needs = both_needs(pool, enough, class.needs);
   add_class(program->arena, decisions, class, (Box){0});
 }
 

@@ -45,7 +45,7 @@ static bool is_derived(Arena *arena, const Expr *operand) {
     bool is_plain = node == operand;
     for (int at = 1; at < node->count; at++)
       is_plain &= !node->operands[at]->free.count || bare_index(node->operands[at]);
-    if (!is_plain) return operand->free.count <= CKGEN_MAX_RANK;
+    if (!is_plain) return true;
   }
   return false;
 }
@@ -54,7 +54,7 @@ static bool is_derived(Arena *arena, const Expr *operand) {
 static void store_operands(Kernel *kernel, Stage *product, Exprs operands, bool stores_all) {
   Arena *arena = kernel->pool->arena;
   FOR_EACH (const Expr *, operand, operands) {
-    if (!(stores_all && operand->free.count <= CKGEN_MAX_RANK) && !is_derived(arena, operand)) continue;
+    if (operand->free.count > CKGEN_MAX_RANK || !(stores_all || is_derived(arena, operand))) continue;
     Indices shape = {0};
     for (int runs = 0; runs < 2; runs++)
       FOR_EACH (const Index *, axis, product->axes)
@@ -211,7 +211,7 @@ Form rewrite_pieces(Pieces pieces, Form (*rewrite)(const void *data, const Kerne
   Role *roles = NEW_ARRAY(arena, Role, old->tensors.count);
   FOR_EACH (const Tensor *, tensor, old->tensors) roles[tensor_at] = tensor->role;
   Kernel *whole = begin_form(old);
-  const Expr *needs = expr_truth(old->pool, true);
+  const Expr *needs = NULL;
   FOR_EACH (int, end, pieces.ends) {
     const int first = end_at ? pieces.ends.items[end_at - 1] : 0;
     Kernel *piece = begin_form(whole);
@@ -226,9 +226,9 @@ Form rewrite_pieces(Pieces pieces, Form (*rewrite)(const void *data, const Kerne
     const Form form = rewrite(data, piece);
     whole->tensors = form.kernel->tensors;
     FOR_EACH (Stage *, stage, form.kernel->stages) PUSH(arena, whole->stages, stage);
-    if (form.needs) needs = expr_binary(old->pool, OP_AND, needs, form.needs);
+    needs = both_needs(old->pool, needs, form.needs);
   }
   FOR_EACH (const Tensor *, tensor, old->tensors) ((Tensor *)tensor)->role = roles[tensor_at];
   verify_kernel(whole, true);
-  return (Form){whole, is_true(needs) ? NULL : needs};
+  return (Form){whole, needs};
 }

@@ -10,6 +10,11 @@ typedef struct {
   const Expr *needs;    // the condition on the sizes under which it may be used; or NULL
 } Form;
 
+// Either may be NULL.
+static inline const Expr *both_needs(Pool *pool, const Expr *a, const Expr *b) {
+  return a && b ? expr_binary(pool, OP_AND, a, b) : a ? a : b;
+}
+
 enum { MOST_COPIED_STAGES = 96 }; // a rewrite that goes through all stages at each site leaves a longer kernel alone
 
 // The calls for which a rewrite is tried.
