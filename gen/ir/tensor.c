@@ -90,6 +90,30 @@ bool *find_fixed_tensors(const Kernel *kernel) {
   return is_fixed;
 }
 
+static void touch(Lifetime *life, int stage) {
+  if (life->first < 0) life->first = life->last = stage;
+  if (life->last == stage) return;
+  if (life->second < 0) life->second = stage;
+  life->before_last = life->last;
+  life->last = stage;
+}
+
+Lifetime *find_lifetimes(const Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  Lifetime *lives = NEW_ARRAY(arena, Lifetime, kernel->tensors.count);
+  for (int at = 0; at < kernel->tensors.count; at++) lives[at] = (Lifetime){-1, -1, -1, -1, -1, false};
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    Lifetime *own = &lives[stage->target->id];
+    touch(own, stage_at);
+    own->last_store = stage_at;
+    own->is_state |= stage->scan && stage->target->role == ROLE_CARRY;
+    const Exprs nodes = stage_nodes(arena, stage);
+    FOR_EACH (const Expr *, node, nodes)
+      if (node->head.tensor) touch(&lives[node->head.tensor->id], stage_at);
+  }
+  return lives;
+}
+
 void rewrite_stage(Rewriter *rewriter, Stage *stage) {
   for (int at = 0; at < stage->target->rank; at++) stage->subscripts[at] = rewrite(rewriter, stage->subscripts[at]);
   stage->guard = rewrite(rewriter, stage->guard);

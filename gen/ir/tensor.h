@@ -130,6 +130,15 @@ bool has_varying_extents(const Stage *stage, Exprs nodes);
 // By tensor: whether a stage with such extents reads it, so that a rewrite must leave it as it is.
 bool *find_fixed_tensors(const Kernel *kernel);
 
+typedef struct {
+  int first, last;         // the stages that touch a tensor; `first` is -1 if none does
+  int second, before_last; // the next and the last but one, or -1
+  int last_store;          // or -1
+  bool is_state;           // a scan carries it
+} Lifetime;
+
+Lifetime *find_lifetimes(const Kernel *kernel); // by tensor
+
 // Rewrites the subscripts, the guard and the body.
 void rewrite_stage(Rewriter *rewriter, Stage *stage);
 

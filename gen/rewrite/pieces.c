@@ -112,37 +112,8 @@ static void add_product(Kernel *kernel, Stage *product, Contraction contraction)
   if (copy) PUSH(arena, kernel->stages, copy);
 }
 
-static Tensors list_tensors(Arena *arena, const Stage *stage) {
-  const Exprs nodes = stage_nodes(arena, stage);
-  Tensors tensors = {0};
-  PUSH(arena, tensors, stage->target);
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor) PUSH(arena, tensors, node->head.tensor);
-  return tensors;
-}
-
-typedef struct {
-  int first, last; // of the stages that touch a tensor, counted from 1
-  int last_store;
-  bool is_state; // a scan carries it
-} Life;
-
-static Life *find_lives(const Kernel *kernel) {
-  Life *lives = NEW_ARRAY(kernel->pool->arena, Life, kernel->tensors.count);
-  FOR_EACH (const Stage *, stage, kernel->stages) {
-    const Tensors tensors = list_tensors(kernel->pool->arena, stage);
-    FOR_EACH (const Tensor *, tensor, tensors) {
-      if (!lives[tensor->id].first) lives[tensor->id].first = stage_at + 1;
-      lives[tensor->id].last = stage_at + 1;
-    }
-    lives[stage->target->id].last_store = stage_at + 1;
-    lives[stage->target->id].is_state |= stage->scan && stage->target->role == ROLE_CARRY;
-  }
-  return lives;
-}
-
 // A scan's state stays within one piece, so that it may have any layout.
-static bool *find_starts(const Kernel *kernel, const Life *lives) {
+static bool *find_starts(const Kernel *kernel, const Lifetime *lives) {
   Arena *arena = kernel->pool->arena;
   bool *starts = NEW_ARRAY(arena, bool, kernel->stages.count);
   const Stage *product = NULL;
@@ -152,17 +123,17 @@ static bool *find_starts(const Kernel *kernel, const Life *lives) {
     product = is_product(arena, stage, &(Contraction){0}) ? stage : NULL;
     starts[stage_at] |= product != NULL;
   }
-  for (const Life *life = lives; life < lives + kernel->tensors.count; life++)
-    for (int at = life->first; life->is_state && at < life->last; at++) starts[at] = false;
+  for (const Lifetime *life = lives; life < lives + kernel->tensors.count; life++)
+    for (int at = life->first + 1; life->is_state && at <= life->last; at++) starts[at] = false;
   return starts;
 }
 
 // Later stages read copies of the states that are finished by `place`, so that those need not outlive their piece.
-static void copy_states(Kernel *kernel, const Kernel *old, const Life *lives, int place, Redirection *copies) {
+static void copy_states(Kernel *kernel, const Kernel *old, const Lifetime *lives, int place, Redirection *copies) {
   Pool *pool = kernel->pool;
   FOR_EACH (const Tensor *, state, old->tensors) {
-    const Life life = lives[state_at];
-    if (!life.is_state || life.last_store > place || life.last <= place || map_get(&copies->tensors, state)) continue;
+    const Lifetime life = lives[state_at];
+    if (!life.is_state || life.last_store >= place || life.last < place || map_get(&copies->tensors, state)) continue;
     const Indices shape = shape_of_target(pool, &(Stage){.target = state});
     const Tensor *copy =
         add_temporary(kernel, format(pool->arena, "%s_final", state->name), ROLE_LET, state->type, shape);
@@ -176,7 +147,7 @@ static void copy_states(Kernel *kernel, const Kernel *old, const Life *lives, in
 Pieces cut_into_pieces(const Kernel *old) {
   Arena *arena = old->pool->arena;
   Kernel *kernel = begin_form(old);
-  const Life *old_lives = find_lives(old);
+  const Lifetime *old_lives = find_lifetimes(old);
   Redirection copies = {.pool = old->pool};
   FOR_EACH (const Stage *, original, old->stages) {
     Stage *stage = NEW(arena, Stage);
@@ -190,7 +161,7 @@ Pieces cut_into_pieces(const Kernel *old) {
     else
       PUSH(arena, kernel->stages, stage);
   }
-  const Life *lives = find_lives(kernel);
+  const Lifetime *lives = find_lifetimes(kernel);
   const bool *starts = find_starts(kernel, lives);
   Pieces pieces = {with_indices_apart(kernel, starts), {0}};
   int *piece_of = NEW_ARRAY(arena, int, kernel->stages.count + 1);
@@ -200,7 +171,7 @@ Pieces cut_into_pieces(const Kernel *old) {
   }
   FOR_EACH (const Tensor *, tensor, pieces.kernel->tensors)
     ((Tensor *)tensor)->is_plain =
-        is_parameter(tensor) || piece_of[lives[tensor_at].first] != piece_of[lives[tensor_at].last];
+        is_parameter(tensor) || piece_of[lives[tensor_at].first + 1] != piece_of[lives[tensor_at].last + 1];
   return pieces;
 }
 

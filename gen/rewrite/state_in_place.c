@@ -2,29 +2,6 @@
 // likes, but for a step or two the copying would cost more than the work.
 #include "gen/rewrite/rewrite.h"
 
-typedef struct {
-  int first, last;         // the stages that touch a tensor; `first` is -1 if none does
-  int second, before_last; // the next and the last but one, or -1
-} Lifetime;
-
-static void touch(Lifetime *life, int stage) {
-  if (life->first < 0) *life = (Lifetime){stage, stage, -1, -1};
-  if (life->last != stage) *life = (Lifetime){life->first, stage, life->second < 0 ? stage : life->second, life->last};
-}
-
-static Lifetime *find_lifetimes(const Kernel *kernel) {
-  Arena *arena = kernel->pool->arena;
-  Lifetime *lives = NEW_ARRAY(arena, Lifetime, kernel->tensors.count);
-  for (int at = 0; at < kernel->tensors.count; at++) lives[at] = (Lifetime){-1, -1, -1, -1};
-  FOR_EACH (const Stage *, stage, kernel->stages) {
-    touch(&lives[stage->target->id], stage_at);
-    const Exprs nodes = stage_nodes(arena, stage);
-    FOR_EACH (const Expr *, node, nodes)
-      if (node->head.tensor) touch(&lives[node->head.tensor->id], stage_at);
-  }
-  return lives;
-}
-
 static bool stores_whole(const Stage *stage) {
   const Tensor *target = stage->target;
   for (int at = 0; at < target->rank; at++)
