@@ -6,6 +6,7 @@
 #include "gen/ir/notation.h"
 #include "gen/map/map.h"
 #include "gen/normalise/normalise.h"
+#include "gen/rewrite/rewrite.h"
 #include "gen/symbols.h"
 
 #include <stdlib.h>
@@ -54,6 +55,7 @@ typedef struct {
   const int64_t *sizes; // -1 for one that is not fixed
   const char *label;
   const Kernel *kernel;
+  Orders orders;
 } Variant;
 
 typedef VECTOR(Variant) Variants;
@@ -86,8 +88,9 @@ static Variants list_variants(const Job *job, const CkgenKernel *description, co
     }
     Kernel *variant = substitute_kernel(kernel, NULL, sizes);
     variant->is_fallback = combinations && number == combinations;
-    verify_kernel(variant, true);
-    PUSH(arena, variants, (Variant){sizes, text_string(&label), variant});
+    const Orders orders = order_sums(variant);
+    FOR_EACH (Order, order, orders) verify_kernel(order.kernel, true);
+    PUSH(arena, variants, (Variant){sizes, text_string(&label), variant, orders});
   }
   return variants;
 }
@@ -170,11 +173,23 @@ static void lower_for_device(Job *job, const Routines *routines, CkgenTarget tar
     write_device_variant(&job->device, arena, variant.sizes, calls_served(job, variant, schedule), &program);
 }
 
+static Schedules map_variant(const Job *job, CkgenTarget target, Variant variant) {
+  Arena *arena = job->variant_arena;
+  Schedules all = {0};
+  FOR_EACH (Order, order, variant.orders) {
+    const Schedules own = target_of(target)->map(arena, order.kernel, machine_of(target), job->options.strategy);
+    FOR_EACH (Schedule *, schedule, own) {
+      schedule->only_if = both_needs(variant.kernel->pool, order.only_if, schedule->only_if);
+      PUSH(arena, all, schedule);
+    }
+  }
+  return all;
+}
+
 static void compile_variant(Job *job, const Routines *routines, CkgenTarget target, Variant variant) {
   Arena *arena = job->variant_arena;
   const Machine *machine = machine_of(target);
-  const Schedules schedules =
-      keep_wanted(job, target_of(target)->map(arena, variant.kernel, machine, job->options.strategy));
+  const Schedules schedules = keep_wanted(job, map_variant(job, target, variant));
   FOR_EACH (const Schedule *, schedule, schedules) {
     verify_schedule(arena, schedule);
     if (job->goal == GOAL_EXPLANATION || job->goal == GOAL_DUMP)

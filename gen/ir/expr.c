@@ -397,3 +397,14 @@ const Expr *rewrite(Rewriter *rewriter, const Expr *root) {
   }
   return map_get(&rewriter->done, root);
 }
+
+static const Expr *swap_node(void *pair, const Expr *old, const Expr *const *operands) {
+  const Expr *const *nodes = (const Expr *const *)pair;
+  (void)operands;
+  return old == nodes[0] ? nodes[1] : NULL;
+}
+
+const Expr *replace_node(Pool *pool, const Expr *expr, const Expr *from, const Expr *to) {
+  const Expr *pair[] = {from, to};
+  return rewrite(&(Rewriter){.pool = pool, .rule = swap_node, .data = (void *)pair}, expr);
+}

@@ -16,6 +16,7 @@ typedef struct Index Index;
 typedef struct {
   const Index *parts[2]; // either may be NULL
   int divisor;
+  const Expr *length; // of the blocks, where either half of an axis has that only from the sizes; or NULL
 } Origin;
 
 struct Index {
@@ -26,6 +27,7 @@ struct Index {
   Origin origin;
   const Expr *whole;    // of either half of an axis that was split: what they add up to
   const Index *divided; // of the inner half: that axis
+  bool counts_shares;   // and each share's guard lets it store only to elements of its own
 };
 
 typedef VECTOR(const Index *) Indices;
@@ -175,6 +177,9 @@ typedef struct {
 } Rewriter;
 
 const Expr *rewrite(Rewriter *rewriter, const Expr *root);
+
+// The expression with `to` wherever it has `from`.
+const Expr *replace_node(Pool *pool, const Expr *expr, const Expr *from, const Expr *to);
 
 // In the spec's notation, with `...` for what is too deep to show.
 const char *expr_text(Arena *arena, const Expr *expr);

@@ -33,6 +33,7 @@ struct Instruction {
   bool wraps;           // integer arithmetic that may overflow, and must then wrap
   bool constant;        // a pointer that is only read through
   bool is_data;         // integer arithmetic that the spec asks for
+  bool is_count;        // a parameter that is never negative
   bool is_index;        // an integer that has 32 bits in a small call; see indices.c
   bool stays_apart;     // a product or a sum that must not be fused with another
   bool is_exact;        // a quotient or a root that must be correctly rounded

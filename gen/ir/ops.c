@@ -174,3 +174,13 @@ Number apply_op(Op op, Type type, Type from, const Number *operands) {
   const double result = on_reals(op, type == TYPE_F32, operands);
   return (Number){.real = type == TYPE_F32 ? (float)result : result};
 }
+
+Op mirrored_comparison(Op op) {
+  switch (op) {
+  case OP_LESS: return OP_GREATER;
+  case OP_LESS_EQUAL: return OP_GREATER_EQUAL;
+  case OP_GREATER: return OP_LESS;
+  case OP_GREATER_EQUAL: return OP_LESS_EQUAL;
+  default: return op;
+  }
+}

@@ -47,6 +47,9 @@ typedef struct {
 const OpInfo *op_info(Op op);
 bool is_function(Op op); // elementary or composite
 
+// `b op a` as a comparison of `a` with `b`.
+Op mirrored_comparison(Op op);
+
 // Tensor IR has no I32, pointers or groups. A group is a few stored elements that one thread holds.
 typedef enum { TYPE_NONE, TYPE_BOOL, TYPE_I32, TYPE_I64, TYPE_F32, TYPE_F64, TYPE_POINTER, TYPE_GROUP } Type;
 

@@ -185,6 +185,7 @@ static bool is_row_major(const Expr *subscript, const Index *axis) {
 }
 
 bool is_parallel(Pool *pool, const Stage *stage, const Index *axis) {
+  if (axis->counts_shares) return true;
   for (int at = 0; at < stage->target->rank; at++) {
     const Expr *subscript = stage->subscripts[at];
     const int64_t slope = poly_slope(pool, subscript, axis);

@@ -39,6 +39,8 @@ typedef struct {
   int reduced;
   bool in_order;      // its terms go to one accumulator in index order, in runs of a fixed length
   Reduction combines; // with the old element, as `+=` does; only before `normalise`
+  Reduction scatters; // its body does so, and terms may meet; only after `normalise`
+  bool is_staged;     // it scatters into wide copies, which the stage before it makes and the one after it stores back
   const Scan *scan;   // the stages of a scan, and of those within it, are adjacent
   bool accumulates;   // it adds to what its own earlier iterations stored, and the first reads nothing
   Manner manner;

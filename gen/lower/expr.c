@@ -1,4 +1,5 @@
 // Lowers expressions for the current copy of each index. This is where a costly choice becomes a branch.
+#include "gen/ir/edges.h"
 #include "gen/lower/lowering.h"
 
 #include <float.h>
@@ -196,6 +197,7 @@ static Instruction *lower_real_op(Lowering *lowering, const Expr *expr, const Lo
     break;
   case OP_RSQRT: model.is_exact = must_round_correctly(lowering, expr); break;
   case OP_ROUNDED: return a;
+  case OP_AND: return both_hold(lowering, a, b);
   case OP_SELECT: {
     if (falls_back_to_zero(expr) && a->varying <= operands[1].value->varying) return operands[1].value;
     Instruction *load = load_either(lowering, expr, a);
@@ -279,10 +281,24 @@ static bool branches(const Lowering *lowering, const Expr *expr) {
           is_costly_arm(lowering, expr->operands[2], condition->value));
 }
 
+// A remainder or a read in a form that needs no division and no gather; or NULL.
+static const Expr *without_edges(Lowering *lowering, const Expr *expr) {
+  if (!lowering->leaf || lowering->root) return NULL;
+  if (expr->head.tensor) return read_in_branches(lowering, expr);
+  for (int at = expr->free.count - 1; at >= 0 && op_of(expr) == OP_MODULO; at--) {
+    const Expr *choice = unwrap_remainder(lowering->kernel->pool, expr, expr->free.items[at]);
+    if (choice) return choice;
+  }
+  return NULL;
+}
+
 static Lowered lower_node(Lowering *lowering, const Expr *expr) {
   Builder *builder = &lowering->builder;
-  const Expr *settled = lowering->settled && !expr->reads ? map_get(lowering->settled, expr) : NULL;
-  if (settled && settled != expr) return lower_expr(lowering, settled);
+  const Expr *settled = lowering->settled ? map_get(lowering->settled, expr) : NULL;
+  if (is_proven(lowering, expr)) return lower_expr(lowering, expr_truth(lowering->kernel->pool, true));
+  if (settled && settled != expr && (!expr->reads || is_constant(settled))) return lower_expr(lowering, settled);
+  const Expr *plainer = without_edges(lowering, expr);
+  if (plainer) return lower_expr(lowering, plainer);
   switch (op_of(expr)) {
   case OP_CONSTANT: return (Lowered){.value = build_constant(builder, type_of(expr), expr->head.number)};
   case OP_SIZE: return (Lowered){.value = lowering->sizes[integer_of(expr)]};

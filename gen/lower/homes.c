@@ -73,8 +73,10 @@ void declare_parameters(Lowering *lowering) {
     storage_of(lowering, parameters.items[pair.output])->seed =
         storage_of(lowering, parameters.items[pair.input])->pointer;
   lowering->sizes = NEW_ARRAY(lowering->arena, Instruction *, kernel->sizes.count + 1);
-  FOR_EACH (CkgenSize, size, kernel->sizes)
+  FOR_EACH (CkgenSize, size, kernel->sizes) {
     lowering->sizes[size_at] = build_parameter(builder, size.name, TYPE_I64, CKGEN_I64);
+    lowering->sizes[size_at]->is_count = true;
+  }
   FOR_EACH (const Tensor *, tensor, parameters)
     for (int at = 0; tensor->strided && at < tensor->rank - 1; at++)
       storage_of(lowering, tensor)->strides[at] =

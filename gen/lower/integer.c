@@ -151,16 +151,20 @@ static Instruction *compare_rising(Builder *builder, Op op, Instruction *start, 
 }
 
 Instruction *lower_integer_comparison(Lowering *lowering, const Expr *expr, const Lowered *operands) {
-  static const Op mirrored[OP_COUNT] = {[OP_LESS] = OP_GREATER,
-                                        [OP_LESS_EQUAL] = OP_GREATER_EQUAL,
-                                        [OP_GREATER] = OP_LESS,
-                                        [OP_GREATER_EQUAL] = OP_LESS_EQUAL};
   const Op op = op_of(expr);
-  for (int side = 0; side < 2 && mirrored[op]; side++) {
+  for (int side = 0; side < 2 && mirrored_comparison(op) != op; side++) {
     Instruction *other = operands[1 - side].value;
     if (operands[side].slope == 1 && !other->varying &&
         range_within(expr->operands[side]->range, CLEAR_OF_OVERFLOW.low, CLEAR_OF_OVERFLOW.high))
-      return compare_rising(&lowering->builder, side ? mirrored[op] : op, operands[side].start, other);
+      return compare_rising(&lowering->builder, side ? mirrored_comparison(op) : op, operands[side].start, other);
+  }
+  // A bounds test stays in narrow lanes, however large the limit is.
+  if (op == OP_LESS && operands[0].low && fits_lane(expr->operands[0]->range) && !operands[1].value->varying &&
+      expr->operands[1]->range.low >= 0 && !fits_lane(expr->operands[1]->range)) {
+    Builder *builder = &lowering->builder;
+    Instruction *last = build_binary(builder, OP_SUBTRACT, operands[1].value, build_integer(builder, 1));
+    return build_binary(builder, OP_LESS_EQUAL, operands[0].low,
+                        build_binary(builder, OP_MIN, last, build_integer(builder, INT32_MAX)));
   }
   const bool narrow = fits_lane(expr->operands[0]->range) && fits_lane(expr->operands[1]->range);
   return build_binary(&lowering->builder, op, narrow ? low_bits(operands[0]) : operands[0].value,

@@ -84,7 +84,7 @@ void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted
   // registers.
   int together = is_innermost(loop) && !lowering->root ? 1 : cursor.copies;
   FOR_EACH (const Nest *, child, loop->children)
-    if (child->kind == NEST_STAGE && (has_functions(child) || child->profile->long_chain))
+    if (child->kind == NEST_STAGE && !loop->pinned && (has_functions(child) || child->profile->long_chain))
       together = (int)greater(together, BATCH);
   Cursor *placed = place_cursor(lowering, loop->index, cursor);
   if (!quoted) lowering->last_comment = NULL;
@@ -199,19 +199,8 @@ static void lower_around_interior(Lowering *lowering, const Nest *loop, Stretch 
   lower_single_steps(lowering, loop, stretch, whole, stretch.end, quoted);
 }
 
-static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+static void lower_plain_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
   Builder *builder = &lowering->builder;
-  if (lowering->root) {
-    (loop->tile_steps ? lower_tiled_steps : lower_thread_steps)(lowering, loop, stretch, quoted);
-    return;
-  }
-  Interior interior;
-  if (find_interior(lowering, loop, &interior)) {
-    lowering->cut_loop = loop;
-    lower_around_interior(lowering, loop, stretch, &interior, quoted);
-    lowering->cut_loop = NULL;
-    return;
-  }
   if (is_constant(loop->index->extent)) {
     lower_constant_steps(lowering, loop, stretch, integer_of(loop->index->extent), quoted);
     return;
@@ -235,6 +224,34 @@ static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, b
     whole = pairs;
   }
   lower_single_steps(lowering, loop, stretch, whole, stretch.end, quoted);
+}
+
+static void lower_either_way(Lowering *lowering, const Nest *loop, Stretch stretch, const Interior *interior,
+                             bool quoted) {
+  Builder *builder = &lowering->builder;
+  open_if(builder, named(lowering, interior->is_whole, loop->index->name, "_is_inside"));
+  lowering->settled = &interior->settled;
+  lowering->is_settled_whole = true;
+  lower_plain_steps(lowering, loop, stretch, quoted);
+  lowering->settled = NULL;
+  lowering->is_settled_whole = false;
+  close_block(builder);
+  open_if(builder, build_unary(builder, OP_NOT, interior->is_whole));
+  lower_single_steps(lowering, loop, stretch, NULL, stretch.end, quoted);
+  close_block(builder);
+}
+
+static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Interior interior;
+  if (lowering->root) {
+    (loop->tile_steps ? lower_tiled_steps : lower_thread_steps)(lowering, loop, stretch, quoted);
+  } else if (find_interior(lowering, loop, &interior)) {
+    lowering->cut_loop = loop;
+    (interior.is_whole ? lower_either_way : lower_around_interior)(lowering, loop, stretch, &interior, quoted);
+    lowering->cut_loop = NULL;
+  } else {
+    lower_plain_steps(lowering, loop, stretch, quoted);
+  }
 }
 
 Instruction *named(Lowering *lowering, Instruction *value, const char *name, const char *suffix) {
@@ -303,6 +320,7 @@ void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch
     quote_statements(lowering, nest);
     quoted = true;
   }
+  const bool is_guarded = open_guard(lowering, nest);
   if (tasks)
     lower_steps(lowering, nest, *tasks, quoted);
   else if (nest->cooperates)
@@ -313,4 +331,5 @@ void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch
     lower_scan(lowering, nest);
   else
     lower_loop(lowering, nest, quoted);
+  if (is_guarded) close_block(&lowering->builder);
 }

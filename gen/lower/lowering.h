@@ -60,6 +60,8 @@ typedef struct {
   int stamp;
   const Nest *cut_loop; // the open one that has been cut at its edges, so that those inside it are not; or NULL
   const Map *settled;   // by expression: what it comes to in the interior that is being written; or NULL
+  Map proven;           // by condition: the branch that is taken only where it holds
+  bool is_settled_whole; // by a branch around the loop
   Exprs pending;
   int branch_depth;
   const Nest *leaf;
@@ -113,13 +115,24 @@ void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch
 
 void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted);
 
+// guards.c. Uniform tests that an integer is at least 0 and below a limit become one. `a` and `b` may be NULL.
+Instruction *both_hold(Lowering *lowering, Instruction *a, Instruction *b);
+
+// The first opens a branch around a nest for what its stage's guard says of all its iterations, if anything.
+bool open_guard(Lowering *lowering, const Nest *nest);
+bool is_proven(const Lowering *lowering, const Expr *condition);
+
 // interior.c
 typedef struct {
   Instruction *begin, *end; // they may lie outside the loop's extent, or cross
+  Instruction *is_whole;    // in place of those, if it is all or nothing
   Map settled;
 } Interior;
 
 bool find_interior(Lowering *lowering, const Nest *loop, Interior *interior);
+
+// A read whose subscript has edges along the lanes, as a choice between plain ones; or NULL. Its operands are lowered.
+const Expr *read_in_branches(Lowering *lowering, const Expr *read);
 
 // threads.c
 Cursor spread_cursor(Lowering *lowering, const Nest *loop, Instruction *origin, Instruction *extent);

@@ -25,7 +25,7 @@ static const Cursor *proving_loop(const Lowering *lowering, const Expr *conditio
   return NULL;
 }
 
-static bool is_written_in(const Storage *storage, const Nest *loop) {
+bool is_written_in(const Storage *storage, const Nest *loop) {
   int low = 0, high = storage->writers.count;
   while (low < high) {
     const int middle = (low + high) / 2;
@@ -51,7 +51,7 @@ static Permit permit_for(Lowering *lowering, const Storage *storage, const Expr 
     } else {
       Instruction *holds = lower_expr(lowering, term).value, **all = holds->varying ? &permit.mask : &permit.guard;
       if (is_number(holds, 1)) continue;
-      *all = *all ? build_binary(&lowering->builder, OP_AND, *all, holds) : holds;
+      *all = both_hold(lowering, *all, holds);
       suggest_name(*all, "inside");
     }
   }
@@ -196,7 +196,7 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
   if (from_tile) return (Lowered){.value = from_tile};
   Permit permit = permit_for(lowering, storage, read_guard(read));
   // What has been settled holds only while the interior runs.
-  for (int at = 0; at < read->count && lowering->settled; at++)
+  for (int at = 0; at < read->count && lowering->settled && !lowering->is_settled_whole; at++)
     if (map_get(lowering->settled, read->operands[at]) != read->operands[at])
       raise_floor(&permit, cursor_of(lowering, lowering->cut_loop->index)->block);
   Instruction load = describe_access(lowering, storage, read_subscripts(read), permit, false);

@@ -165,7 +165,9 @@ static void take_if_greater(Builder *builder, Partial partial, Instruction *term
   }
   if (live) takes = build_binary(builder, OP_AND, takes, live);
   suggest_name(takes, "takes");
-  set_variable(builder, partial.value, build_select(builder, takes, term, best));
+  // The next term waits only for this.
+  Instruction *greatest = build_binary(builder, OP_MAX, term, best);
+  set_variable(builder, partial.value, live ? build_select(builder, live, greatest, best) : greatest);
   set_variable(builder, partial.where, build_select(builder, takes, index, get_variable(builder, partial.where)));
 }
 

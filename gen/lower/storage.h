@@ -18,6 +18,7 @@ typedef struct {
   Map gathered;           // by the start of a group: its elements so far
 } Storage;
 
+bool is_written_in(const Storage *storage, const Nest *loop);
 Storage *storage_of(Lowering *lowering, const Tensor *tensor);
 
 // The loop that spreads one dimension of a value in registers over copies.

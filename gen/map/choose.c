@@ -66,6 +66,8 @@ static Class map_sample(const Chooser *chooser, Sample sample) {
     class = rewritten(chooser, class, FOR_A_CLASS);
   else if (chooser->keeps_all || !carries_in_registers(class.mapping))
     class = rewritten(chooser, class, FOR_SHORT_SCANS);
+  if (!sample.is_short_scan && leaves_threads_idle(&class.mapping.assumptions, &class.mapping.whole))
+    class = rewritten(chooser, class, FOR_IDLE_THREADS);
   if (sample.short_size >= 0 || !class.purpose) class.purpose = sample.name;
   class.sample = sample;
   return class;
@@ -115,8 +117,9 @@ static void give_workers_tasks(Chooser *chooser, Class general) {
 
 // For testing. Each rewrite that needs a class of its own serves every call that it is right for.
 static void keep_every_form(Chooser *chooser) {
-  const Class class =
-      rewritten(chooser, rewritten(chooser, chooser->decisions.classes.items[0], FOR_LARGE_CALLS), FOR_A_CLASS);
+  Class class = chooser->decisions.classes.items[0];
+  for (Occasion occasion = FOR_LARGE_CALLS; occasion <= FOR_IDLE_THREADS; occasion++)
+    class = rewritten(chooser, class, occasion);
   if (class.purpose) add_class(chooser->arena, &chooser->decisions, class, (Box){0});
 }
 

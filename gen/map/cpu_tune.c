@@ -17,6 +17,7 @@ enum {
   ROUNDS = 3,
   FEWEST_LONG_STEPS = 64,
   ALLOCATION_CYCLES = 200,
+  FEWEST_SHARED_CYCLES = 1000,
 };
 
 // That the rounds from each on can bring, as a rule.
@@ -59,7 +60,11 @@ static bool lacks_tasks(const Assumptions *assumptions, const Nest *root) {
   if (!is_long_call(assumptions)) return false;
   for (const Nest *loop = root; loop->kind == NEST_LOOP && !loop->sequential && !loop->unrolled;
        loop = loop->children.items[0]) {
-    if (loop->index->origin.divisor > 1 || iteration_count(assumptions, loop) > 2) return false;
+    // Blocks whose length is not told shrink until each share has one.
+    const Index *index = loop->index;
+    if (index->counts_shares || (index->origin.divisor > 1 && !index->origin.length) ||
+        iteration_count(assumptions, loop) > 2)
+      return false;
     if (ends_task_loops(assumptions->machine, loop)) break;
   }
   return true;
@@ -90,6 +95,17 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
 
 double score(const Assumptions *assumptions, const Candidate *candidate) {
   return total_cost(assumptions, candidate).cycles;
+}
+
+bool leaves_threads_idle(const Assumptions *assumptions, const Candidate *candidate) {
+  double idle = 0, all = 0;
+  place_homes(assumptions->machine, &candidate->homes);
+  FOR_EACH (const Nest *, root, candidate->roots) {
+    const double cycles = estimate(assumptions, &candidate->homes, root).cycles;
+    all += cycles;
+    idle += lacks_tasks(assumptions, root) ? cycles : 0;
+  }
+  return idle > fmax(all / 8, FEWEST_SHARED_CYCLES);
 }
 
 double count_instructions(const Assumptions *assumptions, const Candidate *candidate) {
@@ -148,12 +164,13 @@ static bool gives_tasks(const Nest *loop) {
 static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   const Expr *extent = loop->index->extent;
   const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
+  const bool is_pinned_loop = loop->pinned && (machine->workers || !takes_turns(loop));
   if (loop->copies > 1 && loop->copies == packing_copies(machine, loop)) return false;
   if (copies == UNROLL) {
     if (gives_tasks(loop) && loop->lanes == 1) return false;
     if (registers < 1 || registers > (loop->pinned || gives_tasks(loop) ? 1 : MAX_UNROLLED)) return false;
   } else {
-    if (registers == 1 || (copies > 1 && (loop->pinned || copies >= registers || counts_sequences(loop)))) return false;
+    if (registers == 1 || (copies > 1 && (is_pinned_loop || copies >= registers || counts_sequences(loop)))) return false;
     const bool is_usual = copies <= (loop->lanes > 1 ? MAX_LANE_COPIES : MAX_ROW_COPIES);
     if (!is_usual && copies != transposing_copies(machine, loop) &&
         !(copies == WIDE_TILE && machine->fetches_ahead && sums_columns(loop)))

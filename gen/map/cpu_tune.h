@@ -13,6 +13,7 @@ typedef struct {
 // Cycles, with charges for the length of the text and for each phase.
 double score(const Assumptions *assumptions, const Candidate *candidate);
 
+bool leaves_threads_idle(const Assumptions *assumptions, const Candidate *candidate); // for much of its time
 double count_instructions(const Assumptions *assumptions, const Candidate *candidate);
 Limit greatest_limit(const Assumptions *assumptions, const Candidate *candidate);
 

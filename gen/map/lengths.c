@@ -120,7 +120,7 @@ static double evaluate_typical(const Assumptions *assumptions, const Expr *expr)
                                           : apply_op(op_of(node), type_of(node), type_of(node->operands[0]), operands);
     if (is_function(op_of(node)) || (op_of(node) == OP_SIZE && !values[node_at].integer)) return -1;
     sizes += op_of(node) == OP_SIZE && node != expr_shares(assumptions->kernel);
-    divides |= op_of(node) == OP_FLOOR_DIVIDE || op_of(node) == OP_MODULO;
+    divides |= (op_of(node) == OP_FLOOR_DIVIDE || op_of(node) == OP_MODULO) && node->operands[1]->range.low < 1;
     map_put(arena, &by_node, node, &values[node_at]);
   }
   if (sizes > 1 && (divides || values[nodes.count - 1].integer < 1)) return -1;
@@ -153,15 +153,16 @@ static double typical_length(const Assumptions *assumptions, const Index *index)
 
 static double evaluate_length(const Assumptions *assumptions, const Index *index) {
   const Origin origin = index->origin;
+  const double block = origin.length ? typical_value(assumptions, origin.length) : -1;
   if (index->divided) {
     const double whole = typical_length(assumptions, index->divided);
-    return whole < 0 ? -1 : fmin(whole, (double)index->extent->range.high);
+    return whole < 0 ? -1 : fmin(whole, block > 0 ? block : (double)index->extent->range.high);
   }
   const Expr *longest = origin.parts[0] ? NULL : longest_extent(assumptions->kernel->pool, index);
   if (!origin.parts[0]) return longest ? typical_value(assumptions, longest) : -1;
   const double first = typical_length(assumptions, origin.parts[0]),
                second = origin.parts[1] ? typical_length(assumptions, origin.parts[1]) : 1;
-  return first < 0 || second < 0 ? -1 : fmax(first * second / origin.divisor, 1);
+  return first < 0 || second < 0 ? -1 : fmax(first * second / (block > 0 ? block : origin.divisor), 1);
 }
 
 // The length of an index in the typical call, or -1. The last block of an axis counts as a fraction.

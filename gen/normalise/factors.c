@@ -6,22 +6,19 @@
 // A product that is seen elsewhere has been marked as rounded, and stays as it is.
 #include "gen/normalise/normalise.h"
 
-enum { MOST_FACTORS = 16 };
-
 static bool is_within(Indices inner, Indices outer) {
   FOR_EACH (const Index *, index, inner)
     if (!has_index(outer, index)) return false;
   return true;
 }
 
-// In their written order. Only a product that has every axis of the term is opened.
-static Exprs list_factors(Arena *arena, const Expr *term) {
+Exprs list_factors(Arena *arena, const Expr *term, int fewest_axes) {
   Exprs factors = {0}, pending = {0};
   PUSH(arena, pending, term);
   while (pending.count) {
     const Expr *node = POP(pending);
-    const bool opens = op_of(node) == OP_MULTIPLY && node->free.count == term->free.count;
-    if (opens && factors.count + pending.count < MOST_FACTORS) {
+    const bool opens = op_of(node) == OP_MULTIPLY && node->free.count >= fewest_axes;
+    if (opens && factors.count + pending.count + 2 <= MOST_FACTORS) {
       PUSH(arena, pending, node->operands[1]);
       PUSH(arena, pending, node->operands[0]);
     } else {
@@ -32,7 +29,7 @@ static Exprs list_factors(Arena *arena, const Expr *term) {
 }
 
 static const Expr *regroup(Pool *pool, const Expr *term) {
-  const Exprs factors = list_factors(pool->arena, term);
+  const Exprs factors = list_factors(pool->arena, term, term->free.count);
   const Expr *widest = factors.items[0], *sides[2] = {NULL, NULL};
   FOR_EACH (const Expr *, factor, factors)
     if (factor->free.count > widest->free.count) widest = factor;
@@ -51,8 +48,11 @@ static const Expr *regroup(Pool *pool, const Expr *term) {
   return expr_binary(pool, OP_MULTIPLY, sides[0], sides[1]);
 }
 
+void group_term(const Kernel *kernel, Stage *stage) {
+  if (stage->reduction == REDUCE_SUM && is_real(type_of(stage->body)) && may_reorder(kernel, stage))
+    stage->body = regroup(kernel->pool, stage->body);
+}
+
 void group_factors(Kernel *kernel) {
-  FOR_EACH (Stage *, stage, kernel->stages)
-    if (stage->reduction == REDUCE_SUM && is_real(type_of(stage->body)) && may_reorder(kernel, stage))
-      stage->body = regroup(kernel->pool, stage->body);
+  FOR_EACH (Stage *, stage, kernel->stages) group_term(kernel, stage);
 }

@@ -274,27 +274,43 @@ static const Expr *saturate(Pool *pool, const Tensor *target, const Expr *value)
   return info->real ? value : expr_clamp(pool, value, info->lowest, info->highest);
 }
 
-static void add_store(Normaliser *normaliser, const Stage *like, const Tensor *target, const Expr *body) {
+static Stage *add_store(Normaliser *normaliser, const Stage *like, const Tensor *target, const Expr *body) {
   Stage *stage = NEW(normaliser->pool->arena, Stage);
   *stage = *like;
   stage->target = target;
   stage->body = saturate(normaliser->pool, target, body);
   stage->combines = REDUCE_NONE;
   add_stage(normaliser, stage);
+  return stage;
+}
+
+static Type sum_type(const Normaliser *normaliser, const Tensor *target) {
+  return is_real(target->type) && !normaliser->kernel->strict ? TYPE_F64 : target->type;
+}
+
+// Whether storing each partial sum gives what rounding or saturating once would.
+static bool can_add_in_place(const Normaliser *normaliser, const Stage *stage) {
+  const Tensor *target = stage->target;
+  if (is_real(target->type)) return target->dtype == dtype_of_real(sum_type(normaliser, target));
+  return target->dtype == CKGEN_I64 || range_within(stage->body->range, 0, UINT32_MAX) ||
+         range_within(stage->body->range, INT32_MIN, 0);
 }
 
 // Terms that may meet are added in wide copies of the elements that they reach, which are rounded once at the end.
 static void add_indexed_sum(Normaliser *normaliser, const Stage *stage) {
   Pool *pool = normaliser->pool;
   const Tensor *target = stage->target;
-  const Type wide = is_real(target->type) && !normaliser->kernel->strict ? TYPE_F64 : target->type;
+  const Type wide = sum_type(normaliser, target);
   Tensor *sums =
       add_temporary(normaliser->kernel, format(pool->arena, "%s_sum", target->name), ROLE_CARRY, wide, (Indices){0});
   for (; sums->rank < target->rank; sums->rank++) sums->dimensions[sums->rank] = target->dimensions[sums->rank];
   const Expr *old = expr_read(pool, target, stage->guard, stage->subscripts);
   const Expr *sum = expr_read(pool, sums, stage->guard, stage->subscripts);
+  const Expr *next = expr_binary(pool, OP_ADD, sum, expr_convert(pool, OP_CONVERT, wide, stage->body));
   add_store(normaliser, stage, sums, expr_convert(pool, OP_CONVERT, wide, old));
-  add_store(normaliser, stage, sums, expr_binary(pool, OP_ADD, sum, expr_convert(pool, OP_CONVERT, wide, stage->body)));
+  Stage *scatter = add_store(normaliser, stage, sums, next);
+  scatter->scatters = target->is_view ? REDUCE_NONE : REDUCE_SUM;
+  scatter->is_staged = true;
   add_store(normaliser, stage, target, expr_convert(pool, OP_CONVERT, target->type, sum));
 }
 
@@ -306,7 +322,8 @@ static void store_statement(Normaliser *normaliser, Stage *stage) {
       stage->subscripts[at] = read_before_storing(normaliser, stage, stage->subscripts[at], "at");
     stage->guard = expr_inside(pool, target, stage->subscripts);
   }
-  if (stage->combines == REDUCE_SUM && !all_parallel(pool, stage)) {
+  const bool scatters = stage->combines && !all_parallel(pool, stage);
+  if (scatters && stage->combines == REDUCE_SUM && !can_add_in_place(normaliser, stage)) {
     add_indexed_sum(normaliser, stage);
     return;
   }
@@ -316,7 +333,7 @@ static void store_statement(Normaliser *normaliser, Stage *stage) {
   if (stage->combines)
     body = expr_binary(pool, reduction_op(stage->combines), expr_read(pool, target, stage->guard, stage->subscripts),
                        body);
-  add_store(normaliser, stage, target, body);
+  add_store(normaliser, stage, target, body)->scatters = scatters && !target->is_view ? stage->combines : REDUCE_NONE;
 }
 
 static void normalise_statement(Normaliser *normaliser, Stage *stage, int position) {

@@ -14,6 +14,22 @@ Kernel *join_axes(const Kernel *normal);
 void find_in_place_pairs(Kernel *kernel);
 void narrow_extents(Kernel *kernel);
 
+// orders.c, for a kernel whose sizes have been fixed where they will be. A call takes the first order that serves it.
+typedef struct {
+  const Kernel *kernel;
+  const Expr *only_if; // NULL for the last
+} Order;
+
+typedef VECTOR(Order) Orders;
+
+Orders order_sums(const Kernel *kernel);
+
+// factors.c. The factors come in their written order, and a product with fewer axes counts as one.
+enum { MOST_FACTORS = 16 };
+
+Exprs list_factors(Arena *arena, const Expr *term, int fewest_axes);
+void group_term(const Kernel *kernel, Stage *stage);
+
 // ranges.c. The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays
 // as it is.
 const Expr *confine_arm(Pool *pool, const Expr *choice);

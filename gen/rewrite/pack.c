@@ -5,16 +5,6 @@
 
 enum { SLIGHT_ELEMENTS = 1024 };
 
-typedef struct {
-  const Expr *from, *to;
-} Swap;
-
-static const Expr *swap_operand(void *data, const Expr *old, const Expr *const *operands) {
-  const Swap *swap = data;
-  (void)operands;
-  return old == swap->from ? swap->to : NULL;
-}
-
 // The read that decides an operand's layout and its name.
 static const Expr *widest_read(Arena *arena, const Expr *operand) {
   const Exprs nodes = postorder(arena, &operand, 1);
@@ -41,8 +31,7 @@ Stage *pack_operand(Kernel *kernel, Stage *reader, const Expr *operand, Indices 
   const Tensor *panel = add_temporary(kernel, format(pool->arena, "%s_panel", name), ROLE_LET, type_of(operand), shape);
   Stage *copy = new_stage(pool, panel, shape, reader->scan, operand);
   PUSH(pool->arena, copy->texts, format(pool->arena, "Copy a panel of %s.", name));
-  Swap swap = {operand, expr_read(pool, panel, copy->guard, copy->subscripts)};
-  rewrite_stage(&(Rewriter){.pool = pool, .rule = swap_operand, .data = &swap}, reader);
+  reader->body = replace_node(pool, reader->body, operand, expr_read(pool, panel, copy->guard, copy->subscripts));
   return copy;
 }
 

@@ -13,15 +13,28 @@ typedef struct {
 // `bound` is the room that a temporary keeps for a block.
 Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr *bound);
 
+// Gives each stage that does not stay both halves for the axis, the block before `leader` if that is not NULL. The
+// stages keep their places. One that reduces the axis or scatters along it is left for the caller to mend.
+Kernel *with_halved_axis(const Kernel *old, Halves halves, const Index *leader, const bool *stays);
+
 // Whether the stage has results along the axis, and could take them a block at a time.
 bool can_tile(const Kernel *kernel, const Stage *stage, const Index *axis);
 
-// Has each stage of a scan, or outside all, do so if it can. The stages keep their places. `leader` may be NULL.
+// Has each stage of a scan, or outside all, do so if it can.
 Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, const Index *leader, const Scan *scan);
 
-// The kernel with an axis that a reduction runs over cut into blocks of `1 << shift`, each with a partial result; or
-// NULL if that cannot be done.
-const Kernel *with_split_axis(const Kernel *old, const Index *axis, int shift);
+// partials.c
+typedef enum {
+  SPLIT_ALL,      // or none
+  SPLIT_FOR_TASKS, // those that can be, scatters too
+  SPLIT_IN_ROWS,  // likewise, but each row joins its own blocks at once
+} SplitKind;
+
+// The axis along which a stage's terms meet, if it could be cut; or NULL.
+const Index *joined_axis(const Kernel *kernel, const Stage *stage, SplitKind kind);
+
+// The kernel with such an axis cut into blocks, each with partial results; or NULL if that cannot be done.
+const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *length, SplitKind kind);
 
 // pack.c. The first gives a stage that stores an operand over `shape`, and has `reader` read that instead.
 Stage *pack_operand(Kernel *kernel, Stage *reader, const Expr *operand, Indices shape);

@@ -22,6 +22,7 @@ typedef enum {
   FOR_EVERY_CALL,
   FOR_LARGE_CALLS,  // it pays only where no size is short
   FOR_A_CLASS,      // it pays only at some sizes
+  FOR_IDLE_THREADS, // it pays only where some phase lacks tasks
   FOR_SHORT_SCANS,  // a long scan repays moving its state into a better layout
   FOR_MANY_WORKERS, // it gives tasks, whose gain a model that times a single task cannot see
   FOR_A_STRATEGY,   // of blocks of threads, which has the rewrite's name and is tuned apart
@@ -80,6 +81,13 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place);
 Form with_short_parts(const Kernel *old, const Machine *machine, int place);
 Form with_long_parts(const Kernel *old, const Machine *machine, int place);
 Form with_spread_totals(const Kernel *old, const Machine *machine, int place);
+
+// Finds an argmax in the block that has the greatest term, which is quicker than to keep each lane's best index.
+Form with_searched_blocks(const Kernel *old, const Machine *machine, int place);
+
+// These give tasks to a reduction or a scatter that has none: blocks of its terms, or ranges of its target.
+Form with_blocks_as_tasks(const Kernel *old, const Machine *machine, int place);
+Form with_owned_ranges(const Kernel *old, const Machine *machine, int place);
 
 // Read a scan's inputs a step before they are used. In the second, one that several rows use is read once for all.
 Form with_own_reads_ahead(const Kernel *old, const Machine *machine, int place);

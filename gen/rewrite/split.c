@@ -6,29 +6,13 @@ typedef struct {
   Kernel *kernel;
   const Index *axis;
   const Index *block, *part;
-  const bool *stays; // by stage: it keeps the axis whole. May be NULL
-  Map twins;         // so that the blocks are joined in loops of their own
+  const bool *stays; // by stage: it keeps the axis whole
   int *cuts;         // by tensor: the dimension that becomes two, or -1
 } Splitter;
 
-static bool can_split(const Kernel *kernel, const Stage *stage, const Index *axis) {
-  const int place = find_index(stage->axes, axis), kept = stage->axes.count - stage->reduced;
-  const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
-  if (has_varying_extents(stage, nodes)) return false;
-  if (place < 0) return true;
-  if (stage->scan || stage->axes.count == MAX_AXES) return false;
-  if (place < kept) return is_parallel(kernel->pool, stage, axis);
-  if (place > kept || kept == CKGEN_MAX_RANK || stage->reduction == REDUCE_ARGMAX || !may_reorder(kernel, stage))
-    return false;
-  // The partial results must take less memory than some operand does.
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor && node->free.count == stage->axes.count) return true;
-  return false;
-}
-
 static void note_subscripts(const Splitter *splitter, int place, const Tensor *tensor, const Expr *const *subscripts) {
   int *cut = &splitter->cuts[tensor->id];
-  if (*cut >= 0 && (bare_index(subscripts[*cut]) != splitter->axis || (splitter->stays && splitter->stays[place])))
+  if (*cut >= 0 && (bare_index(subscripts[*cut]) != splitter->axis || splitter->stays[place]))
     *cut = -1;
 }
 
@@ -78,33 +62,6 @@ static const Expr *split_node(void *data, const Expr *old, const Expr *const *op
   return expr_read(splitter->kernel->pool, tensor, operands[0], subscripts);
 }
 
-// `total` has been rewritten, but still has its old axes.
-static void reduce_in_blocks(Splitter *splitter, Stage *total) {
-  Kernel *kernel = splitter->kernel;
-  Arena *arena = kernel->pool->arena;
-  const Indices axes = total->axes;
-  const int kept = axes.count - total->reduced;
-  Indices shape = {0};
-  PUSH(arena, shape, splitter->block);
-  for (int at = 0; at < kept; at++) PUSH(arena, shape, axes.items[at]);
-  const Tensor *parts =
-      add_temporary(kernel, format(arena, "%s_parts", total->target->name), ROLE_LET, type_of(total->body), shape);
-  Stage *partial = new_stage(kernel->pool, parts, shape, NULL, total->body);
-  for (int at = kept; at < axes.count; at++) PUSH(arena, partial->axes, at == kept ? splitter->part : axes.items[at]);
-  partial->reduction = total->reduction;
-  partial->reduced = total->reduced;
-  partial->texts = total->texts;
-  PUSH(arena, kernel->stages, partial);
-
-  total->body = expr_read(kernel->pool, parts, partial->guard, partial->subscripts);
-  total->reduced = 1;
-  total->axes = (Indices){0};
-  for (int at = 0; at <= kept; at++) PUSH(arena, total->axes, at < kept ? axes.items[at] : splitter->block);
-  take_twins(kernel->pool, &splitter->twins, total, 0);
-  total->texts = (Strings){0};
-  PUSH(arena, total->texts, format(arena, "Join the blocks of %s.", total->target->name));
-}
-
 Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr *bound) {
   const Expr *one = expr_integer(pool, 1), *count = expr_binary(pool, OP_MAX, axis->extent, expr_integer(pool, 0));
   const Expr *last = expr_binary(pool, OP_SUBTRACT, count, one);
@@ -117,7 +74,7 @@ Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr 
   const Expr *start = expr_binary(pool, OP_MULTIPLY, expr_index(pool, block), length);
   Index *part =
       new_index(pool, axis->name, expr_binary(pool, OP_MIN, length, expr_binary(pool, OP_SUBTRACT, count, start)));
-  block->origin = (Origin){.parts = {axis}, .divisor = (int)length->range.high};
+  block->origin = (Origin){.parts = {axis}, .divisor = (int)lesser(length->range.high, INT32_MAX)};
   part->bound = bound;
   part->divided = axis;
   block->whole = part->whole = expr_binary(pool, OP_ADD, start, expr_index(pool, part));
@@ -158,40 +115,24 @@ bool can_tile(const Kernel *kernel, const Stage *stage, const Index *axis) {
   return true;
 }
 
-Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, const Index *leader, const Scan *scan) {
-  Arena *arena = old->pool->arena;
-  bool *stays = NEW_ARRAY(arena, bool, old->stages.count);
-  FOR_EACH (const Stage *, stage, old->stages) stays[stage_at] = stage->scan != scan || !can_tile(old, stage, axis);
-  Splitter splitter = {
-      .kernel = begin_form(old), .axis = axis, .block = halves.block, .part = halves.part, .stays = stays};
+Kernel *with_halved_axis(const Kernel *old, Halves halves, const Index *leader, const bool *stays) {
+  Splitter splitter = {.kernel = begin_form(old),
+                       .axis = halves.part->divided,
+                       .block = halves.block,
+                       .part = halves.part,
+                       .stays = stays};
   cut_temporaries(&splitter, old);
   Rewriter rewriter = {.pool = old->pool, .rule = split_node, .data = &splitter};
   FOR_EACH (Stage *, original, old->stages) {
     Stage *stage = stays[original_at] ? original : split_stage(&splitter, &rewriter, original);
     if (stage != original) stage->axes = split_axes(&splitter, stage->axes, leader);
-    PUSH(arena, splitter.kernel->stages, stage);
+    PUSH(old->pool->arena, splitter.kernel->stages, stage);
   }
   return splitter.kernel;
 }
 
-const Kernel *with_split_axis(const Kernel *old, const Index *axis, int shift) {
-  Arena *arena = old->pool->arena;
-  if (!is_static(axis->extent) || axis->extent->range.high <= 2 << shift) return NULL;
-  FOR_EACH (const Stage *, stage, old->stages)
-    if (!can_split(old, stage, axis)) return NULL;
-  const Expr *length = expr_integer(old->pool, INT64_C(1) << shift);
-  const Halves halves = halve_axis(old->pool, axis, length, length);
-  Splitter splitter = {.kernel = begin_form(old), .axis = axis, .block = halves.block, .part = halves.part};
-  cut_temporaries(&splitter, old);
-  Rewriter rewriter = {.pool = old->pool, .rule = split_node, .data = &splitter};
-  FOR_EACH (const Stage *, original, old->stages) {
-    Stage *stage = split_stage(&splitter, &rewriter, original);
-    if (has_index(stage->axes, axis) && is_reduced(stage, find_index(stage->axes, axis))) {
-      reduce_in_blocks(&splitter, stage);
-    } else {
-      stage->axes = split_axes(&splitter, stage->axes, NULL);
-    }
-    PUSH(arena, splitter.kernel->stages, stage);
-  }
-  return splitter.kernel;
+Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, const Index *leader, const Scan *scan) {
+  bool *stays = NEW_ARRAY(old->pool->arena, bool, old->stages.count);
+  FOR_EACH (const Stage *, stage, old->stages) stays[stage_at] = stage->scan != scan || !can_tile(old, stage, axis);
+  return with_halved_axis(old, halves, leader, stays);
 }

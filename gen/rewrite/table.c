@@ -18,6 +18,9 @@ const Rewrite REWRITES[] = {
     {"blocked", with_cache_blocks, AT_CONTRACTIONS, FOR_A_CLASS, 0.9},
     {"packed", with_packed_operands, AT_CONTRACTIONS, FOR_A_CLASS, 1},
     {"prepacked", with_operands_packed_first, AT_CONTRACTIONS, FOR_A_CLASS, 1},
+    {"searched", with_searched_blocks, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
+    {"split", with_blocks_as_tasks, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
+    {"owned", with_owned_ranges, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},
 
     {"ahead", with_own_reads_ahead, AT_THE_KERNEL, FOR_A_STRATEGY, 1},

@@ -267,6 +267,12 @@ bool is_innermost(const Nest *loop) {
   return true;
 }
 
+bool takes_turns(const Nest *loop) {
+  FOR_EACH (const Nest *, child, loop->children)
+    if (child->kind != NEST_STAGE || child->profile->stage->reduction || child->profile->stage->accumulates) return false;
+  return loop->pinned && loop->kind == NEST_LOOP && loop->lanes == 1;
+}
+
 // Many workers need the tasks of a register tile's second side too, if each tile has a loop to repay finding it.
 bool ends_task_loops(const Machine *machine, const Nest *loop) {
   if (loop->children.count > 1 || loop->task_length) return true;

@@ -1,4 +1,5 @@
 // Sums up each stage for scheduling: what it touches, what it computes, and which of its axes are constrained.
+#include "gen/ir/edges.h"
 #include "gen/ir/poly.h"
 #include "gen/schedule/schedule.h"
 
@@ -17,18 +18,13 @@ static AxisSet axes_of(const Stage *stage, const Expr *expr) {
   return axes;
 }
 
-bool wraps_once(const Expr *remainder, const Index *axis) { return remainder->operands[1] == axis->extent; }
-
-// What a subscript is away from the edges, where lowering drops a `%` and a clamp.
-static const Expr *inner_subscript(const Expr *subscript, const Index *axis) {
-  for (;;) {
-    const Op op = op_of(subscript);
-    if ((op != OP_MODULO && op != OP_MIN && op != OP_MAX) || subscript->reads) return subscript;
-    const bool is_first = has_index(subscript->operands[0]->free, axis);
-    if (!is_static(subscript->operands[is_first]) || (op == OP_MODULO && !is_first)) return subscript;
-    if (op == OP_MODULO && !wraps_once(subscript, axis)) return subscript;
-    subscript = subscript->operands[!is_first];
-  }
+// Away from its edges, where lowering drops a `%` or a clamp, a subscript is one of its branches.
+static int64_t inner_slope(Pool *pool, const Expr *subscript, const Index *axis) {
+  const int64_t slope = poly_slope(pool, subscript, axis);
+  const Branches branches = slope ? (Branches){0} : list_branches(pool, subscript, axis);
+  FOR_EACH (Branch, branch, branches)
+    if (poly_slope(pool, branch.subscript, axis) == 1) return 1;
+  return slope;
 }
 
 // The elements by which the address moves along an axis, if that is a small constant; otherwise 0.
@@ -36,7 +32,7 @@ static int64_t step_along(Pool *pool, const Tensor *tensor, const Expr *const *s
   int64_t step = 0, stride = 1;
   for (int at = tensor->rank - 1; at >= 0; at--) {
     if (has_index(subscripts[at]->free, axis)) {
-      const int64_t slope = poly_slope(pool, inner_subscript(subscripts[at], axis), axis);
+      const int64_t slope = inner_slope(pool, subscripts[at], axis);
       if (step || !stride || slope < 1 || slope > MOST_INTERLEAVED) return 0;
       step = slope * stride;
     }
@@ -85,9 +81,8 @@ static bool is_division(const Expr *node) {
 static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const Expr *node, AxisSet axes) {
   const Op op = op_of(node);
   // Other arithmetic on subscripts costs next to nothing, and a sum takes in one product.
-  const bool divides =
-      is_division(node) && !is_static(node) &&
-      (node->free.count > 1 || !node->free.count || inner_subscript(node, node->free.items[0]) == node);
+  bool divides = is_division(node) && !is_static(node);
+  FOR_EACH (const Index *, index, node->free) divides = divides && !offset_in_period(kernel->pool, node, index);
   if (op == OP_READ || (!is_real(type_of(node)) && !node->reads && !divides) || fused_product(node)) return;
   int at = 0;
   while (at < profile->work.count && profile->work.items[at].axes != axes) at++;

@@ -57,9 +57,6 @@ Profiles profile_stages(Arena *arena, const Kernel *kernel);
 // Whether a read takes from one register's worth of an input's row, so that a permute can do for a gather.
 bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes);
 
-// Whether the period of a `%` is the axis itself. No other leaves much of the axis between its edges.
-bool wraps_once(const Expr *remainder, const Index *axis);
-
 // The bit for `index`, or 0 if the stage does not hold it.
 AxisSet axis_bit(const Stage *stage, const Index *index);
 
@@ -143,6 +140,9 @@ static inline bool encloses(const Nest *outer, const Nest *leaf) {
 }
 static inline int64_t step_of(const Nest *loop) { return (int64_t)loop->lanes * loop->threads * loop->copies; }
 bool is_innermost(const Nest *loop);
+// Whether a pinned loop may have copies all the same, as each can end before the next begins.
+bool takes_turns(const Nest *loop);
+
 bool ends_task_loops(const Machine *machine, const Nest *loop); // if it is one of them
 bool holds_rolled_loop(const Nest *loop);
 bool has_functions(const Nest *leaf); // that lanes would take from the prelude

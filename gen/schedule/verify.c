@@ -10,7 +10,7 @@ static void verify_leaf(Arena *arena, const Nest *leaf) {
     if (stage->scan && stage->scan->outer && loop->scan == stage->scan->outer) continue;
     const AxisSet bit = axis_bit(stage, loop->index);
     EXPECT(arena, bit && !(held & bit));
-    EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1);
+    EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1 || takes_turns(loop));
     EXPECT(arena, !(profile->ordered & bit) || (loop->lanes * loop->threads == 1 && loop->sequential));
     FOR_EACH (const Index *, needed, loop->index->extent->free) EXPECT(arena, enclosing_loop(loop, needed));
     // A reduction's own loops are its innermost, in the order of its binders.

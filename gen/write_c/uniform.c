@@ -256,6 +256,7 @@ Phrase spell_uniform(const Speller *speller, const Instruction *instruction, con
                         skipped ? format(arena, "((%suint8_t *)$0 + %lld)", qualifiers, skipped) : "$0"),
                  *operands);
   }
+  case OP_IS_WITHIN: return fill_pattern(arena, "(uint64_t)#0 < (uint64_t)#1", PRECEDENCE_COMPARE, operands, 0);
   case OP_F16_BITS: return apply(speller, "(int64_t)#0", narrow_element(speller, CKGEN_F16, from, *operands));
   case OP_F32_BITS:
     return apply(speller, "(int64_t)ckg_f32_bits($0)", narrow_element(speller, CKGEN_F32, from, *operands));
