@@ -12,7 +12,7 @@ typedef struct {
 } Body;
 
 static Value type_of_value(const Body *body, const Instruction *instruction) {
-  return type_for(instruction->type, instruction->varying ? body->function->lanes : 1);
+  return type_for(instruction->type, instruction->varying ? lanes_of(body->function, instruction->type) : 1);
 }
 
 static Value value_of(const Body *body, const Instruction *instruction) {
@@ -134,27 +134,7 @@ static Value point_to_table(Printer *printer, const Instruction *table) {
   return emit(printer, type_for(TYPE_POINTER, 1), "bitcast [%lld x i8]* @table%d to i8*", bytes, table->id);
 }
 
-// Whether it is `x >= 0 && x < n` on scalars that cannot have changed since they were compared.
-static bool is_bounds_test(const Instruction *test) {
-  if (test->op != OP_AND || test->varying) return false;
-  const Instruction *low = test->operands[0], *high = test->operands[1];
-  if (low->op != OP_GREATER_EQUAL || high->op != OP_LESS) return false;
-  const Instruction *x = low->operands[0], *zero = low->operands[1];
-  return is_integer(x->type) && zero->op == OP_CONSTANT && !zero->number.integer && high->operands[0] == x &&
-         x->op != OP_VARIABLE && high->operands[1]->op != OP_VARIABLE;
-}
-
-// One unsigned comparison does for two. LLVM misses that when `x` was widened from a load.
-static Value print_bounds_test(const Body *body, const Instruction *test) {
-  Printer *printer = body->printer;
-  const Instruction *high = test->operands[1];
-  const Value end = value_of(body, high->operands[1]),
-              length = choose(printer, compare_with(printer, "sgt", end, 0), end, integer_like(printer, end, 0));
-  return compare(printer, "ult", value_of(body, high->operands[0]), length);
-}
-
 static Value print_value(Body *body, const Instruction *instruction) {
-  if (is_bounds_test(instruction)) return print_bounds_test(body, instruction);
   Printer *printer = body->printer;
   const Op op = instruction->op;
   const Value type = type_of_value(body, instruction);

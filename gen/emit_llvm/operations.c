@@ -192,6 +192,15 @@ static Value permute(Printer *printer, Value table, Value keys) {
   return call(printer, table, name, (Value[]){table, keys}, 2);
 }
 
+static Value rearrange(Printer *printer, const Instruction *instruction, Value a, Value b) {
+  const uint64_t pattern = (uint64_t)instruction->number.integer;
+  int lanes[MOST_LANES];
+  for (int lane = 0; lane < a.lanes; lane++)
+    lanes[lane] =
+        instruction->op == OP_BLEND ? lane + (int)(pattern >> lane & 1) * a.lanes : reordered_lane(instruction, lane);
+  return shuffled(printer, a, b.text ? b : a, lanes, a.lanes);
+}
+
 static Value interleave(Printer *printer, Op op, Value a, Value b) {
   int lanes[MOST_LANES];
   for (int lane = 0; lane < a.lanes; lane++)
@@ -217,7 +226,7 @@ static const char *plain_name(Op op, bool real) {
                                                  [OP_AND] = {"and"},
                                                  [OP_OR] = {"or"},
                                                  [OP_IS_WITHIN] = {"ult"},
-[OP_LESS] = {"slt", "olt"},
+                                                 [OP_LESS] = {"slt", "olt"},
                                                  [OP_LESS_EQUAL] = {"sle", "ole"},
                                                  [OP_GREATER] = {"sgt", "ogt"},
                                                  [OP_GREATER_EQUAL] = {"sge", "oge"},
@@ -284,6 +293,8 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   case OP_ANY: return any_lane(printer, a);
   case OP_FIRST_LANE: return lane_of(printer, a, 0);
   case OP_PERMUTE: return permute(printer, a, b);
+  case OP_BLEND:
+  case OP_REORDER: return rearrange(printer, instruction, a, b);
   case OP_EVENS:
   case OP_ODDS:
   case OP_ZIP_LOW:

@@ -8,8 +8,8 @@ enum { MOST_LANES = 64 };
 
 Value type_for(Type type, int lanes) {
   static const char *const elements[] = {
-      [TYPE_NONE] = "void", [TYPE_BOOL] = "i1",    [TYPE_I32] = "i32",    [TYPE_I64] = "i64",
-      [TYPE_F32] = "float", [TYPE_F64] = "double", [TYPE_POINTER] = "i8*"};
+      [TYPE_NONE] = "void", [TYPE_BOOL] = "i1",   [TYPE_I16] = "i16",    [TYPE_I32] = "i32",
+      [TYPE_I64] = "i64",   [TYPE_F32] = "float", [TYPE_F64] = "double", [TYPE_POINTER] = "i8*"};
   return (Value){elements[type], lanes, NULL};
 }
 

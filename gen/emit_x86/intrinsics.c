@@ -19,7 +19,7 @@ enum {
 };
 
 // The class of the first operand, or of the result if that is a choice or has no lanes to go by.
-enum { REAL = 1, INTEGER = 2, MASK = 4, NUMBER = REAL | INTEGER };
+enum { REAL = 1, INTEGER = 2, MASK = 4, SHORT = 8, NUMBER = REAL | INTEGER, WHOLE = INTEGER | SHORT };
 
 // `@p` is the intrinsics' prefix and `@i` their suffix for a whole register; `@s` is the suffix for the row's class,
 // and `@n` the number of lanes.
@@ -54,6 +54,7 @@ typedef struct {
 static const Row OPERATIONS[] = {
     {OP_BROADCAST, ALL, REAL, "@p_set1_@s($0)"},
     {OP_BROADCAST, W32, INTEGER, "@p_set1_epi32((int32_t)#0)"},
+    {OP_BROADCAST, W32, SHORT, "@p_set1_epi16((int16_t)#0)"},
     {OP_BROADCAST, Z64, INTEGER, "_mm512_set1_epi64($0)"},
     {OP_BROADCAST, Y64, INTEGER, "_mm256_set1_epi64x($0)"},
     {OP_BROADCAST, Z, MASK, "return (__mmask@n)($0 ? -1 : 0);"},
@@ -63,20 +64,20 @@ static const Row OPERATIONS[] = {
     {OP_LANE, Y32, INTEGER, "return _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);"},
     {OP_LANE, Y64, INTEGER, "return _mm256_setr_epi64x(0, 1, 2, 3);"},
 
-    {OP_NEGATE, ALL, INTEGER, "@p_sub_@s(@p_setzero_@i(), $0)"},
-    {OP_ADD, ALL, NUMBER, "@p_add_@s($0, $1)"},
-    {OP_SUBTRACT, ALL, NUMBER, "@p_sub_@s($0, $1)"},
+    {OP_NEGATE, ALL, WHOLE, "@p_sub_@s(@p_setzero_@i(), $0)"},
+    {OP_ADD, ALL, NUMBER | SHORT, "@p_add_@s($0, $1)"},
+    {OP_SUBTRACT, ALL, NUMBER | SHORT, "@p_sub_@s($0, $1)"},
     {OP_MULTIPLY, ALL, REAL, "@p_mul_@s($0, $1)"},
-    {OP_MULTIPLY, W32 | Z64, INTEGER, "@p_mullo_@s($0, $1)"},
+    {OP_MULTIPLY, W32 | Z64, WHOLE, "@p_mullo_@s($0, $1)"},
     {OP_DIVIDE, ALL, REAL, "@p_div_@s($0, $1)"},
     {OP_FMA, ALL, REAL, "@p_fmadd_@s($0, $1, $2)"},
     {OP_FMA_NEGATED, ALL, REAL, "@p_fnmadd_@s($0, $1, $2)"},
     {OP_FMA_SUBTRACT, ALL, REAL, "@p_fmsub_@s($0, $1, $2)"},
     {OP_SQRT, ALL, REAL, "@p_sqrt_@s($0)"},
     {OP_RSQRT, ALL, REAL, "return @p_div_@s(@p_set1_@s(1), @p_sqrt_@s($0));"},
-    {OP_BIT_AND, ALL, INTEGER, "@p_and_@i($0, $1)"},
-    {OP_BIT_OR, ALL, INTEGER, "@p_or_@i($0, $1)"},
-    {OP_BIT_XOR, ALL, INTEGER, "@p_xor_@i($0, $1)"},
+    {OP_BIT_AND, ALL, WHOLE, "@p_and_@i($0, $1)"},
+    {OP_BIT_OR, ALL, WHOLE, "@p_or_@i($0, $1)"},
+    {OP_BIT_XOR, ALL, WHOLE, "@p_xor_@i($0, $1)"},
     {OP_SHIFT_LEFT, ALL, INTEGER, "@p_sllv_@s($0, $1)"},
     {OP_SHIFT_RIGHT, W32 | Z64, INTEGER, "@p_srav_@s($0, $1)"},
     {OP_SHIFT_RIGHT_UNSIGNED, ALL, INTEGER, "@p_srlv_@s($0, $1)"},
@@ -88,12 +89,12 @@ static const Row OPERATIONS[] = {
     {OP_MAX, Z, REAL, "return _mm512_mask_max_@s($0, _mm512_cmp_@s_mask($0, $0, _CMP_ORD_Q), $0, $1);"},
     {OP_MIN, Y, REAL, "return _mm256_blendv_@s(_mm256_min_@s($0, $1), $0, _mm256_cmp_@s($0, $0, _CMP_UNORD_Q));"},
     {OP_MAX, Y, REAL, "return _mm256_blendv_@s(_mm256_max_@s($0, $1), $0, _mm256_cmp_@s($0, $0, _CMP_UNORD_Q));"},
-    {OP_MIN, W32 | Z64, INTEGER, "@p_min_@s($0, $1)"},
-    {OP_MAX, W32 | Z64, INTEGER, "@p_max_@s($0, $1)"},
+    {OP_MIN, W32 | Z64, WHOLE, "@p_min_@s($0, $1)"},
+    {OP_MAX, W32 | Z64, WHOLE, "@p_max_@s($0, $1)"},
     {OP_MIN, Y64, INTEGER, "return _mm256_blendv_epi8($0, $1, _mm256_cmpgt_epi64($0, $1));"},
     {OP_MAX, Y64, INTEGER, "return _mm256_blendv_epi8($1, $0, _mm256_cmpgt_epi64($0, $1));"},
-    {OP_ABS, Z, NUMBER, "_mm512_abs_@s($0)"},
-    {OP_ABS, Y32, INTEGER, "_mm256_abs_epi32($0)"},
+    {OP_ABS, Z, NUMBER | SHORT, "_mm512_abs_@s($0)"},
+    {OP_ABS, Y32, WHOLE, "_mm256_abs_@s($0)"},
     {OP_ABS, Y, REAL, "return _mm256_andnot_@s(_mm256_set1_@s(-0.0f), $0);"},
     {OP_FLOOR, Z, REAL, "return _mm512_roundscale_@s($0, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);"},
     {OP_ROUND, Z, REAL, "return _mm512_roundscale_@s($0, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);"},
@@ -196,9 +197,9 @@ static const Row OPERATIONS[] = {
 
 // Shifts by one constant.
 static const Row SHIFTS[] = {
-    {OP_SHIFT_LEFT, ALL, INTEGER, "@p_slli_@s($0, $1)"},
-    {OP_SHIFT_RIGHT, W32 | Z64, INTEGER, "@p_srai_@s($0, $1)"},
-    {OP_SHIFT_RIGHT_UNSIGNED, ALL, INTEGER, "@p_srli_@s($0, $1)"},
+    {OP_SHIFT_LEFT, ALL, WHOLE, "@p_slli_@s($0, $1)"},
+    {OP_SHIFT_RIGHT, W32 | Z64, WHOLE, "@p_srai_@s($0, $1)"},
+    {OP_SHIFT_RIGHT_UNSIGNED, ALL, WHOLE, "@p_srli_@s($0, $1)"},
 };
 
 // Accesses to adjacent elements. An integer that is stored already fits its type.
@@ -246,6 +247,17 @@ static const AccessRow ACCESSES[] = {
     {OP_LOAD, Y64, CKGEN_I64, "return _mm256_loadu_si256((const void *)$a);",
      "return _mm256_maskload_epi64((const void *)$a, $2);"},
 
+    {OP_LOAD, Z64, CKGEN_I32, "return _mm512_cvtepi32_epi64(_mm256_loadu_si256((const void *)$a));",
+     "return _mm512_cvtepi32_epi64(_mm256_maskz_loadu_epi32($2, $a));"},
+    {OP_LOAD, Y64, CKGEN_I32, "return _mm256_cvtepi32_epi64(_mm_loadu_si128((const void *)$a));", NULL},
+    {OP_LOAD, Z64, CKGEN_I16, "return _mm512_cvtepi16_epi64(_mm_loadu_si128((const void *)$a));",
+     "return _mm512_cvtepi16_epi64(_mm_maskz_loadu_epi16($2, $a));"},
+    {OP_LOAD, Z64, CKGEN_U16, "return _mm512_cvtepu16_epi64(_mm_loadu_si128((const void *)$a));",
+     "return _mm512_cvtepu16_epi64(_mm_maskz_loadu_epi16($2, $a));"},
+    {OP_LOAD, Z64, CKGEN_U8, "return _mm512_cvtepu8_epi64(_mm_loadl_epi64((const void *)$a));",
+     "return _mm512_cvtepu8_epi64(_mm_maskz_loadu_epi8($2, $a));"},
+    {OP_STORE, Z64, CKGEN_I32, "_mm256_storeu_si256((void *)$a, _mm512_cvtepi64_epi32($4));",
+     "_mm512_mask_cvtepi64_storeu_epi32($a, $2, $4)"},
     {OP_STORE, Z32, CKGEN_F32, "_mm512_storeu_ps($a, $4)", "_mm512_mask_storeu_ps($a, $2, $4)"},
     {OP_STORE, Z64, CKGEN_F64, "_mm512_storeu_pd($a, $4)", "_mm512_mask_storeu_pd($a, $2, $4)"},
     {OP_STORE, Y32, CKGEN_F32, "_mm256_storeu_ps($a, $4)", "_mm256_maskstore_ps($a, $2, $4)"},
@@ -289,6 +301,24 @@ static const AccessRow ACCESSES[] = {
      "return _mm256_mask_i32gather_ps(_mm256_setzero_ps(), $a, $3, _mm256_castsi256_ps($2), 4);"},
 };
 
+// The same for 16-bit lanes, which are never masked.
+static const AccessRow SHORT_ACCESSES[] = {
+    {OP_LOAD, Z32, CKGEN_U8, "return _mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)$a));", NULL},
+    {OP_LOAD, Z32, CKGEN_I8, "return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)$a));", NULL},
+    {OP_LOAD, Y32, CKGEN_U8, "return _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)$a));", NULL},
+    {OP_LOAD, Y32, CKGEN_I8, "return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)$a));", NULL},
+    {OP_LOAD, W32, CKGEN_I16, "return @p_loadu_@i((const void *)$a);", NULL},
+    {OP_STORE, W32, CKGEN_I16, "@p_storeu_@i((void *)$a, $4);", NULL},
+    {OP_STORE, Z32, CKGEN_U8, "_mm256_storeu_si256((void *)$a, _mm512_cvtepi16_epi8($4));", NULL},
+    {OP_STORE, Z32, CKGEN_I8, "_mm256_storeu_si256((void *)$a, _mm512_cvtepi16_epi8($4));", NULL},
+    {OP_STORE, Y32, CKGEN_U8,
+     "_mm_storeu_si128((void *)$a, _mm_packus_epi16(_mm256_castsi256_si128($4), _mm256_extracti128_si256($4, 1)));",
+     NULL},
+    {OP_STORE, Y32, CKGEN_I8,
+     "_mm_storeu_si128((void *)$a, _mm_packs_epi16(_mm256_castsi256_si128($4), _mm256_extracti128_si256($4, 1)));",
+     NULL},
+};
+
 static int shape_of(const Speller *speller) {
   return is_avx512(speller) ? (speller->real == TYPE_F32 ? Z32 : Z64) : speller->real == TYPE_F32 ? Y32 : Y64;
 }
@@ -300,7 +330,8 @@ static const char *expand(const Speller *speller, const char *pattern, Type type
     text_append(&out, pattern, (size_t)(mark - pattern));
     if (mark[1] == 'p') text_add(&out, z ? "_mm512" : "_mm256");
     if (mark[1] == 'i') text_add(&out, z ? "si512" : "si256");
-    if (mark[1] == 's') text_add(&out, is_real(type) ? (wide ? "pd" : "ps") : wide ? "epi64" : "epi32");
+    if (mark[1] == 's')
+      text_add(&out, is_real(type) ? (wide ? "pd" : "ps") : type == TYPE_I16 ? "epi16" : wide ? "epi64" : "epi32");
     if (mark[1] == 'n') text_print(&out, "%d", lane_count(speller));
   }
   text_add(&out, pattern);
@@ -308,7 +339,7 @@ static const char *expand(const Speller *speller, const char *pattern, Type type
 }
 
 static const char *find_row(const Speller *speller, const Row *rows, int count, Op op, Type type) {
-  const int class = is_real(type) ? REAL : type == TYPE_BOOL ? MASK : INTEGER;
+  const int class = is_real(type) ? REAL : type == TYPE_BOOL ? MASK : type == TYPE_I16 ? SHORT : INTEGER;
   for (const Row *row = rows; row < rows + count; row++)
     if (row->op == op && row->shapes & shape_of(speller) && row->classes & class)
       return expand(speller, row->pattern, type);
@@ -320,8 +351,45 @@ static const char *find_constant(const Speller *speller, const Instruction *cons
   const bool zero =
       is_real(type) ? constant->number.real == 0 && !signbit(constant->number.real) : !constant->number.integer;
   if (zero && type != TYPE_BOOL) return expand(speller, is_real(type) ? "@p_setzero_@s()" : "@p_setzero_@i()", type);
-  if (type == TYPE_I32) return expand(speller, "@p_set1_epi32($0)", type);
+  if (type == TYPE_I32 || type == TYPE_I16) return expand(speller, "@p_set1_@s($0)", type);
   return find_row(speller, OPERATIONS, COUNT_OF(OPERATIONS), OP_BROADCAST, type);
+}
+
+static const char *find_access(const Speller *speller, const Instruction *access, const AccessRow *rows, int count) {
+  // A lane as wide as its element has the same bits with or without a sign.
+  const CkgenDtype dtype = access->dtype == CKGEN_U32 && access->type == TYPE_I32   ? CKGEN_I32
+                           : access->dtype == CKGEN_U16 && access->type == TYPE_I16 ? CKGEN_I16
+                                                                                    : access->dtype;
+  for (const AccessRow *row = rows; row < rows + count; row++) {
+    const char *pattern = access->operands[ACCESS_MASK] ? row->masked : row->whole;
+    if (pattern && row->op == access->op && row->shapes & shape_of(speller) && row->dtype == dtype)
+      return expand(speller, pattern, access->type);
+  }
+  return NULL;
+}
+
+static const char *spell_blend(const Speller *speller, const Instruction *blend) {
+  const unsigned mask = (unsigned)blend->number.integer;
+  return expand(speller,
+                is_avx512(speller) ? format(speller->arena, "_mm512_mask_blend_@s(0x%X, $0, $1)", mask)
+                                   : format(speller->arena, "_mm256_blend_@s($0, $1, 0x%X)", mask),
+                blend->type);
+}
+
+static const char *spell_reorder(const Speller *speller, const Instruction *reorder) {
+  Arena *arena = speller->arena;
+  Strings lanes = {0};
+  unsigned pairs = 0;
+  for (int lane = 0; lane < lane_count(speller); lane++) {
+    PUSH(arena, lanes, format(arena, "%d", reordered_lane(reorder, lane)));
+    pairs |= (unsigned)(reordered_lane(reorder, lane) & 3) << 2 * lane;
+  }
+  if (shape_of(speller) == Y64) return format(arena, "_mm256_permute4x64_pd($0, 0x%X)", pairs);
+  const char *keys = expand(speller, format(arena, "@p_setr_@s(%s)", join(arena, lanes, ", ")), TYPE_I32);
+  return expand(speller,
+                is_avx512(speller) ? format(arena, "_mm512_permutexvar_@s(%s, $0)", keys)
+                                   : format(arena, "_mm256_permutevar8x32_ps($0, %s)", keys),
+                reorder->type);
 }
 
 const char *find_intrinsics(const Speller *speller, const Instruction *instruction) {
@@ -329,16 +397,11 @@ const char *find_intrinsics(const Speller *speller, const Instruction *instructi
   if (op == OP_CONSTANT) return find_constant(speller, instruction);
   if (is_cache_control(op))
     return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
-  if (is_load(op) || is_store(op)) {
-    // A 32-bit lane has the same bits with or without a sign.
-    const CkgenDtype dtype = instruction->dtype == CKGEN_U32 ? CKGEN_I32 : instruction->dtype;
-    for (const AccessRow *row = ACCESSES; row < ACCESSES + COUNT_OF(ACCESSES); row++) {
-      const char *pattern = instruction->operands[ACCESS_MASK] ? row->masked : row->whole;
-      if (pattern && row->op == op && row->shapes & shape_of(speller) && row->dtype == dtype)
-        return expand(speller, pattern, instruction->type);
-    }
-    return NULL;
-  }
+  if (op == OP_BLEND) return spell_blend(speller, instruction);
+  if (op == OP_REORDER) return spell_reorder(speller, instruction);
+  if (is_load(op) || is_store(op))
+    return instruction->type == TYPE_I16 ? find_access(speller, instruction, SHORT_ACCESSES, COUNT_OF(SHORT_ACCESSES))
+                                         : find_access(speller, instruction, ACCESSES, COUNT_OF(ACCESSES));
   const Type type =
       op == OP_SELECT || op == OP_BROADCAST || op == OP_LANE ? instruction->type : instruction->operands[0]->type;
   const bool by_constant =

@@ -30,7 +30,8 @@ const Expr *unwrap_remainder(Pool *pool, const Expr *node, const Index *axis) {
   // The period is at least 1 wherever the axis has a value.
   if (is_integer_constant(offset, -1)) {
     const Expr *before = expr_binary(pool, OP_ADD, position, offset);
-    return expr_select(pool, expr_binary(pool, OP_LESS, before, zero), expr_binary(pool, OP_ADD, before, period), before);
+    return expr_select(pool, expr_binary(pool, OP_LESS, before, zero), expr_binary(pool, OP_ADD, before, period),
+                       before);
   }
   if (!range_within(offset->range, 0, 1))
     offset = expr_clamp(pool, expr_binary(pool, OP_MODULO, offset, period), 0, expr_index(pool, axis)->range.high);
@@ -78,4 +79,14 @@ static bool add_branches(Pool *pool, Branch branch, const Index *axis, int depth
 Branches list_branches(Pool *pool, const Expr *subscript, const Index *axis) {
   Branches branches = {0};
   return add_branches(pool, (Branch){expr_truth(pool, true), subscript}, axis, 0, &branches) ? branches : (Branches){0};
+}
+
+const Expr *inner_offset(Pool *pool, const Expr *subscript, const Index *axis) {
+  if (is_place_of(subscript, axis)) return expr_integer(pool, 0);
+  const Branches branches = has_index(subscript->free, axis) ? list_branches(pool, subscript, axis) : (Branches){0};
+  const Expr *offset = offset_in_period(pool, subscript, axis);
+  FOR_EACH (Branch, branch, branches)
+    if (!offset || !is_constant(offset))
+      offset = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, branch.subscript, whole_position(pool, axis)));
+  return offset && is_constant(offset) ? offset : NULL;
 }

@@ -20,6 +20,9 @@ typedef VECTOR(Branch) Branches;
 // The few branches that make up a subscript, each of which moves with the axis by at most one element; or none.
 Branches list_branches(Pool *pool, const Expr *subscript, const Index *axis);
 
+// The constant that a subscript adds to the axis away from its edges, or NULL.
+const Expr *inner_offset(Pool *pool, const Expr *subscript, const Index *axis);
+
 // The axis as it was before it was cut.
 static inline const Expr *whole_position(Pool *pool, const Index *axis) {
   return axis->divided ? axis->whole : expr_index(pool, axis);

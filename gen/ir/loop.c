@@ -163,6 +163,7 @@ Instruction *build_varying(Builder *builder, Type type, Instruction *value) {
   if (value->op == OP_CONSTANT) {
     model = (Instruction){.op = OP_CONSTANT, .type = type, .varying = true, .number = value->number};
     if (type == TYPE_I32) model.number.integer = (int32_t)(uint32_t)model.number.integer;
+    if (type == TYPE_I16) model.number.integer = (int16_t)(uint16_t)model.number.integer;
   }
   return share(builder, model, NULL, 0, NULL);
 }
@@ -259,6 +260,7 @@ Instruction *build(Builder *builder, Instruction model) {
     if (model.operands[at]->type == TYPE_I32) integers = TYPE_I32;
   }
   if (model.type == TYPE_I32 && op_info(model.op)->kind != KIND_CONVERSION) integers = TYPE_I32;
+  if (model.type == TYPE_I16) integers = TYPE_I16;
   for (int at = 0; at < MAX_INPUTS && model.operands[at] && model.varying; at++) {
     Instruction *operand = model.operands[at];
     if (!may_stay_uniform(model.op, at, operand))

@@ -69,6 +69,8 @@ struct Function {
   VECTOR(const Function *) parts; // that were cut out of it; each comes after those that it calls
 };
 
+static inline int lanes_of(const Function *function, Type type) { return function->lanes << (type == TYPE_I16); }
+
 // Appends to a function. An operation without effects is made once, in the outermost open loop that has its operands.
 typedef struct {
   Arena *arena;
@@ -99,7 +101,7 @@ Instruction *build_pointer_choice(Builder *builder, Instruction *condition, Inst
 Instruction *build_part(Builder *builder, Instruction *group, Type type, CkgenDtype dtype, int at);
 Instruction *build_permute(Builder *builder, Instruction *table, Instruction *keys);
 
-// `value` in every lane. A uniform integer gives its low bits to TYPE_I32.
+// `value` in every lane. A uniform integer gives its low bits to a narrower type.
 Instruction *build_varying(Builder *builder, Type type, Instruction *value);
 
 // A load, which stays within `floor`. Loads are shared while `version` is the same; `known`, if given, is its value.
@@ -150,6 +152,10 @@ static inline bool can_interleave(const Instruction *access) {
   return (access->op == OP_LOAD_STRIDED || access->op == OP_STORE_STRIDED) && access->dtype == CKGEN_F32 &&
          step->op == OP_CONSTANT && step->number.integer > 1 && step->number.integer <= MOST_INTERLEAVED;
 }
+static inline int reordered_lane(const Instruction *reorder, int lane) {
+  return (int)((uint64_t)reorder->number.integer >> 4 * lane & 15);
+}
+
 // An instruction's inputs are its operands, some of which are NULL, and then its arguments.
 static inline int count_inputs(const Instruction *user) { return MAX_INPUTS + user->arguments.count; }
 static inline Instruction *input_of(const Instruction *user, int at) {

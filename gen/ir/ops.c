@@ -22,7 +22,7 @@ const char *sleef_symbol(Arena *arena, Op op, Type real, int lanes, const char *
 }
 
 const char *type_name(Type type) {
-  static const char *const names[] = {"none", "bool", "i32", "i64", "f32", "f64", "pointer", "group"};
+  static const char *const names[] = {"none", "bool", "i16", "i32", "i64", "f32", "f64", "pointer", "group"};
   return names[type];
 }
 
@@ -76,6 +76,7 @@ static int64_t on_integers(Op op, int64_t a, int64_t b) {
   case OP_GREATER_EQUAL: return a >= b;
   case OP_EQUAL: return a == b;
   case OP_NOT_EQUAL: return a != b;
+  case OP_IS_WITHIN: return a >= 0 && a < b;
   case OP_COUNT_PRODUCT: return !a || !b ? 0 : a < 0 || b < 0 || __builtin_mul_overflow(a, b, &result) ? -1 : result;
   case OP_COUNT_SUM:
     if (a < 0 || b < 0 || b > INT64_MAX - WORKSPACE_ALIGNMENT - a) return -1;

@@ -37,6 +37,9 @@ static inline bool is_group_size(int64_t count) {
   return count > 1 && count <= LARGEST_GROUP && !(count & (count - 1));
 }
 
+// Or an odd number, as of a pixel's colours, for which the shuffles grow as its square.
+static inline bool is_shuffled_size(int64_t count) { return is_group_size(count) || count == 3 || count == 5; }
+
 typedef struct {
   const char *name;
   int operands;
@@ -50,12 +53,13 @@ bool is_function(Op op); // elementary or composite
 // `b op a` as a comparison of `a` with `b`.
 Op mirrored_comparison(Op op);
 
-// Tensor IR has no I32, pointers or groups. A group is a few stored elements that one thread holds.
-typedef enum { TYPE_NONE, TYPE_BOOL, TYPE_I32, TYPE_I64, TYPE_F32, TYPE_F64, TYPE_POINTER, TYPE_GROUP } Type;
+// Tensor IR has no I16, I32, pointers or groups. An I16 has twice the lanes of other values: those of two copies.
+// A group is a few stored elements that one thread holds.
+typedef enum { TYPE_NONE, TYPE_BOOL, TYPE_I16, TYPE_I32, TYPE_I64, TYPE_F32, TYPE_F64, TYPE_POINTER, TYPE_GROUP } Type;
 
 const char *type_name(Type type);
 static inline bool is_real(Type type) { return type == TYPE_F32 || type == TYPE_F64; }
-static inline bool is_integer(Type type) { return type == TYPE_I32 || type == TYPE_I64; }
+static inline bool is_integer(Type type) { return type == TYPE_I16 || type == TYPE_I32 || type == TYPE_I64; }
 
 // Whose bits an elementary function must give. SLEEF overflows too early, so `--math sleef` asks the C library again
 // wherever SLEEF gives an infinity.

@@ -75,7 +75,7 @@ static void verify_types(Arena *arena, const Instruction *instruction) {
   const OpKind kind = op_info(instruction->op)->kind;
   const Instruction *a = instruction->operands[0], *b = instruction->operands[1],
                     *mask = instruction->operands[ACCESS_MASK];
-  EXPECT(arena, instruction->varying || instruction->type != TYPE_I32);
+  EXPECT(arena, instruction->varying || (instruction->type != TYPE_I32 && instruction->type != TYPE_I16));
   if (kind == KIND_ARITHMETIC || kind == KIND_COMPARISON) {
     EXPECT(arena, a && a->varying == instruction->varying &&
                       instruction->type == (kind == KIND_COMPARISON ? TYPE_BOOL : a->type));

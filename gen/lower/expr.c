@@ -25,6 +25,7 @@ static void remember(Lowering *lowering, const Expr *expr, Lowered lowered) {
   *memo = (Memo){lowered, lowering->stamp, lowering->builder.block};
   suggest_name(lowered.value, expr->hint);
   if (lowered.low) suggest_name(lowered.low, expr->hint);
+  if (lowered.pair) suggest_name(lowered.pair, expr->hint);
 }
 
 // Real arithmetic -----------------------------------------------------------------------------------------------------

@@ -36,7 +36,7 @@ Lowered lower_index(Lowering *lowering, const Cursor *cursor) {
   Instruction *start = build_binary(builder, OP_ADD, cursor->start, build_integer(builder, copy_offset(cursor)));
   if (cursor->lanes == 1) return (Lowered){.value = start};
   return (Lowered){add_lanes(builder, TYPE_I64, start),
-                   has_narrow_lanes(lowering) ? add_lanes(builder, TYPE_I32, start) : NULL, start, 1};
+                   has_narrow_lanes(lowering) ? add_lanes(builder, TYPE_I32, start) : NULL, start, 1, NULL};
 }
 
 // The operation on whole values, in its plainest form.
@@ -130,6 +130,7 @@ Lowered lower_integer_op(Lowering *lowering, const Expr *expr, const Lowered *op
   if (!result.value->varying) return result;
   follow_slope(lowering, expr, operands, &result);
   if (!has_narrow_lanes(lowering)) return result;
+  result.pair = lower_short_op(lowering, expr, operands, model);
   result.low = lower_narrow(lowering, expr, operands, model);
   if (!result.low) {
     result.low = build_convert(builder, TYPE_I32, result.value);

@@ -86,6 +86,8 @@ void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted
   FOR_EACH (const Nest *, child, loop->children)
     if (child->kind == NEST_STAGE && !loop->pinned && (has_functions(child) || child->profile->long_chain))
       together = (int)greater(together, BATCH);
+    else if (child->kind == NEST_STAGE && child->profile->has_shorts && loop->lanes > 1)
+      together = (int)greater(together, 2);
   Cursor *placed = place_cursor(lowering, loop->index, cursor);
   if (!quoted) lowering->last_comment = NULL;
   open_homes(lowering, loop);

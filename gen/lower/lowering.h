@@ -12,6 +12,7 @@ typedef struct {
   Instruction *low;   // its low 32 bits, where that is the width of a lane
   Instruction *start; // if it is start + slope * lane
   int64_t slope;
+  Instruction *pair; // the low 16 bits of this copy and the next; or NULL
 } Lowered;
 
 // Where an index is in the loop that is being written.
@@ -58,9 +59,9 @@ typedef struct {
   Map cursors; // by index
   Map values;  // by expression, while `stamp` stays the same
   int stamp;
-  const Nest *cut_loop; // the open one that has been cut at its edges, so that those inside it are not; or NULL
-  const Map *settled;   // by expression: what it comes to in the interior that is being written; or NULL
-  Map proven;           // by condition: the branch that is taken only where it holds
+  const Nest *cut_loop;  // the open one that has been cut at its edges, so that those inside it are not; or NULL
+  const Map *settled;    // by expression: what it comes to in the interior that is being written; or NULL
+  Map proven;            // by condition: the branch that is taken only where it holds
   bool is_settled_whole; // by a branch around the loop
   Exprs pending;
   int branch_depth;
@@ -195,6 +196,11 @@ Lowered lower_integer_op(Lowering *lowering, const Expr *expr, const Lowered *op
 Instruction *lower_integer_comparison(Lowering *lowering, const Expr *expr, const Lowered *operands);
 Instruction *low_bits(Lowered integer);
 Instruction *narrowest(Lowered integer, Range range);
+
+// shorts.c. The first makes an access one of 16-bit lanes, for the current copy and the next, if it can.
+bool widen_to_pair(const Lowering *lowering, Instruction *access);
+Instruction *short_bits(Lowering *lowering, Lowered integer); // or NULL
+Instruction *lower_short_op(Lowering *lowering, const Expr *expr, const Lowered *operands, Instruction model);
 
 // homes.c
 typedef struct {

@@ -3,8 +3,6 @@
 #include "gen/lower/storage.h"
 #include "gen/schedule/threads.h"
 
-enum { SHORTEST_STREAMED_ROW = 8192 }; // in bytes, of one with edges
-
 // When an access may be made.
 typedef struct {
   Instruction *guard, *mask; // for all lanes, and for each; NULL if it always holds
@@ -207,8 +205,10 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
     return (Lowered){.value = build_part(builder, build_load(builder, load, permit.floor, storage->version, NULL),
                                          tensor->type, load.dtype, part)};
   Instruction *picked = load_from_table(lowering, storage, read, load, permit);
-  return (tensor->dtype == CKGEN_U32 ? lowered_from_unsigned : lowered_from)(
+  Lowered element = (tensor->dtype == CKGEN_U32 ? lowered_from_unsigned : lowered_from)(
       lowering, picked ? picked : build_load(builder, load, permit.floor, storage->version, NULL));
+  if (widen_to_pair(lowering, &load)) element.pair = build_load(builder, load, permit.floor, storage->version, NULL);
+  return element;
 }
 
 static void store_in_register(Lowering *lowering, const Storage *storage, const Stage *stage, Lowered value) {
@@ -269,6 +269,39 @@ static void store_in_group(Lowering *lowering, Storage *storage, Instruction sto
   append(&lowering->builder, store);
 }
 
+// Whether the store has been made, with that of the next copy or of the one before.
+static bool store_in_pairs(Lowering *lowering, Storage *storage, Instruction store, Lowered value) {
+  intptr_t key[] = {(intptr_t)store.operands[ACCESS_OFFSET], (intptr_t)store.number.integer};
+  if (map_find(&storage->paired, key, sizeof key)) return true;
+  if (!is_true(lowering->leaf->profile->stage->guard) || !widen_to_pair(lowering, &store)) return false;
+  store.operands[ACCESS_VALUE] = short_bits(lowering, value);
+  if (!store.operands[ACCESS_VALUE]) return false;
+  key[1] += lowering->builder.function->lanes;
+  *map_place(lowering->arena, &storage->paired, key, sizeof key) = append(&lowering->builder, store);
+  return true;
+}
+
+static Instruction as_stream(Lowering *lowering, Storage *storage, Instruction store) {
+  store.op = OP_STREAM;
+  store.operands[ACCESS_MASK] = NULL;
+  store.operands[ACCESS_SPREAD] = is_large(lowering, storage->home->tensor);
+  storage->streamed = true;
+  return store;
+}
+
+// Every row has edges, and nothing would fetch their lines ahead of plain stores.
+static void stream_at_edge(Lowering *lowering, Storage *storage, Instruction store) {
+  Builder *builder = &lowering->builder;
+  Instruction *is_partial = build_unary(builder, OP_ANY, build_unary(builder, OP_NOT, store.operands[ACCESS_MASK]));
+  const Instruction whole = as_stream(lowering, storage, store);
+  open_if(builder, is_partial);
+  append(builder, store);
+  close_block(builder);
+  open_if(builder, build_unary(builder, OP_NOT, is_partial));
+  append(builder, whole);
+  close_block(builder);
+}
+
 // Stores the current copy of the current stage.
 void lower_store(Lowering *lowering, Lowered value) {
   Builder *builder = &lowering->builder;
@@ -290,22 +323,14 @@ void lower_store(Lowering *lowering, Lowered value) {
     store_in_group(lowering, storage, store, stored, part);
     return;
   }
+  if (store_in_pairs(lowering, storage, store, value)) return;
   store.operands[ACCESS_VALUE] = store.varying ? build_varying(builder, store.type, stored) : stored;
-  if (storage->home->streams && store.op == OP_STORE && !store.operands[ACCESS_MASK] &&
-      !is_number(is_large(lowering, stage->target), 0)) {
-    store.op = OP_STREAM;
-    store.operands[ACCESS_SPREAD] = is_large(lowering, stage->target);
-    // The edges of a row are stored in the usual way, and nothing fetches their lines ahead.
-    if (lowering->settled) {
-      Pool *pool = lowering->kernel->pool;
-      const Expr *is_long =
-          expr_binary(pool, OP_GREATER_EQUAL, tensor_bytes(pool, stage->target, stage->target->rank - 1),
-                      expr_integer(pool, SHORTEST_STREAMED_ROW));
-      store.operands[ACCESS_SPREAD] = named(
-          lowering, build_binary(builder, OP_AND, store.operands[ACCESS_SPREAD], lower_expr(lowering, is_long).value),
-          stage->target->name, "_streams");
+  if (storage->home->streams && store.op == OP_STORE && !is_number(is_large(lowering, stage->target), 0)) {
+    if (store.operands[ACCESS_MASK] && lowering->cut_loop && is_true(stage->guard)) {
+      stream_at_edge(lowering, storage, store);
+      return;
     }
-    storage->streamed = true;
+    if (!store.operands[ACCESS_MASK]) store = as_stream(lowering, storage, store);
   }
   Instruction *made = append(builder, store);
 
@@ -329,4 +354,5 @@ void finish_stores(Lowering *lowering) {
                store->operands[ACCESS_VALUE]);
   }
   storage->forwarded.count = 0;
+  storage->paired = (Map){0};
 }

@@ -14,6 +14,7 @@ typedef struct {
   Instruction *seed;            // what the first step of a scan reads instead, until it has stored; or NULL
   int version;                  // counts the stages that have stored to it
   bool streamed;
+  Map paired;             // by offset: the current stage's stores that the copy before has made
   Instructions forwarded; // the current stage's stores, whose values a later load can reuse
   Map gathered;           // by the start of a group: its elements so far
 } Storage;

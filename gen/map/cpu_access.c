@@ -35,7 +35,7 @@ static int count_row(const Home *home, Use use) {
     const Access *other = home->uses.items[at].access;
     if (is_constant(other->subscripts[last]) && other->writes == use.access->writes &&
         same_subscripts(other->subscripts, use.access->subscripts, last))
-      taken |= 1U << (integer_of(other->subscripts[last]) & (length - 1));
+      taken |= 1U << (uint64_t)integer_of(other->subscripts[last]) % (uint64_t)length;
   }
   return __builtin_popcount(taken) == length ? length : 0;
 }
@@ -63,6 +63,9 @@ static int count_pieces(const Assumptions *assumptions, const Home *home, Use us
       is_table_read(home->tensor, use.access->subscripts, at.lanes) && !(use.access->outer_axes & at.lane_axis))
     return 1;
   const int row = use.access->grouped & at.lane_axis && !machine->has_fixed_lanes ? count_row(home, use) : 0;
+  if (row % 2) return row;
+  if (use.access->reversed & at.lane_axis && !machine->has_fixed_lanes && filled_part(assumptions, use.leaf) >= 1)
+    return 2;
   if (row) return row <= MOST_INTERLEAVED ? 2 : (int)lesser(INT64_C(2) * __builtin_ctz((unsigned)row), at.lanes);
   // The idle rows of a square are masked one by one.
   if (is_transposed(machine, home, use))
@@ -85,6 +88,10 @@ static int gather_slots(const Machine *machine, const Access *access) {
   return is_slow ? machine->scatter_slots : machine->gather_slots;
 }
 
+bool takes_pairs(const Machine *machine, const Nest *leaf, Placement at) {
+  return machine->has_short_lanes && leaf->profile->has_shorts && at.lanes > 1 && lane_loop(leaf)->copies > 1;
+}
+
 Price price_access(const Assumptions *assumptions, const Home *home, Use use, Placement at) {
   const Machine *machine = assumptions->machine;
   Price price = {.moves = at.copies,
@@ -102,7 +109,10 @@ Price price_access(const Assumptions *assumptions, const Home *home, Use use, Pl
   // A register that is nearly empty spans lines that it does not need, and is never forwarded from a store.
   if (at.lanes > 1 && knows_memory(assumptions) && filled_part(assumptions, use.leaf) <= 0.25) price.slots += at.copies;
   // A narrow element is widened, and then spread if the lanes share it.
-  if (ckgen_dtype(home->tensor->dtype)->bytes < 4 && lane_loop(use.leaf) && !machine->single_issue)
+  if (!price.is_scattered && takes_pairs(machine, use.leaf, at)) {
+    price.moves /= 2;
+    price.slots += ckgen_dtype(home->tensor->dtype)->bytes < 2 ? price.moves : 0;
+  } else if (ckgen_dtype(home->tensor->dtype)->bytes < 4 && lane_loop(use.leaf) && !machine->single_issue)
     price.slots += at.copies * (1 + (at.lanes == 1));
   return price;
 }

@@ -14,6 +14,9 @@ typedef struct {
 
 Placement place(const Nest *leaf, AxisSet axes);
 
+// Whether two copies of a value share a register of 16-bit lanes.
+bool takes_pairs(const Machine *machine, const Nest *leaf, Placement at);
+
 // For all its copies.
 typedef struct {
   double moves, slots; // loads or stores, and other operations

@@ -54,7 +54,8 @@ static void count_operations(Estimator *estimator, const Nest *leaf, Work work, 
   // Scalar integers have units of their own, and about twice as many.
   const double spared = at.lanes == 1 && !estimator->machine->single_issue ? work.integer_slots / 2.0 : 0;
   const double others = (work.slots - spared + one_by_one * at.lanes) * (leaf->profile->long_chain ? waiting : 1);
-  tally_of(estimator, at.loop)->slots += at.copies * (functions + others);
+  tally_of(estimator, at.loop)->slots +=
+      at.copies * (functions + others) / (takes_pairs(estimator->machine, leaf, at) ? 2 : 1);
   if (at.loop != innermost && work.axes) tally_of(estimator, innermost)->held += at.copies;
   estimator->instructions += estimator->versions * at.copies * (work.slots + 4 * (work.functions + work.library_calls));
 }

@@ -1,5 +1,6 @@
 // Plans for memory that the caches do not hold: which accesses to fetch ahead, and which stores may go past the caches.
 // Neither changes a result.
+#include "gen/ir/edges.h"
 #include "gen/map/cost.h"
 
 #include <math.h>
@@ -154,13 +155,34 @@ bool can_stream(const Kernel *kernel, const Home *home) {
   return true;
 }
 
-// Whether an input is read once, a register at a time, at the elements that its stage stores.
-static bool runs_beside_store(Use use) {
+// How many bytes after the element that its stage stores an input is read, a register at a time; or NULL if that is not
+// a constant number of elements, rows and planes.
+static const Expr *bytes_beyond_store(Pool *pool, Use use) {
   const Stage *stage = use.leaf->profile->stage;
   const Tensor *tensor = use.access->tensor;
-  return tensor->role == ROLE_IN && !stage->reduction && !stage->scan && tensor->rank == stage->target->rank &&
-         is_in_order(use.access) && same_subscripts(use.access->subscripts, stage->subscripts, tensor->rank) &&
-         loop_of(use, tensor->rank - 1)->lanes > 1;
+  const Use store = {use.leaf, &LAST(use.leaf->profile->accesses)};
+  if (tensor->role != ROLE_IN || stage->reduction || stage->scan || tensor->rank != stage->target->rank ||
+      !is_in_order(store.access) || loop_of(store, tensor->rank - 1)->lanes == 1)
+    return NULL;
+  const Expr *bytes = expr_integer(pool, 0);
+  for (int at = 0; at < tensor->rank; at++) {
+    const Expr *offset = inner_offset(pool, use.access->subscripts[at], inner_index(stage->subscripts[at]));
+    if (!offset || (tensor->strided && integer_of(offset))) return NULL;
+    if (integer_of(offset) > 0 && at < tensor->rank - 1)
+      bytes =
+          expr_binary(pool, OP_ADD, bytes, expr_binary(pool, OP_MULTIPLY, offset, tensor_bytes(pool, tensor, at + 1)));
+  }
+  return bytes;
+}
+
+// Of a stencil's reads, only that which comes first to each line needs it fetched.
+static const Expr *farthest_read(Pool *pool, const Home *home, const Nest *loop) {
+  const Expr *most = expr_integer(pool, 0);
+  FOR_EACH (Use, use, home->uses) {
+    const Expr *bytes = use.leaf->parent == loop ? bytes_beyond_store(pool, use) : NULL;
+    if (bytes) most = expr_binary(pool, OP_MAX, most, bytes);
+  }
+  return most;
 }
 
 // An input with the shape of a stream, which only sums read, and those within the stream's item: an element of a mesh,
@@ -186,8 +208,10 @@ static void plan_next_items(Arena *arena, const Assumptions *assumptions, const 
 // If an earlier pass has brought a lone stream's row in, the next row is fetched while this one's results are stored.
 static const Expr *stream_distance(Pool *pool, const Homes *homes, Use use, int streams) {
   const Tensor *tensor = use.access->tensor;
-  const Nest *loop = use.leaf->parent, *first = ((const Home *)map_get(&homes->by_tensor, tensor))->uses.items[0].leaf;
-  const Expr *distance = expr_integer(pool, streams <= FEW_STREAMS ? FAR_BYTES : NEAR_BYTES);
+  const Home *home = map_get(&homes->by_tensor, tensor);
+  const Nest *loop = use.leaf->parent, *first = home->uses.items[0].leaf;
+  const Expr *distance = expr_binary(pool, OP_ADD, farthest_read(pool, home, loop),
+                                     expr_integer(pool, streams <= FEW_STREAMS ? FAR_BYTES : NEAR_BYTES));
   if (streams > 1 || encloses(loop, first) || !loop->parent || !encloses(loop->parent, first) || tensor->strided)
     return distance;
   const Expr *ahead = expr_binary(pool, OP_ADD, tensor_bytes(pool, tensor, tensor->rank - 1), distance);
@@ -200,9 +224,11 @@ static void plan_streams(Arena *arena, const Assumptions *assumptions, const Hom
   Nests loops = {0};
   FOR_EACH (const Home *, home, homes->list)
     FOR_EACH (Use, use, home->uses) {
-      if (!runs_beside_store(use)) continue;
+      if (!bytes_beyond_store(assumptions->kernel->pool, use)) continue;
+      Access *beside = NEW(arena, Access);
+      *beside = (Access){.tensor = home->tensor, .subscripts = use.leaf->profile->stage->subscripts};
       if (!use.leaf->parent->prefetched[PREFETCH_STREAM].count) PUSH(arena, loops, use.leaf->parent);
-      add_prefetch(arena, use.leaf->parent, PREFETCH_STREAM, use);
+      add_prefetch(arena, use.leaf->parent, PREFETCH_STREAM, (Use){use.leaf, beside});
     }
   FOR_EACH (Nest *, loop, loops) {
     Uses *inputs = &loop->prefetched[PREFETCH_STREAM];

@@ -152,7 +152,7 @@ static const Expr *rebuild(Normaliser *normaliser, const Expr *old, const Expr *
   const bool stepwise = facts_of(normaliser, whole).stepwise;
   for (int at = 0; at < old->count; at++)
     parts[at] = extract_if_repeated(normaliser, operands[at], whole->free.count, stepwise);
-  return confine_arm(pool, expr_make(pool, old->head, parts, old->count));
+  return divide_by_multiplying(pool, confine_arm(pool, expr_make(pool, old->head, parts, old->count)));
 }
 
 static const Expr *normalise_node(void *data, const Expr *old, const Expr *const *operands) {

@@ -30,7 +30,11 @@ enum { MOST_FACTORS = 16 };
 Exprs list_factors(Arena *arena, const Expr *term, int fewest_axes);
 void group_term(const Kernel *kernel, Stage *stage);
 
-// ranges.c. The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays
+// ranges.c. A `//` or `%` of data by a constant as a product and a shift, where its range allows. Any other node stays
+// as it is.
+const Expr *divide_by_multiplying(Pool *pool, const Expr *node);
+
+// The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays
 // as it is.
 const Expr *confine_arm(Pool *pool, const Expr *choice);
 

@@ -1,4 +1,4 @@
-// Narrows the integers that one arm of a choice makes from a real which its condition bounds. In
+// Gives integers forms that 32-bit lanes can take, where their ranges allow. In
 // `abs(n) > 192 ? inf : f(int(n))`, clamping n changes nothing that is kept, and lets `int(n)` have 32-bit lanes.
 #include "gen/normalise/normalise.h"
 
@@ -41,4 +41,28 @@ const Expr *confine_arm(Pool *pool, const Expr *choice) {
   arms[beyond] = confine(&confinement, arms[beyond]);
   // A walk that gave up may have changed a guard but not its subscript.
   return confinement.visits_left < 0 ? choice : expr_select(pool, test, arms[0], arms[1]);
+}
+
+// No lanes can divide integers. With m = ceil(2^s / d), a * m >> s is a // d as long as a * (m * d - 2^s) < 2^s.
+const Expr *divide_by_multiplying(Pool *pool, const Expr *node) {
+  if ((op_of(node) != OP_FLOOR_DIVIDE && op_of(node) != OP_MODULO) || !node->reads || !is_constant(node->operands[1]))
+    return node;
+  const Expr *dividend = node->operands[0], *divisor = node->operands[1];
+  const int64_t d = integer_of(divisor);
+  if (d < 3 || d > INT32_MAX / 4 || !(d & (d - 1)) || !range_within(dividend->range, -(INT32_MAX / 4), INT32_MAX / 4))
+    return node;
+  const int64_t lift = divide_up(greater(-dividend->range.low, 0), d), most = dividend->range.high + lift * d;
+  int shift = 1;
+  while (most * (divide_up(INT64_C(1) << shift, d) * d - (INT64_C(1) << shift)) >= INT64_C(1) << shift) shift++;
+  const Expr *product =
+      expr_binary(pool, OP_MULTIPLY, expr_binary(pool, OP_ADD, dividend, expr_integer(pool, lift * d)),
+                  expr_integer(pool, divide_up(INT64_C(1) << shift, d)));
+  if (product->wraps) return node;
+  const Expr *quotient =
+      expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_SHIFT_RIGHT, product, expr_integer(pool, shift)),
+                  expr_integer(pool, lift));
+  if (op_of(node) == OP_FLOOR_DIVIDE) return quotient;
+  // The clamp only tells the range.
+  return expr_clamp(pool, expr_binary(pool, OP_SUBTRACT, dividend, expr_binary(pool, OP_MULTIPLY, quotient, divisor)),
+                    0, d - 1);
 }

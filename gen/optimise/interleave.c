@@ -4,6 +4,9 @@
 // With `count` accesses, element `lane * count + part` belongs to access `part`. Taking the even and the odd lanes of
 // each pair of registers moves the lowest bit of that number to the top, so log2(count) rounds sort them all. Zipping
 // undoes a round. As many accesses as there are lanes make a square, whose rows may be any distance apart.
+//
+// With an odd count, the elements of one access are all in different lanes. Blends gather them, and a permute sorts
+// them.
 #include "gen/optimise/optimise.h"
 
 typedef struct {
@@ -14,15 +17,21 @@ typedef struct {
 
 static int group_size(const Function *function, const Instruction *access) {
   const Instruction *step = access->operands[ACCESS_SPREAD], *mask = access->operands[ACCESS_MASK];
-  if ((access->op != OP_LOAD_STRIDED && access->op != OP_STORE_STRIDED) || access->type != function->real ||
-      (mask && mask->op != OP_LANES_BELOW))
+  if ((access->op != OP_LOAD_STRIDED && access->op != OP_STORE_STRIDED) ||
+      (access->type != function->real && access->type != TYPE_I32) || (mask && mask->op != OP_LANES_BELOW))
     return 0;
-  return step->op == OP_CONSTANT && is_group_size(step->number.integer)      ? (int)step->number.integer
+  if (is_number(step, -1)) return !mask;
+  return step->op == OP_CONSTANT && is_shuffled_size(step->number.integer)   ? (int)step->number.integer
          : step->op != OP_CONSTANT || step->number.integer > function->lanes ? function->lanes
                                                                              : 0;
 }
 
-static bool are_neighbours(const Instruction *a, const Instruction *b, int count) {
+static int64_t row_of(const Instruction *access, int count) {
+  return apply_op(OP_FLOOR_DIVIDE, TYPE_I64, TYPE_I64, (Number[]){access->number, {.integer = count}}).integer;
+}
+
+static bool are_neighbours(const Instruction *a, const Instruction *b, int count, bool in_one_row) {
+  if (in_one_row && row_of(a, count) != row_of(b, count)) return false;
   for (int at = 0; at < ACCESS_VALUE; at++)
     if (a->operands[at] != b->operands[at]) return false;
   return a->op == b->op && (uint64_t)a->number.integer - (uint64_t)b->number.integer + count - 1 < 2U * count - 1;
@@ -30,7 +39,7 @@ static bool are_neighbours(const Instruction *a, const Instruction *b, int count
 
 // A load may move up and a store down, even past an input that is the output's buffer, but neither past another use of
 // its own pointer. NULL if the accesses from `first` on leave a gap.
-static Group *find_group(Arena *arena, Instructions all, int first, int count, Group *const *groups) {
+static Group *find_group(Arena *arena, Instructions all, int first, int count, bool in_one_row, Group *const *groups) {
   enum { FARTHEST = 256 };
   const Instruction *leader = all.items[first];
   Group group = {0};
@@ -38,7 +47,7 @@ static Group *find_group(Arena *arena, Instructions all, int first, int count, G
     Instruction *other = all.items[at];
     if (other->body) return NULL;
     if (other->operands[ACCESS_POINTER] != leader->operands[ACCESS_POINTER]) continue;
-    if (groups[other->id] || !are_neighbours(leader, other, count)) {
+    if (groups[other->id] || !are_neighbours(leader, other, count, in_one_row)) {
       if (is_store(leader->op) || is_store(other->op)) return NULL;
       continue;
     }
@@ -79,7 +88,9 @@ static Instruction *append_whole(Builder *builder, const Group *group, int part,
   Instruction access = *group->members[0];
   access.op = value ? OP_STORE : OP_LOAD;
   Instruction *step = access.operands[ACCESS_SPREAD];
-  if (step->op == OP_CONSTANT)
+  if (group->count == 1)
+    access.number.integer -= builder->function->lanes - 1;
+  else if (step->op == OP_CONSTANT)
     access.number.integer += step->number.integer == group->count ? start : part * step->number.integer;
   else if (part)
     access.operands[ACCESS_OFFSET] =
@@ -107,6 +118,50 @@ static void shuffle(Builder *builder, Instruction **values, int count, bool zips
   }
 }
 
+static Instruction *append_pattern(Builder *builder, Op op, Instruction *a, Instruction *b, uint64_t pattern) {
+  return append(
+      builder, (Instruction){
+                   .op = op, .type = a->type, .varying = true, .operands = {a, b}, .number.integer = (int64_t)pattern});
+}
+
+// Moves lanes to or from where the elements of access `part` lie in their registers. A lone access runs backward.
+static Instruction *sort_lanes(Builder *builder, Instruction *value, int count, int part, bool zips) {
+  const int lanes = builder->function->lanes;
+  uint64_t pattern = 0;
+  for (int lane = 0; lane < lanes; lane++) {
+    const int place = count == 1 ? lanes - 1 - lane : (lane * count + part) % lanes;
+    pattern |= (uint64_t)(zips ? lane : place) << 4 * (zips ? place : lane);
+  }
+  return append_pattern(builder, OP_REORDER, value, NULL, pattern);
+}
+
+static void shuffle_odd(Builder *builder, Instruction **values, int count, bool zips) {
+  const int lanes = builder->function->lanes;
+  Instruction *blended[LARGEST_GROUP];
+  for (int at = 0; at < count && zips; at++) values[at] = sort_lanes(builder, values[at], count, at, true);
+  for (int to = 0; to < count; to++) {
+    blended[to] = values[0];
+    for (int from = 1; from < count; from++) {
+      uint64_t mask = 0;
+      for (int lane = 0; lane < lanes; lane++)
+        mask |= (uint64_t)(((zips ? to : from) * lanes + lane) % count == (zips ? from : to)) << lane;
+      blended[to] = append_pattern(builder, OP_BLEND, blended[to], values[from], mask);
+    }
+  }
+  for (int at = 0; at < count; at++)
+    values[at] = zips ? blended[at] : sort_lanes(builder, blended[at], count, at, false);
+}
+
+// Integers are shuffled as the reals that have their bits.
+static void cast_all(Builder *builder, Instruction **values, int count, Type type) {
+  for (int at = 0; at < count; at++)
+    if (values[at]->type != type)
+      values[at] = append(builder, (Instruction){.op = is_real(type) ? OP_F32_FROM_BITS : OP_F32_BITS,
+                                                 .type = type,
+                                                 .varying = true,
+                                                 .operands = {values[at]}});
+}
+
 // A long network is a routine, so that it is written once and away from the kernel's loops.
 static void shuffle_in_routine(Builder *caller, Instruction **values, int count, bool zips) {
   const Type real = caller->function->real;
@@ -131,7 +186,11 @@ static void replace_group(Builder *builder, const Group *group) {
   Instruction *values[LARGEST_GROUP], *live = count_live(builder, group);
   for (int at = 0; at < group->count; at++)
     values[at] = stores ? group->members[at]->operands[ACCESS_VALUE] : append_whole(builder, group, at, live, NULL);
-  (group->count > MOST_INTERLEAVED ? shuffle_in_routine : shuffle)(builder, values, group->count, stores);
+  cast_all(builder, values, group->count, builder->function->real);
+  (group->count % 2                  ? shuffle_odd
+   : group->count > MOST_INTERLEAVED ? shuffle_in_routine
+                                     : shuffle)(builder, values, group->count, stores);
+  cast_all(builder, values, group->count, group->place->type);
   if (stores) {
     for (int at = 0; at < group->count; at++) append_whole(builder, group, at, live, values[at]);
     // Their pointer still lists the old stores, which must keep nothing alive.
@@ -154,7 +213,9 @@ static void group_block(Builder *builder, Block *block, Group **groups) {
     if (instruction->body) group_block(builder, instruction->body, groups);
     builder->block = block;
     const int count = groups[instruction->id] ? 0 : group_size(builder->function, instruction);
-    Group *group = count ? find_group(builder->arena, all, instruction_at, count, groups) : NULL;
+    Group *group = NULL;
+    for (int in_one_row = 1; count && !group && in_one_row >= 0; in_one_row--)
+      group = find_group(builder->arena, all, instruction_at, count, in_one_row, groups);
     for (int at = 0; group && at < count; at++) groups[group->members[at]->id] = group;
     group = groups[instruction->id];
     if (!group)

@@ -1,9 +1,16 @@
-// Stores in 32 bits the integer `let`s whose ranges allow it. Beside f32 lanes that is the width at which they are
-// used.
+// Stores each integer `let` in as few bits as its range allows.
 #include "gen/rewrite/rewrite.h"
 
+// A byte would have to be widened for every use.
+static CkgenDtype narrowest_dtype(const Kernel *kernel, const Machine *machine, Range range) {
+  if (!machine->has_short_lanes || kernel->real != TYPE_F32) return CKGEN_I32;
+  return range_within(range, INT16_MIN, INT16_MAX) ? CKGEN_I16
+         : range_within(range, 0, UINT16_MAX)      ? CKGEN_U16
+                                                   : CKGEN_I32;
+}
+
 Form with_narrow_integers(const Kernel *old, const Machine *machine, int place) {
-  (void)machine, (void)place;
+  (void)place;
   Arena *arena = old->pool->arena;
   const bool *is_fixed = find_fixed_tensors(old);
   Kernel *kernel = begin_form(old);
@@ -14,7 +21,7 @@ Form with_narrow_integers(const Kernel *old, const Machine *machine, int place) 
       continue;
     Tensor *narrow = NEW(arena, Tensor);
     *narrow = *tensor;
-    narrow->dtype = CKGEN_I32;
+    narrow->dtype = narrowest_dtype(old, machine, tensor->range);
     map_put(arena, &redirection.tensors, tensor, kernel->tensors.items[tensor_at] = narrow);
   }
   if (!redirection.tensors.count) return (Form){0};

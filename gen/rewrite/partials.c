@@ -92,7 +92,8 @@ static const Expr *reduce_blocks(const Joiner *joiner, const Stage *whole, Reduc
   for (int at = 0; at <= kept.count; at++)
     PUSH(joiner->pool->arena, shape, at == place ? joiner->halves.block : kept.items[at - (at > place)]);
   Stage *partial = new_part(joiner, whole, "parts", type_of(whole->body), shape, whole->body);
-  for (int at = kept.count + 1; at < whole->axes.count; at++) reducing(joiner, partial, reduction, whole->axes.items[at]);
+  for (int at = kept.count + 1; at < whole->axes.count; at++)
+    reducing(joiner, partial, reduction, whole->axes.items[at]);
   return result_of(joiner, add_stage(joiner, partial, whole->texts));
 }
 
@@ -150,8 +151,9 @@ static void scatter_in_blocks(Joiner *joiner, Stage *scatter, const Stage *last)
   for (int at = -1; at < bins.count; at++) PUSH(pool->arena, shape, at < 0 ? joiner->halves.block : bins.items[at]);
 
   const Head identity = {.op = OP_CONSTANT, .type = type, .number = reduction_identity(reduction, type)};
-  const Stage *empty = add_stage(joiner, new_part(joiner, scatter, "bins", type, shape, expr_make(pool, identity, NULL, 0)),
-                                 describe(joiner, "Give each block its own bins", last));
+  const Stage *empty =
+      add_stage(joiner, new_part(joiner, scatter, "bins", type, shape, expr_make(pool, identity, NULL, 0)),
+                describe(joiner, "Give each block its own bins", last));
   for (int at = target->rank; at >= 0; at--)
     scatter->subscripts[at] = at ? scatter->subscripts[at - 1] : empty->subscripts[0];
   scatter->target = empty->target;
@@ -167,7 +169,8 @@ static void scatter_in_blocks(Joiner *joiner, Stage *scatter, const Stage *last)
   store->body = expr_binary(pool, reduction_op(reduction), expr_convert(pool, OP_CONVERT, type, old), terms);
   store->body = expr_convert(pool, OP_CONVERT, target->type, store->body);
   if (!is_real(type))
-    store->body = expr_clamp(pool, store->body, ckgen_dtype(target->dtype)->lowest, ckgen_dtype(target->dtype)->highest);
+    store->body =
+        expr_clamp(pool, store->body, ckgen_dtype(target->dtype)->lowest, ckgen_dtype(target->dtype)->highest);
   else if (reduction == REDUCE_SUM) // which keeps the sign of an untouched zero
     store->body = expr_select(pool, expr_binary(pool, OP_EQUAL, terms, expr_real(pool, type, 0)), old, store->body);
   add_join(joiner, reducing(joiner, total, reduction, joiner->halves.block), texts);
@@ -181,12 +184,14 @@ const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *
   if (!is_static(axis->extent) || (kind != SPLIT_FOR_TASKS && axis->extent->range.high <= 2 * length->range.high))
     return NULL;
   bool *stays = NEW_ARRAY(pool->arena, bool, old->stages.count),
-       *joins = NEW_ARRAY(pool->arena, bool, old->stages.count), *goes = NEW_ARRAY(pool->arena, bool, old->stages.count);
+       *joins = NEW_ARRAY(pool->arena, bool, old->stages.count),
+       *goes = NEW_ARRAY(pool->arena, bool, old->stages.count);
   FOR_EACH (const Stage *, stage, old->stages) {
     const bool holds = has_index(stage->axes, axis);
     joins[stage_at] = holds && joined_axis(old, stage, kind) == axis;
     stays[stage_at] = !joins[stage_at] && ((stage->scan && kind != SPLIT_IN_ROWS) || !can_tile(old, stage, axis));
-    if (kind == SPLIT_ALL && ((holds && stays[stage_at]) || has_varying_extents(stage, stage_nodes(pool->arena, stage))))
+    if (kind == SPLIT_ALL &&
+        ((holds && stays[stage_at]) || has_varying_extents(stage, stage_nodes(pool->arena, stage))))
       return NULL;
   }
   // The copies around a scatter go, and so must not keep a temporary whole.
@@ -196,8 +201,7 @@ const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *
       stays[stage_at + side] = false;
     }
 
-  const Halves halves = halve_axis(pool, axis, length, length);
-  ((Index *)halves.block)->origin.length = ((Index *)halves.part)->origin.length = length;
+  const Halves halves = halve_axis_by(pool, axis, length);
   const Kernel *halved = with_halved_axis(old, halves, NULL, stays);
   Joiner joiner = {.kernel = begin_form(halved), .pool = pool, .halves = halves, .kind = kind};
   FOR_EACH (Stage *, stage, halved->stages) {

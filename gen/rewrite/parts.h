@@ -13,8 +13,15 @@ typedef struct {
 // `bound` is the room that a temporary keeps for a block.
 Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr *bound);
 
-// Gives each stage that does not stay both halves for the axis, the block before `leader` if that is not NULL. The
-// stages keep their places. One that reduces the axis or scatters along it is left for the caller to mend.
+Halves halve_axis_by(Pool *pool, const Index *axis, const Expr *length); // which does not depend on the shares
+
+const Tensor *halve_dimension(Arena *arena, const Tensor *tensor, int dimension, Halves halves);
+
+// The block goes before `leader`, if that is further out. It may be NULL.
+Indices halve_axes(Arena *arena, Indices old, Halves halves, const Index *leader);
+
+// Gives each stage that does not stay both halves for the axis. The stages keep their places.
+// One that reduces the axis or scatters along it is left for the caller to mend.
 Kernel *with_halved_axis(const Kernel *old, Halves halves, const Index *leader, const bool *stays);
 
 // Whether the stage has results along the axis, and could take them a block at a time.
@@ -25,9 +32,9 @@ Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, con
 
 // partials.c
 typedef enum {
-  SPLIT_ALL,      // or none
+  SPLIT_ALL,       // or none
   SPLIT_FOR_TASKS, // those that can be, scatters too
-  SPLIT_IN_ROWS,  // likewise, but each row joins its own blocks at once
+  SPLIT_IN_ROWS,   // likewise, but each row joins its own blocks at once
 } SplitKind;
 
 // The axis along which a stage's terms meet, if it could be cut; or NULL.

@@ -49,7 +49,7 @@ extern const Rewrite REWRITES[];
 // Moves carries into the outputs that they end in.
 Form with_carries_in_place(const Kernel *old, const Machine *machine, int place);
 
-// Stores integers in 32 bits where they fit.
+// Stores integers in 16 or 32 bits where they fit.
 Form with_narrow_integers(const Kernel *old, const Machine *machine, int place);
 
 // Inlines a `let` that is computed from inputs alone.
@@ -63,6 +63,9 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place);
 
 // Cuts in two the axes that stages divide, so that they need not.
 Form with_unravelled_axes(const Kernel *old, const Machine *machine, int place);
+
+// Computes the values that a stencil reads a block at a time, each with the halo that its readers need.
+Form with_halos(const Kernel *old, const Machine *machine, int place);
 
 // Keeps the stages from this one on out of the loops of those before.
 Form with_cut(const Kernel *old, const Machine *machine, int place);

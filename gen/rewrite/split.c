@@ -12,8 +12,16 @@ typedef struct {
 
 static void note_subscripts(const Splitter *splitter, int place, const Tensor *tensor, const Expr *const *subscripts) {
   int *cut = &splitter->cuts[tensor->id];
-  if (*cut >= 0 && (bare_index(subscripts[*cut]) != splitter->axis || splitter->stays[place]))
-    *cut = -1;
+  if (*cut >= 0 && (bare_index(subscripts[*cut]) != splitter->axis || splitter->stays[place])) *cut = -1;
+}
+
+const Tensor *halve_dimension(Arena *arena, const Tensor *tensor, int dimension, Halves halves) {
+  Tensor *wider = NEW(arena, Tensor);
+  *wider = *tensor;
+  for (int at = wider->rank++; at > dimension; at--) wider->dimensions[at] = tensor->dimensions[at - 1];
+  wider->dimensions[dimension] = halves.block->extent;
+  wider->dimensions[dimension + 1] = halves.part->bound;
+  return wider;
 }
 
 // A temporary that is only ever subscripted by the axis gets a dimension for each half, and so can still be a tile.
@@ -33,13 +41,9 @@ static void cut_temporaries(Splitter *splitter, const Kernel *old) {
   }
   FOR_EACH (const Tensor *, tensor, old->tensors) {
     const int cut = splitter->cuts[tensor_at];
-    if (cut < 0) continue;
-    Tensor *wider = NEW(arena, Tensor);
-    *wider = *tensor;
-    for (int at = wider->rank++; at > cut; at--) wider->dimensions[at] = tensor->dimensions[at - 1];
-    wider->dimensions[cut] = splitter->block->extent;
-    wider->dimensions[cut + 1] = splitter->part->bound;
-    splitter->kernel->tensors.items[tensor_at] = wider;
+    if (cut >= 0)
+      splitter->kernel->tensors.items[tensor_at] =
+          halve_dimension(arena, tensor, cut, (Halves){splitter->block, splitter->part});
   }
 }
 
@@ -81,6 +85,12 @@ Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr 
   return (Halves){block, part};
 }
 
+Halves halve_axis_by(Pool *pool, const Index *axis, const Expr *length) {
+  const Halves halves = halve_axis(pool, axis, length, length);
+  ((Index *)halves.block)->origin.length = ((Index *)halves.part)->origin.length = length;
+  return halves;
+}
+
 static Stage *split_stage(Splitter *splitter, Rewriter *rewriter, const Stage *original) {
   Stage *stage = NEW(splitter->kernel->pool->arena, Stage);
   *stage = *original;
@@ -89,15 +99,13 @@ static Stage *split_stage(Splitter *splitter, Rewriter *rewriter, const Stage *o
   return stage;
 }
 
-// The block goes before `leader`, if that is further out.
-static Indices split_axes(const Splitter *splitter, Indices old, const Index *leader) {
-  Arena *arena = splitter->kernel->pool->arena;
+Indices halve_axes(Arena *arena, Indices old, Halves halves, const Index *leader) {
+  const Index *axis = halves.part->divided;
   Indices axes = {0};
   FOR_EACH (const Index *, each, old) {
-    if ((each == splitter->axis || each == leader) && has_index(old, splitter->axis) &&
-        !has_index(axes, splitter->block))
-      PUSH(arena, axes, splitter->block);
-    PUSH(arena, axes, each == splitter->axis ? splitter->part : each);
+    if ((each == axis || each == leader) && has_index(old, axis) && !has_index(axes, halves.block))
+      PUSH(arena, axes, halves.block);
+    PUSH(arena, axes, each == axis ? halves.part : each);
   }
   return axes;
 }
@@ -125,7 +133,7 @@ Kernel *with_halved_axis(const Kernel *old, Halves halves, const Index *leader, 
   Rewriter rewriter = {.pool = old->pool, .rule = split_node, .data = &splitter};
   FOR_EACH (Stage *, original, old->stages) {
     Stage *stage = stays[original_at] ? original : split_stage(&splitter, &rewriter, original);
-    if (stage != original) stage->axes = split_axes(&splitter, stage->axes, leader);
+    if (stage != original) stage->axes = halve_axes(old->pool->arena, stage->axes, halves, leader);
     PUSH(old->pool->arena, splitter.kernel->stages, stage);
   }
   return splitter.kernel;

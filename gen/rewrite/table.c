@@ -11,14 +11,16 @@ const Rewrite REWRITES[] = {
     {"short", with_carries_in_place, AT_THE_KERNEL, FOR_SHORT_SCANS, 1},
     // The walk down columns that blocks replace is helped by prefetching, and needs no workspace.
     {"blocks", with_sums_in_blocks, AT_ANY_STAGE, FOR_LARGE_CALLS, 0.8},
+    {"tiled", with_halos, AT_THE_KERNEL, FOR_A_CLASS, 1},
     // A value in a workspace costs more than a sample shows, once the call is larger.
     {"inlined", with_inlined_value, AT_STORED_VALUES, FOR_A_CLASS, 1.1},
+    {"searched", with_searched_blocks, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     {"cut", with_cut, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
-    // Blocks of the depth break up the rows that hardware fetches ahead.
+    // Those of contractions are the last of their occasion. Blocks of the depth break up the rows that hardware fetches
+    // ahead.
     {"blocked", with_cache_blocks, AT_CONTRACTIONS, FOR_A_CLASS, 0.9},
     {"packed", with_packed_operands, AT_CONTRACTIONS, FOR_A_CLASS, 1},
     {"prepacked", with_operands_packed_first, AT_CONTRACTIONS, FOR_A_CLASS, 1},
-    {"searched", with_searched_blocks, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     {"split", with_blocks_as_tasks, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"owned", with_owned_ranges, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},

@@ -269,7 +269,8 @@ bool is_innermost(const Nest *loop) {
 
 bool takes_turns(const Nest *loop) {
   FOR_EACH (const Nest *, child, loop->children)
-    if (child->kind != NEST_STAGE || child->profile->stage->reduction || child->profile->stage->accumulates) return false;
+    if (child->kind != NEST_STAGE || child->profile->stage->reduction || child->profile->stage->accumulates)
+      return false;
   return loop->pinned && loop->kind == NEST_LOOP && loop->lanes == 1;
 }
 
@@ -298,10 +299,17 @@ static bool holds_sum(const Nest *loop) {
   return false;
 }
 
-// A lone copy is bound by memory, and hardware may not fetch ahead for masked loads that jump.
+static bool holds_shorts(const Nest *nest) {
+  FOR_EACH (const Nest *, child, nest->children)
+    if (holds_shorts(child)) return true;
+  return nest->kind == NEST_STAGE && nest->profile->has_shorts;
+}
+
+// A lone copy is bound by memory, and hardware may not fetch ahead for masked loads that jump. Nor can a masked copy
+// be one of a pair.
 bool masks_wide_steps(const Machine *machine, const Nest *loop) {
   return machine->cheap_masks && loop->lanes > 1 && holds_rolled_loop(loop) && !is_constant(loop->index->extent) &&
-         (loop->first < loop->last || holds_sum(loop) || loop->children.items[0]->scan);
+         (loop->first < loop->last || holds_sum(loop) || loop->children.items[0]->scan) && !holds_shorts(loop);
 }
 
 bool pairs_rest(const Machine *machine, const Nest *loop) {

@@ -45,9 +45,9 @@ static int64_t step_along(Pool *pool, const Tensor *tensor, const Expr *const *s
 }
 
 static bool has_rows_to_group(const Tensor *tensor) {
-  if (tensor->rank < 2 || !has_plain_layout(tensor) || tensor->strided || !is_real(tensor->type)) return false;
+  if (tensor->rank < 2 || !has_plain_layout(tensor) || tensor->strided || tensor->dtype == CKGEN_I64) return false;
   const Expr *length = tensor->dimensions[tensor->rank - 1];
-  return is_constant(length) && is_group_size(integer_of(length));
+  return is_constant(length) && is_shuffled_size(integer_of(length));
 }
 
 bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes) {
@@ -66,8 +66,13 @@ static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tens
     const int64_t step = step_along(pool, tensor, subscripts, axis);
     if (step == 1) access.contiguous |= 1U << axis_at;
     if (step > 1 && tensor->dtype == CKGEN_F32 && tensor->type == TYPE_F32) access.interleaved |= 1U << axis_at;
+    if (tensor->rank && !(access.outer_axes >> axis_at & 1) && tensor->dtype != CKGEN_I64 &&
+        poly_slope(pool, subscripts[tensor->rank - 1], axis) == -1)
+      access.reversed |= 1U << axis_at;
+    if (has_rows_to_group(tensor) && !has_index(subscripts[tensor->rank - 1]->free, axis) &&
+        inner_slope(pool, subscripts[tensor->rank - 2], axis) == 1)
+      access.grouped |= 1U << axis_at;
   }
-  if (has_rows_to_group(tensor)) access.grouped = axis_bit(stage, bare_index(subscripts[tensor->rank - 2]));
   if (stage->scan && tensor->role != ROLE_IN) access.axes |= SCAN_AXIS;
   return access;
 }
@@ -154,6 +159,18 @@ static bool has_long_chain(Arena *arena, Exprs nodes) {
   return longest >= LONG_CHAIN;
 }
 
+static bool is_short(const Tensor *tensor) {
+  return !is_real(tensor->type) &&
+         (ckgen_dtype(tensor->dtype)->bytes <= 2 || range_within(tensor->range, INT16_MIN, UINT16_MAX));
+}
+
+static bool has_shorts(const Stage *stage, Exprs nodes) {
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->free.count && (is_real(type_of(node)) || (node->head.tensor && !is_short(node->head.tensor))))
+      return false;
+  return !stage->reduction && stage->body->reads && is_short(stage->target);
+}
+
 static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners,
                               const bool *is_sum) {
   Profile *profile = NEW(arena, Profile);
@@ -162,6 +179,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
   Map stepwise = {0};
   const Exprs nodes = stage_nodes(arena, stage);
   const Expr *factor = find_factor(arena, kernel, stage, nodes, is_sum);
+  profile->has_shorts = has_shorts(stage, nodes);
   profile->long_chain = has_long_chain(arena, nodes);
   FOR_EACH (const Expr *, node, nodes) {
     const Tensor *tensor = node->head.tensor;

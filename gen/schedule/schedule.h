@@ -26,6 +26,7 @@ typedef struct {
   AxisSet axes;        // that the address or the value depends on
   AxisSet outer_axes;  // that the subscripts before the last depend on
   AxisSet contiguous;  // along which the address moves by one element
+  AxisSet reversed;    // along which it moves back by one
   AxisSet interleaved; // along which it moves by a few
   AxisSet grouped;     // along which it moves by rows that can be shuffled, if all their elements are accessed
 } Access;
@@ -47,6 +48,7 @@ typedef struct {
   VECTOR(Work) work;
   AxisSet ordered; // its values must be taken in index order: they may store to one element, or are strict terms
   AxisSet pinned;  // it can have only one value at a time, as when an extent depends on it
+  bool has_shorts; // it makes an integer from integers that are stored in 16 bits or fewer, or are computed from such
   bool long_chain; // so many of its operations wait for one another that copies should take turns
 } Profile;
 
