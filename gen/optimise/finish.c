@@ -76,11 +76,23 @@ void finish_function(Builder *builder) {
   sink(arena, builder->function->body, NEW_ARRAY(arena, Instruction *, count), NEW_ARRAY(arena, Instructions, count));
 }
 
-// Strands of unequal length share an instruction, and are left in the order that has it first.
+// Such as a NaN, which has no literal.
+static bool is_made_of_constants(const Instruction *value) {
+  if (value->op == OP_CONSTANT) return true;
+  const bool converts = value->op == OP_BROADCAST || op_info(value->op)->kind == KIND_CONVERSION;
+  return converts && is_made_of_constants(value->operands[0]);
+}
+
+// Constants go first. Strands of unequal length share another instruction, and are left in the order that has it first.
 void alternate_strands(Builder *builder, int count) {
   Instructions *all = &builder->function->body->instructions, *strands = NEW_ARRAY(builder->arena, Instructions, count);
-  FOR_EACH (Instruction *, instruction, *all) PUSH(builder->arena, strands[instruction->strand], instruction);
+  Instructions order = {0};
+  FOR_EACH (Instruction *, instruction, *all) {
+    Instructions *list = is_made_of_constants(instruction) ? &order : &strands[instruction->strand];
+    PUSH(builder->arena, *list, instruction);
+  }
   for (int strand = 1; strand < count; strand++)
     if (strands[strand].count != strands[0].count) return;
-  for (int at = 0; at < all->count; at++) all->items[at] = strands[at % count].items[at / count];
+  for (int at = 0; order.count < all->count; at++) PUSH(builder->arena, order, strands[at % count].items[at / count]);
+  *all = order;
 }
