@@ -144,6 +144,8 @@ static const Expr *rebuild(Normaliser *normaliser, const Expr *old, const Expr *
   Pool *pool = normaliser->pool;
   if (op_of(old) == OP_READ && normaliser->inlined[old->head.tensor->id])
     return inline_let(normaliser, (Stage *)normaliser->inlined[old->head.tensor->id], operands);
+  const Expr *power = reduce_power(pool, old->head, operands);
+  if (power) return power;
   // An extent is rewritten before its index is met. The indices are this pass's own copies.
   const Index *index = old->head.index;
   const Expr *extent = index && !is_static(index->extent) ? map_get(&normaliser->rewriter.done, index->extent) : NULL;

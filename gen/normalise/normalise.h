@@ -14,6 +14,9 @@ Kernel *join_axes(const Kernel *normal);
 void find_in_place_pairs(Kernel *kernel);
 void narrow_extents(Kernel *kernel);
 
+// powers.c. Cheaper operations for a `pow` of these operands, if one is a constant that allows it; or NULL.
+const Expr *reduce_power(Pool *pool, Head head, const Expr *const *operands);
+
 // ranges.c. The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays
 // as it is.
 const Expr *confine_arm(Pool *pool, const Expr *choice);
