@@ -30,6 +30,7 @@ typedef struct {
   CpuKernel cpu;
   DeviceKernel device;
   const Kernel *kernel; // the one at hand, with no size fixed
+  const File *wide_prelude;
   bool names_targets;
   uint32_t holders; // the targets that could hold some kernel
   const char *first_notes[CKGEN_TARGET_COUNT];
@@ -92,17 +93,24 @@ static Variants list_variants(const Job *job, const CkgenKernel *description, co
   return variants;
 }
 
-static Routines expand_routines(const Job *job, const Kernel *kernel) {
+// Only a job that needs the f64 bodies pays for parsing them.
+static const File *prelude_for(Job *job, Type real) {
+  if (real == TYPE_F32) return job->spec->unit.prelude;
+  if (!job->wide_prelude) job->wide_prelude = parse_wide_prelude(job->arena);
+  return job->wide_prelude;
+}
+
+static Routines expand_routines(Job *job, const Kernel *kernel) {
   Arena *arena = kernel->pool->arena;
-  const File *prelude = job->spec->unit.prelude;
   Routines routines = {0};
   FOR_EACH (const Stage *, stage, kernel->stages) {
     const Exprs nodes = stage_nodes(arena, stage);
     FOR_EACH (const Expr *, node, nodes) {
       const Op op = op_of(node);
       if (!is_function(op) || routines.on_lanes[op]) continue;
+      const File *prelude = prelude_for(job, kernel->real);
       routines.on_lanes[op] =
-          check_routine(kernel->pool, prelude, format(arena, "vector_%s", op_info(op)->name), TYPE_F32);
+          check_routine(kernel->pool, prelude, format(arena, "vector_%s", op_info(op)->name), kernel->real);
       if (op_info(op)->kind == KIND_COMPOSITE)
         routines.over_library[op] =
             check_routine(kernel->pool, prelude, format(arena, "library_%s", op_info(op)->name), kernel->real);

@@ -1,5 +1,5 @@
-# The built-in maths. The compiler expands a built-in `f` to `vector_f` in f32 lanes, and to `library_f` or the C
-# library's own `f` elsewhere.
+# The built-in maths. The compiler expands a built-in `f` to `vector_f` on lanes, and to `library_f` or the C
+# library's own `f` elsewhere. The numbers here are for f32, and prelude_f64.ck replaces what f64 cannot share.
 #
 # This is exact code: each operation is done as written and only `fma` fuses. Here `exp`, `sin` and the like are the
 # C library's, and a `?:` runs an arm that calls one only if some lane needs it. `scale(x, n)` is x * 2^n, for a whole
@@ -269,7 +269,7 @@ fn ones_of_32(x) =
 fn ones_of_64(x) =
   folded(folded(folded(folded(nibbles(pairs(x, 0x5555555555555555), 0x3333333333333333), 4) & 0x0f0f0f0f0f0f0f0f, 8), 16), 32) & 127
 
-# ---- Over the C library: for scalars, f64 and `numerics strict`
+# ---- Over the C library: for targets without lanes, and `numerics strict`
 
 fn library_sigmoid(x) = 1 / (1 + exp(-x))
 

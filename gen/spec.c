@@ -9,12 +9,28 @@
 
 const char *ckgen_version(void) { return CKGEN_VERSION; }
 
-static const File *parse_prelude(Arena *arena) {
+static File *parse_prelude(Arena *arena) {
   static const char text[] = {
 #include "gen/prelude.ck.bytes"
       0};
   static const Source source = {"prelude.ck", text, sizeof text - 1, {0}};
   return parse(arena, &source);
+}
+
+const File *parse_wide_prelude(Arena *arena) {
+  static const char text[] = {
+#include "gen/prelude_f64.ck.bytes"
+      0};
+  static const Source source = {"prelude_f64.ck", text, sizeof text - 1, {0}};
+  File *prelude = parse_prelude(arena);
+  const File *wide = parse(arena, &source);
+  FOR_EACH (const FunctionSyntax *, function, wide->functions) {
+    FunctionSyntax *moved = NEW(arena, FunctionSyntax);
+    *moved = *function;
+    moved->is.file = prelude;
+    map_put_name(arena, &prelude->names[SPACE_FUNCTION], moved->is.name->text, moved);
+  }
+  return prelude;
 }
 
 // A define leaves only the rows that agree with it, and those then no longer name its size.

@@ -13,6 +13,9 @@ struct CkgenSpec {
   VECTOR(const Kernel *) kernels; // checked, for the interpreter
 };
 
+// The prelude, with the functions of prelude_f64.ck in place of their namesakes.
+const File *parse_wide_prelude(Arena *arena);
+
 // Fails if the spec has no kernel of that number.
 void require_kernel(Arena *arena, const CkgenSpec *spec, int kernel);
 

@@ -73,12 +73,19 @@ def sample(real, flushes=False):
     return x[~(np.abs(x) < limits.tiny) | (x == 0)] if flushes else x
 
 
-def assert_within_4_ulp(actual, exact, arguments, of=None, flushes=False):
+def errors_in_ulp(actual, exact, of=None, flushes=False):
+    """A wrong NaN or infinity has an infinite error."""
     limits, rounded = np.finfo(actual.dtype), exact.astype(actual.dtype)
     scale = np.abs(rounded if of is None else of)
     unit = np.spacing(np.minimum(scale, limits.max / limits.dtype.type(1.5))).astype(np.longdouble)
-    good = (np.abs(actual - exact) <= 4 * unit) | (actual == rounded) | (np.isnan(actual) & np.isnan(exact))
-    good |= (actual == 0) & (np.abs(exact) < (2.0**-119 if flushes else limits.tiny))
+    errors = np.abs(actual - exact) / unit
+    allowed = ((actual == rounded) & ~np.isfinite(errors)) | (np.isnan(actual) & np.isnan(exact))
+    allowed |= (actual == 0) & (np.abs(exact) < (2.0**-119 if flushes else limits.tiny))
+    return np.where(allowed, 0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def assert_within_4_ulp(actual, exact, arguments, of=None, flushes=False):
+    good = errors_in_ulp(actual, exact, of, flushes) <= 4
     assert good.all(), f"{(~good).sum()} are off: {list(zip(arguments[~good], actual[~good], exact[~good]))[:5]}"
 
 

@@ -112,12 +112,19 @@ static Value times_power(Printer *printer, Value a, Value biased) {
   return binary(printer, "fmul", a, cast(printer, "bitcast", bits, a.element));
 }
 
+// A whole exponent plus twice the bias, in the low bits of an integer. AVX2 cannot convert an f64 to 64 bits.
+static Value twice_biased(Printer *printer, Value exponent) {
+  if (is_a(exponent, "float"))
+    return with_integer(printer, "add", frozen(printer, cast(printer, "fptosi", exponent, "i32")), INT64_C(2) * 127);
+  return cast(printer, "bitcast", binary(printer, "fadd", exponent, real_like(printer, exponent, 0x1.8p52 + 2 * 1023)),
+              "i64");
+}
+
 // In two steps, because the power of two itself may not be a float.
 static Value print_scale(Printer *printer, Value a, Value exponent) {
   if (printer->machine->scales) return scale_by_instruction(printer, a, exponent);
-  const Value both =
-      with_integer(printer, "add", frozen(printer, cast(printer, "fptosi", exponent, "i32")), INT64_C(2) * 127);
-  const Value first = with_integer(printer, "ashr", both, 1), half_way = times_power(printer, a, first);
+  const Value both = twice_biased(printer, exponent);
+  const Value first = with_integer(printer, "lshr", both, 1), half_way = times_power(printer, a, first);
   return times_power(printer, half_way, binary(printer, "sub", both, first));
 }
 

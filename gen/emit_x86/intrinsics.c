@@ -189,6 +189,7 @@ static const Row OPERATIONS[] = {
     {OP_ZIP_HIGH, Y, REAL,
      "return _mm256_permute2f128_@s(_mm256_unpacklo_@s($0, $1), _mm256_unpackhi_@s($0, $1), 0x31);"},
     {OP_FIRST_LANE, W32, REAL, "@p_cvtss_f32($0)"},
+    {OP_FIRST_LANE, W64, REAL, "@p_cvtsd_f64($0)"},
     {OP_LANE_SUM, Z32, INTEGER, "return _mm512_reduce_add_epi32($0);"},
     HALVING(OP_LANE_MIN, "min"),
     HALVING(OP_LANE_MAX, "max"),

@@ -99,6 +99,14 @@ CKG_AVX2 CKG_INLINE __m256 ckg_scale_8f(__m256 a, __m256 b) {
   return _mm256_mul_ps(half_way, _mm256_castsi256_ps(_mm256_slli_epi32(second, 23)));
 }
 
+// a * 2^b, in two steps. Adding 0x1.8p52 leaves the whole number b in the low bits, and the shifts drop the rest.
+CKG_AVX2 CKG_INLINE __m256d ckg_scale_4d(__m256d a, __m256d b) {
+  const __m256i both = _mm256_castpd_si256(_mm256_add_pd(b, _mm256_set1_pd(0x1.8p52 + 2 * 1023)));
+  const __m256i first = _mm256_srli_epi64(both, 1), second = _mm256_sub_epi64(both, first);
+  const __m256d half_way = _mm256_mul_pd(a, _mm256_castsi256_pd(_mm256_slli_epi64(first, 52)));
+  return _mm256_mul_pd(half_way, _mm256_castsi256_pd(_mm256_slli_epi64(second, 52)));
+}
+
 // The product is exact in f64, so it is rounded once.
 CKG_AVX2 CKG_INLINE __m256 ckg_ldexp_far_8f(__m256 a, __m256i b) {
   const __m256i clamped = _mm256_min_epi32(_mm256_max_epi32(b, _mm256_set1_epi32(-400)), _mm256_set1_epi32(400));

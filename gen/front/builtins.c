@@ -175,12 +175,16 @@ static bool is_builtin(Op op) {
   return is_function(op);
 }
 
+static bool is_for_prelude(Op op) {
+  return op == OP_SCALE || op == OP_F64_BITS || op == OP_F64_FROM_BITS || op == OP_SHIFT_RIGHT_UNSIGNED;
+}
+
 // The operation that a built-in's name stands for, or OP_COUNT.
 static Op find_builtin(const char *name, bool in_prelude) {
   const bool sleef = starts_with(name, SLEEF_PREFIX);
   for (Op op = 0; op < OP_COUNT; op++) {
     const bool offered =
-        sleef ? op_info(op)->kind == KIND_ELEMENTARY : is_builtin(op) || (in_prelude && op == OP_SCALE);
+        sleef ? op_info(op)->kind == KIND_ELEMENTARY : is_builtin(op) || (in_prelude && is_for_prelude(op));
     if (offered && same_name(name + (sleef ? strlen(SLEEF_PREFIX) : 0), op_info(op)->name)) return op;
   }
   return OP_COUNT;
@@ -289,9 +293,12 @@ const Expr *apply_builtin(Checker *checker, const File *file, const Node *call, 
   case OP_MAX: unify(checker, &a, &b); return expr_binary(pool, op, a, b);
   case OP_ABS: return expr_unary(pool, op, as_number(checker, a));
   case OP_F16_BITS:
-  case OP_F32_BITS: return expr_convert(pool, op, TYPE_I64, as_real(checker, a));
+  case OP_F32_BITS:
+  case OP_F64_BITS: return expr_convert(pool, op, TYPE_I64, as_real(checker, a));
+  case OP_SHIFT_RIGHT_UNSIGNED: return expr_binary(pool, op, a, b);
   case OP_F16_FROM_BITS:
-  case OP_F32_FROM_BITS: return expr_convert(pool, op, real, as_integer(checker, arguments[0], "a bit pattern"));
+  case OP_F32_FROM_BITS:
+  case OP_F64_FROM_BITS: return expr_convert(pool, op, real, as_integer(checker, arguments[0], "a bit pattern"));
   case OP_LDEXP:
     b = as_integer(checker, arguments[1], "the exponent of 'ldexp'");
     return expr_binary(pool, op, as_real(checker, a), b);

@@ -130,6 +130,7 @@ const char *wanted_name(Arena *arena, const Instruction *instruction) {
                                               [OP_LARGER] = "raised",
                                               [OP_ABS] = "magnitude",
                                               [OP_F32_BITS] = "bits",
+                                              [OP_F64_BITS] = "bits",
                                               [OP_COUNT_PRODUCT] = "count",
                                               [OP_COUNT_SUM] = "offset",
                                               [OP_BIT_AND] = "bits",

@@ -66,6 +66,7 @@ static int64_t on_integers(Op op, int64_t a, int64_t b) {
   case OP_NOT: return !a;
   case OP_SHIFT_LEFT: return (int64_t)((uint64_t)a << (b & 63));
   case OP_SHIFT_RIGHT: return a >> (b & 63);
+  case OP_SHIFT_RIGHT_UNSIGNED: return (int64_t)((uint64_t)a >> (b & 63));
   case OP_LESSER:
   case OP_MIN: return lesser(a, b);
   case OP_LARGER:

@@ -230,8 +230,10 @@ bool is_saturation(const Expr *expr) {
          (isinf(then->head.number.real) || isinf(otherwise->head.number.real));
 }
 
+// The prelude's routines are too cheap to be worth a test of the lanes.
 static bool is_costly_arm(const Lowering *lowering, const Expr *arm, const Instruction *condition) {
-  const bool by_library = lowering->exact || !condition->varying || lowering->builder.function->real == TYPE_F64;
+  const bool by_library =
+      lowering->exact || !condition->varying || (lowering->kernel->real == TYPE_F64 && lowering->kernel->uses_sleef);
   const bool rare = is_saturation(arm) && condition->varying && lowering->leaf && lowering->leaf->profile->long_chain;
   return ((arm->calls && by_library) || rare) && !recall(lowering, arm) && lowering->branch_depth < MAX_BRANCH_DEPTH;
 }

@@ -28,11 +28,10 @@ static const Function *define_routine(Lowering *caller, const char *name, Op op,
 }
 
 static const Function *routine(Lowering *caller, Op op, bool on_lanes) {
-  const bool approximates = on_lanes && caller->builder.function->real == TYPE_F32;
   if (!caller->called[op][on_lanes])
     caller->called[op][on_lanes] =
         define_routine(caller, op_info(op)->name, op, on_lanes,
-                       (approximates ? caller->routines->on_lanes : caller->routines->over_library)[op]);
+                       (on_lanes ? caller->routines->on_lanes : caller->routines->over_library)[op]);
   return caller->called[op][on_lanes];
 }
 
@@ -73,7 +72,7 @@ static const Function *sleef_routine(Lowering *caller, Head head, bool on_lanes)
 Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model) {
   Builder *builder = &lowering->builder;
   const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
-  const bool approximated = expr->head.library == LIBRARY_ANY && has_narrow_lanes(lowering);
+  const bool approximated = expr->head.library == LIBRARY_ANY && builder->function->lanes > 1;
   if (has_only_lanes(lowering) ||
       (lowering->root && model.type == TYPE_F32 && lowering->routines->on_device[model.op])) {
     model.callee = device_routine(lowering, model.op);
@@ -96,17 +95,18 @@ Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction mo
 
 // Batches -------------------------------------------------------------------------------------------------------------
 
-// Replaces BATCH registers of an array by the function of each.
+// Replaces the first BATCH registers of an array by the function of each. Second arguments follow them.
 static const Function *batch_routine(Lowering *caller, Op op) {
   if (caller->batched[op]) return caller->batched[op];
   Lowering lowering = start_routine(caller, format(caller->arena, "%s_x%d", op_info(op)->name, BATCH), op,
                                     caller->builder.function->lanes);
   Builder *builder = &lowering.builder;
-  Instruction *array = build_parameter(builder, "x", TYPE_POINTER, CKGEN_F32);
+  Instruction *array = build_parameter(builder, "x", TYPE_POINTER, dtype_of_real(builder->function->real));
   for (int at = 0; at < BATCH; at++) {
     builder->strand = at;
     lowering.stamp++;
-    lowering.arguments[0] = load_register(builder, array, at);
+    for (int operand = 0; operand < op_info(op)->operands; operand++)
+      lowering.arguments[operand] = load_register(builder, array, operand * BATCH + at);
     store_register(builder, array, at, lower_expr(&lowering, caller->routines->on_lanes[op]).value);
   }
   finish_function(builder);
@@ -114,44 +114,53 @@ static const Function *batch_routine(Lowering *caller, Op op) {
   return caller->batched[op] = builder->function;
 }
 
+// The call that one copy makes. `arguments` are laid out as in the batch's array.
+static Instruction call_of_copy(Lowering *lowering, Op op, Instruction *const *arguments, int copy) {
+  return (Instruction){.op = OP_CALL,
+                       .type = lowering->builder.function->real,
+                       .varying = true,
+                       .operands = {arguments[copy], op_info(op)->operands == 2 ? arguments[BATCH + copy] : NULL},
+                       .callee = routine(lowering, op, true)};
+}
+
 // Makes the results known to the builder, which finds them when each copy asks for its own call.
 static void call_batch(Lowering *lowering, Op op, Instruction *const *arguments) {
   Builder *builder = &lowering->builder;
-  Instruction *array = apply_to_registers(builder, batch_routine(lowering, op),
-                                          format(lowering->arena, "%s_batch", op_info(op)->name), arguments, BATCH);
+  Instruction *array =
+      apply_to_registers(builder, batch_routine(lowering, op), format(lowering->arena, "%s_batch", op_info(op)->name),
+                         arguments, BATCH * op_info(op)->operands);
   for (int at = 0; at < BATCH; at++) {
-    const Instruction call = {.op = OP_CALL,
-                              .type = TYPE_F32,
-                              .varying = true,
-                              .operands = {arguments[at]},
-                              .callee = routine(lowering, op, true)};
     Instruction *result = load_register(builder, array, at);
     result->name = op_info(op)->name;
-    know_value(builder, call, result);
+    know_value(builder, call_of_copy(lowering, op, arguments, at), result);
   }
 }
 
+// The chains of f64 are so long that a batch pays even with a branch or a second argument.
 static bool can_batch(const Lowering *lowering, const Expr *node) {
-  return is_function(op_of(node)) && node->count == 1 && node->head.library == LIBRARY_ANY &&
-         type_of(node) == TYPE_F32 && !lowering->routines->on_lanes[op_of(node)]->calls;
+  if (!is_function(op_of(node)) || node->head.library != LIBRARY_ANY) return false;
+  return type_of(node) == TYPE_F64 || (node->count == 1 && !lowering->routines->on_lanes[op_of(node)]->calls);
 }
 
 static void batch_copies(Lowering *lowering, const Nest *leaf, const Expr *function) {
   Builder *builder = &lowering->builder;
   const Indices axes = leaf->profile->stage->axes;
-  Instruction *arguments[BATCH];
+  Instruction *arguments[2 * BATCH] = {0};
   int count = 0;
   first_copy(lowering, leaf, axes);
   do {
-    Instruction *argument = lower_expr(lowering, function->operands[0]).value;
-    const Instruction call = {.op = OP_CALL,
-                              .type = TYPE_F32,
-                              .varying = true,
-                              .operands = {argument},
-                              .callee = routine(lowering, op_of(function), true)};
-    bool fresh = argument->varying && argument->block == builder->block && !is_known(builder, call);
-    for (int at = 0; at < count; at++) fresh &= arguments[at] != argument;
-    if (fresh) arguments[count++] = argument;
+    bool fresh = false;
+    for (int at = 0; at < function->count; at++) {
+      Instruction *argument = lower_expr(lowering, function->operands[at]).value;
+      fresh |= argument->varying && argument->block == builder->block;
+      arguments[at * BATCH + count] = argument;
+    }
+    for (int at = count; fresh && at < function->count * BATCH; at += BATCH)
+      arguments[at] = build_varying(builder, type_of(function), arguments[at]);
+    fresh = fresh && !is_known(builder, call_of_copy(lowering, op_of(function), arguments, count));
+    for (int at = 0; at < count; at++)
+      fresh &= arguments[at] != arguments[count] || arguments[BATCH + at] != arguments[BATCH + count];
+    count += fresh;
     if (count < BATCH) continue;
     call_batch(lowering, op_of(function), arguments);
     count = 0;
@@ -160,7 +169,7 @@ static void batch_copies(Lowering *lowering, const Nest *leaf, const Expr *funct
 
 void batch_functions(Lowering *lowering, const Nest *leaf) {
   Exprs functions = {0};
-  const Exprs nodes = has_functions(leaf) && has_narrow_lanes(lowering) && !has_only_lanes(lowering)
+  const Exprs nodes = has_functions(leaf) && lowering->builder.function->lanes > 1 && !has_only_lanes(lowering)
                           ? postorder(lowering->arena, &leaf->profile->stage->body, 1)
                           : (Exprs){0};
   FOR_EACH (const Expr *, node, nodes) {

@@ -7,7 +7,7 @@
 
 // The prelude's definitions of functions, by operation, as expressions of their arguments.
 typedef struct {
-  const Expr *on_lanes[OP_COUNT];     // approximations in f32
+  const Expr *on_lanes[OP_COUNT];     // approximations in the working type
   const Expr *on_device[OP_COUNT];    // in f32, where the machine at hand has its own
   const Expr *over_library[OP_COUNT]; // of the composite functions, in the working type
 } Routines;

@@ -341,8 +341,10 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
   estimator->passing = most_of(estimator->passing, loaded * 3 / 4);
   FOR_EACH (Work, work, profile->work) {
     const Repeats repeats = repeats_of(estimator, leaf, work.axes);
+    // In f64 every function is the device's library's.
+    const int functions = words > 1 ? LIBRARY_SLOTS * work.functions : work.function_slots;
     estimator->slots += repeats.copies * repeats.trips *
-                        (words * (work.slots + work.function_slots + op_info(OP_MODULO)->cost * work.divisions) +
+                        (words * (work.slots + op_info(OP_MODULO)->cost * work.divisions) + functions +
                          LIBRARY_SLOTS * work.library_calls);
     estimator->instructions += repeats.copies * (work.slots + 4 * (work.functions + work.library_calls));
   }

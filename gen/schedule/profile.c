@@ -82,7 +82,13 @@ static bool is_division(const Expr *node) {
   return divisor.low != divisor.high || __builtin_popcountll((uint64_t)divisor.low) != 1;
 }
 
-static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const Expr *node, AxisSet axes) {
+// The polynomials of f64 have twice the terms, and the steps around them are the same.
+static int function_slots(const Expr *call) {
+  const int slots = op_info(op_of(call))->cost;
+  return is_sleef(call->head.library) ? SLEEF_SLOTS : type_of(call) == TYPE_F64 ? slots * 3 / 2 : slots;
+}
+
+static void add_work(Arena *arena, Profile *profile, const Expr *node, AxisSet axes) {
   const Op op = op_of(node);
   // Other arithmetic on subscripts costs next to nothing, and a sum takes in one product.
   const bool divides =
@@ -98,11 +104,11 @@ static void add_work(Arena *arena, const Kernel *kernel, Profile *profile, const
   } else if (!is_function(op)) {
     work->slots += op_info(op)->cost;
     if (!is_real(type_of(node))) work->integer_slots += op_info(op)->cost;
-  } else if (node->head.library == LIBRARY_C || (node->head.library == LIBRARY_ANY && kernel->real == TYPE_F64)) {
+  } else if (node->head.library == LIBRARY_C) {
     work->library_calls++;
   } else {
     work->functions++;
-    work->function_slots += is_sleef(node->head.library) ? SLEEF_SLOTS : op_info(op)->cost;
+    work->function_slots += function_slots(node);
   }
 }
 
@@ -173,7 +179,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
     bool steps = stage->scan && tensor && tensor->role != ROLE_IN;
     for (int at = 0; at < node->count; at++) steps = steps || map_get(&stepwise, node->operands[at]);
     if (steps) map_put(arena, &stepwise, node, node);
-    add_work(arena, kernel, profile, node, axes_of(stage, node) | (steps ? SCAN_AXIS : 0));
+    add_work(arena, profile, node, axes_of(stage, node) | (steps ? SCAN_AXIS : 0));
     if (op_of(node) == OP_REDUCE)
       FOR_EACH (const Index *, index, node->operands[1]->free) profile->pinned |= axis_bit(stage, index);
     if (!tensor || is_by_value(tensor)) continue;
