@@ -1,8 +1,6 @@
 // Takes contractions apart. normalise/factors.c has grouped their factors by side.
 #include "gen/ir/contraction.h"
 
-enum { LONGEST_SIDE = 32 };
-
 static bool varies_with(const Expr *expr, Indices indices) {
   FOR_EACH (const Index *, index, indices)
     if (has_index(expr->free, index)) return true;

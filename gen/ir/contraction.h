@@ -17,6 +17,8 @@ typedef struct {
 // False if the stage is none.
 bool find_contraction(Arena *arena, const Stage *stage, Contraction *contraction);
 
+enum { LONGEST_SIDE = 32 }; // of a small one
+
 // Whether the stage is one of many small matrix products, which its first axis counts. Its term is then one product.
 bool is_small_contraction(const Stage *stage);
 

@@ -3,6 +3,8 @@
 // and the cheapest wins.
 #include "gen/map/cpu_map.h"
 
+#include "gen/ir/contraction.h"
+
 #include <math.h>
 
 enum {
@@ -19,7 +21,7 @@ typedef VECTOR(Candidate *) Candidates;
 typedef struct {
   Profiles stages;
   Indices *shared[FUSE_ALL + 1]; // by fusion and stage: the axes of the loops that hold all the stages of its root
-  bool tunable;
+  bool tunable, has_small_products;
   Candidates candidates;
   double least; // of their scores
 } Group;
@@ -137,6 +139,8 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
       // Many workers gain tasks if the loops that run in order go inside, even inside the lanes.
       if (mapper->assumptions.machine->workers && fusion == FUSE_ALL && !split)
         add_candidate(mapper, group, format(mapper->arena, "%s-outer", name), lane_axes, FUSE_FOR_THREADS);
+      if (group->has_small_products && fusion == FUSE_ALL && !split)
+        add_candidate(mapper, group, format(mapper->arena, "%s-apart", name), lane_axes, FUSE_ALIKE);
     }
 }
 
@@ -216,6 +220,8 @@ static void find_groups(Mapper *mapper, Profiles stages) {
     while (tied[end++]);
     Group group = {
         .stages = {stages.items + first, end - first, 0}, .tunable = accesses <= MAX_TUNED_ACCESSES, .least = INFINITY};
+    FOR_EACH (const Profile *, profile, group.stages)
+      group.has_small_products |= !mapper->assumptions.machine->workers && is_small_contraction(profile->stage);
     group.shared[FUSE_IN_ORDER] = in_order + first;
     group.shared[FUSE_ALL] = all + first;
     list_candidates(mapper, &group);

@@ -9,6 +9,8 @@
 // Nothing is reassociated.
 #include "gen/normalise/normalise.h"
 
+#include "gen/ir/contraction.h"
+
 enum {
   CHEAP_COST = 4,   // at most this is recomputed by each reader
   COSTLY_COST = 10, // at least this is computed once for all the axes that it lacks
@@ -30,6 +32,7 @@ typedef struct {
   int *read_counts;  // by tensor
   int *last_read;    // by tensor: the last statement that may run while it is still to be read
   bool *summed_down; // by tensor: a reduction runs over its first dimension, so it could not be kept a row at a time
+  bool *contracted;  // by tensor: it is made of small items, whose elements each go into several sums
   const Stage **inlined; // by tensor
   Stages done, in_scan;
   Map name_counts;
@@ -202,7 +205,8 @@ static bool joins_dimensions(const Expr *node) {
 
 static bool should_inline(Normaliser *normaliser, const Stage *stage, int position) {
   if (stage->target->role != ROLE_LET || stage->axes.count != stage->target->rank) return false;
-  if (stage->axes.count && facts_of(normaliser, stage->body).cost > CHEAP_COST) return false;
+  const int most = normaliser->contracted[stage->target->id] ? 0 : CHEAP_COST;
+  if (stage->axes.count && facts_of(normaliser, stage->body).cost > most) return false;
   const Exprs nodes = postorder(normaliser->pool->arena, &stage->body, 1);
   FOR_EACH (const Expr *, node, nodes)
     if (op_of(node) == OP_REDUCE || joins_dimensions(node)) return false;
@@ -371,6 +375,20 @@ static int end_of_scan(Stages statements, int position) {
   return position;
 }
 
+// Like `u[e, k, j, l]` in a sum over `l` for each `e`, `k`, `j` and `i`, where the last three dimensions are alike.
+static bool is_contracted(const Stage *statement, const Expr *read) {
+  const Tensor *tensor = read->head.tensor;
+  int kept = 0;
+  for (int at = 0; at < tensor->rank; at++) {
+    const Expr *length = tensor->dimensions[at];
+    if (at && (is_constant(length) ? integer_of(length) > LONGEST_SIDE : length != tensor->dimensions[tensor->rank - 1]))
+      return false;
+    kept += has_index(statement->axes, bare_index(read_subscripts(read)[at]));
+  }
+  return tensor->rank > 2 && !statement->scan && kept == tensor->rank - 1 && kept < statement->axes.count &&
+         bare_index(read_subscripts(read)[0]) == statement->axes.items[0];
+}
+
 static void find_last_reads(Normaliser *normaliser) {
   Arena *arena = normaliser->pool->arena;
   const Scan **defined_in = NEW_ARRAY(arena, const Scan *, normaliser->kernel->tensors.count);
@@ -385,6 +403,7 @@ static void find_last_reads(Normaliser *normaliser) {
       normaliser->read_counts[node->head.tensor->id]++;
       const bool every_step = statement->scan && defined_in[node->head.tensor->id] != statement->scan;
       normaliser->last_read[node->head.tensor->id] = every_step ? end : statement_at;
+      normaliser->contracted[node->head.tensor->id] |= is_contracted(statement, node);
       const Index *row = node->head.tensor->rank > 1 ? bare_index(read_subscripts(node)[0]) : NULL;
       if (row && !has_index(statement->axes, row)) normaliser->summed_down[node->head.tensor->id] = true;
     }
@@ -401,6 +420,7 @@ Kernel *normalise(const Kernel *checked) {
   normaliser.read_counts = NEW_ARRAY(arena, int, kernel->tensors.count);
   normaliser.last_read = NEW_ARRAY(arena, int, kernel->tensors.count);
   normaliser.summed_down = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  normaliser.contracted = NEW_ARRAY(arena, bool, kernel->tensors.count);
   normaliser.inlined = NEW_ARRAY(arena, const Stage *, kernel->tensors.count);
   find_last_reads(&normaliser);
   for (int first = 0, end; first < normaliser.statements.count; first = end) {

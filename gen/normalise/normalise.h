@@ -34,12 +34,10 @@ void group_term(const Kernel *kernel, Stage *stage);
 // as it is.
 const Expr *divide_by_multiplying(Pool *pool, const Expr *node);
 
-// The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays
+// Likewise a choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`.
+const Expr *confine_arm(Pool *pool, const Expr *choice);
+
 // powers.c. Cheaper operations for a `pow` of these operands, if one is a constant that allows it; or NULL.
 const Expr *reduce_power(Pool *pool, Head head, const Expr *const *operands);
-
-// ranges.c. The choice, with `int(x)` clamped in an arm that is taken only for a small `abs(x)`. Any other node stays
-// as it is.
-const Expr *confine_arm(Pool *pool, const Expr *choice);
 
 #endif

@@ -124,7 +124,6 @@ static void search_in_blocks(Joiner *joiner, Stage *whole) {
   map_put(pool->arena, &values, block, expr_binary(pool, OP_MAX, result_of(joiner, best), expr_integer(pool, 0)));
   Index *within = new_index(pool, part->name, substitute_indices(pool, &values, part->extent));
   within->bound = part->bound;
-  within->divided = part->divided;
   map_put(pool->arena, &values, part, expr_index(pool, within));
   Stage *search = new_part(joiner, whole, "within", TYPE_I64, kept, substitute_indices(pool, &values, whole->body));
   add_stage(joiner, reducing(joiner, search, REDUCE_ARGMAX, within), texts);

@@ -102,6 +102,15 @@ static bool can_enter(const Nester *nester, Item item, const Index *index, bool 
   return true;
 }
 
+static bool is_welcome(const Nester *nester, int first, int place) {
+  if (nester->fusion != FUSE_ALIKE || !nester->bound[first]) return true;
+  const Stage *a = nester->stages.items[first]->stage, *b = nester->stages.items[place]->stage;
+  const int kept = a->axes.count - a->reduced;
+  bool alike = kept == b->axes.count - b->reduced;
+  for (int at = 0; at < kept && alike; at++) alike = a->axes.items[at] == b->axes.items[at];
+  return alike;
+}
+
 // The items of one loop, with those that it moves past.
 typedef struct {
   const Index *index;
@@ -118,7 +127,7 @@ static Run gather_run(const Nester *nester, const Item *items, int count, const 
   for (int at = 0; at < limit && at - run.taken < MAX_SKIPPED; at++) {
     const Item item = items[at];
     const bool waits = at && conflicts(nester, &after, item, NULL);
-    if (!waits && can_enter(nester, item, index, run.lanes) && !conflicts(nester, &inside, item, index)) {
+    if (!waits && is_welcome(nester, items->first, item.first) && can_enter(nester, item, index, run.lanes) && !conflicts(nester, &inside, item, index)) {
       PUSH(nester->arena, run.inside, item);
       record(nester, &inside, item, index, true);
       run.taken = at + 1;

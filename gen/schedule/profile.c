@@ -89,11 +89,11 @@ static int function_slots(const Expr *call) {
   return is_sleef(call->head.library) ? SLEEF_SLOTS : type_of(call) == TYPE_F64 ? slots * 3 / 2 : slots;
 }
 
-static void add_work(Arena *arena, Profile *profile, const Expr *node, AxisSet axes) {
+static void add_work(Arena *arena, Pool *pool, Profile *profile, const Expr *node, AxisSet axes) {
   const Op op = op_of(node);
   // Other arithmetic on subscripts costs next to nothing, and a sum takes in one product.
   bool divides = is_division(node) && !is_static(node);
-  FOR_EACH (const Index *, index, node->free) divides = divides && !offset_in_period(kernel->pool, node, index);
+  FOR_EACH (const Index *, index, node->free) divides = divides && !offset_in_period(pool, node, index);
   if (op == OP_READ || (!is_real(type_of(node)) && !node->reads && !divides) || fused_product(node)) return;
   int at = 0;
   while (at < profile->work.count && profile->work.items[at].axes != axes) at++;
@@ -192,7 +192,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
     bool steps = stage->scan && tensor && tensor->role != ROLE_IN;
     for (int at = 0; at < node->count; at++) steps = steps || map_get(&stepwise, node->operands[at]);
     if (steps) map_put(arena, &stepwise, node, node);
-    add_work(arena, profile, node, axes_of(stage, node) | (steps ? SCAN_AXIS : 0));
+    add_work(arena, kernel->pool, profile, node, axes_of(stage, node) | (steps ? SCAN_AXIS : 0));
     if (op_of(node) == OP_REDUCE)
       FOR_EACH (const Index *, index, node->operands[1]->free) profile->pinned |= axis_bit(stage, index);
     if (!tensor || is_by_value(tensor)) continue;

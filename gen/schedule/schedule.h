@@ -123,6 +123,7 @@ typedef enum {
   FUSE_IN_ORDER, // only so far as each stage keeps the order of its axes
   FUSE_ALL,
   FUSE_FOR_THREADS, // as all, with the loops that must run in order kept inside
+  FUSE_ALIKE,       // as all, but within the outermost loop only stages with the same results
 } Fusion;
 
 // Puts loops around the stages. `lane_axes` has each stage's axis for the lanes, or NULL; it may itself be NULL.
