@@ -88,6 +88,26 @@ static int gather_slots(const Machine *machine, const Access *access) {
   return is_slow ? machine->scatter_slots : machine->gather_slots;
 }
 
+// The constant length of the rows that an access takes in registers, if those do not fill the last; otherwise 0.
+static int64_t ragged_row(const Home *home, Use use, Placement at) {
+  const Expr *extent = at.lanes > 1 ? lane_loop(use.leaf)->index->extent : NULL;
+  const bool is_padded = home->padding > 1 || (home->tensor->rank && home->tiles[home->innermost]);
+  return extent && is_constant(extent) && !is_padded && integer_of(extent) % at.lanes ? integer_of(extent) : 0;
+}
+
+// Such rows begin anywhere in a line, and a register that spans two takes two turns.
+static double count_crossings(const Machine *machine, const Home *home, Use use, Placement at) {
+  if (!machine->line_bytes || !use.access->outer_axes || !ragged_row(home, use, at)) return 0;
+  return (at.lanes - 1.0) * ckgen_dtype(home->tensor->dtype)->bytes / machine->line_bytes / (use.access->writes ? 2 : 1);
+}
+
+// Nothing is forwarded from a masked store, so the first reader of such rows waits for them to reach the cache.
+static bool follows_masked_stores(const Home *home, Use use) {
+  const Use writer = home->uses.items[0];
+  return home->kind == HOME_STACK && home->uses.count > 1 && home->uses.items[1].access == use.access &&
+         ragged_row(home, writer, place(writer.leaf, writer.access->axes));
+}
+
 bool takes_pairs(const Machine *machine, const Nest *leaf, Placement at) {
   return machine->has_short_lanes && leaf->profile->has_shorts && at.lanes > 1 && lane_loop(leaf)->copies > 1;
 }
@@ -105,6 +125,8 @@ Price price_access(const Assumptions *assumptions, const Home *home, Use use, Pl
     price.slots = price.moves * (1 + (is_square ? 0.5 : price.is_gather ? gather_slots(machine, use.access) : 0));
     price.held = is_square ? at.copies : 0;
   }
+  if (!price.is_scattered) price.moves *= 1 + count_crossings(machine, home, use, at);
+  if (follows_masked_stores(home, use)) price.first_wait = FAILED_FORWARDING * machine->latency;
   if (waits_for_stores(home, use.access, at)) price.wait = FAILED_FORWARDING * machine->latency;
   // A register that is nearly empty spans lines that it does not need, and is never forwarded from a store.
   if (at.lanes > 1 && knows_memory(assumptions) && filled_part(assumptions, use.leaf) <= 0.25) price.slots += at.copies;

@@ -22,6 +22,7 @@ typedef struct {
   double moves, slots; // loads or stores, and other operations
   double held;         // registers
   double wait;         // cycles that nothing hides
+  double first_wait;   // the same, but once in each iteration of its home's scope
   bool is_scattered;   // its lanes are not adjacent
   bool is_gather;      // and go one by one
 } Price;

@@ -87,6 +87,11 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   tally->far += traffic.far;
   tally->inner += traffic.stalls + price.wait;
   tally->by_limit[LIMIT_TRAFFIC] += traffic.stalls;
+  if (price.first_wait > 0) {
+    const Nest *scope = home->scope;
+    while (scope && scope->unrolled) scope = scope->parent;
+    tally_of(estimator, scope)->inner += price.first_wait;
+  }
   if (traffic.near > 0) tally->streams += count_streams(estimator->assumptions, estimator->root, home, use);
   if (at.loop != innermost) inside->held += at.copies;
   estimator->instructions += estimator->versions * at.copies * (price.is_scattered ? 3 : 1);
@@ -144,10 +149,14 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
   if (profile->stage->scan && profile->stage->target->role == ROLE_CARRY) count_carry(estimator, leaf);
 }
 
+static double count_reloads(const Machine *machine, Tally tally) {
+  return fmin(fmax(tally.carried + tally.held - (machine->registers - SPARE_REGISTERS), 0), tally.held);
+}
+
 static Cost cost_of(const Machine *machine, Tally tally) {
   const double room = machine->registers - SPARE_REGISTERS;
   const double spilled = tally.carried > room ? tally.updates * (1 - room / tally.carried) : 0;
-  const double reloaded = fmin(fmax(tally.carried + tally.held - room, 0), tally.held);
+  const double reloaded = count_reloads(machine, tally);
   const double loads = (tally.loads + reloaded + spilled) / machine->load_width, stores = tally.stores + spilled;
   const double slots =
       (tally.slots + LOOP_SLOTS + (machine->single_issue ? loads + stores : 2 * spilled)) / machine->issue_width;
@@ -185,6 +194,7 @@ static void count_body(Estimator *estimator, const Nest *loop, Tally *outer, dou
   const Cost each = cost_of(estimator->machine, *tally);
   outer->inner += runs * each.cycles;
   outer->inner_far += runs * each.far;
+  outer->stores += count_reloads(estimator->machine, *tally); // which wait on the stack
   // The C compiler works out a step's addresses before the scan, which a single step does not repay.
   if (loop->scan) outer->slots += tally->loads + tally->stores;
   for (int at = 0; at < LIMIT_COUNT; at++) outer->by_limit[at] += runs * each.by_limit[at];

@@ -1,6 +1,7 @@
 // Joins the axes of different stages that subscript one dimension bare, so that they are one index and can share a
 // loop. No stage ends up holding an index twice. A join only proposes: whether a loop may be shared is for nest.c to
 // say.
+#include "gen/ir/contraction.h"
 #include "gen/ir/poly.h"
 #include "gen/normalise/normalise.h"
 
@@ -91,6 +92,8 @@ Kernel *join_axes(const Kernel *normal) {
   for (int pass = 0; pass < 4; pass++)
     FOR_EACH (const Stage *, stage, normal->stages) {
       const bool inputs = pass >= 2, reduced = pass % 2;
+      // What goes into small products could not share their loops, and does better beside its like.
+      if (reduced && is_small_contraction(stage)) continue;
       if (!inputs) join_access(&joiner, stage, stage->target, stage->subscripts, reduced);
       const Exprs nodes = stage_nodes(arena, stage);
       FOR_EACH (const Expr *, node, nodes)

@@ -53,7 +53,7 @@ static const Index *find_crossed_axis(const Kernel *kernel, const Stage *stage) 
       const Tensor *tensor = node->head.tensor;
       for (int at = 0; tensor && tensor->role == ROLE_LET && at < tensor->rank; at++) {
         const Expr *subscript = read_subscripts(node)[at];
-        if (!bare_index(subscript) && has_index(subscript->free, axis) &&
+        if (!bare_index(subscript) && has_index(subscript->free, axis) && axis->extent->range.high > WIDEST_HALO &&
             is_near(find_offsets(kernel->pool, subscript, axis)))
           return !stage->scan && can_tile(kernel, stage, axis) ? axis : NULL;
       }

@@ -22,7 +22,8 @@ bool runs_along(Arena *arena, const Expr *operand, const Index *axis) {
 bool is_slight(const Contraction *contraction) {
   double elements = (double)contraction->column->extent->range.high;
   FOR_EACH (const Index *, axis, contraction->depth) elements *= (double)axis->extent->range.high;
-  return elements <= SLIGHT_ELEMENTS;
+  const bool is_little_reused = contraction->row->extent->range.high <= LONGEST_SIDE;
+  return elements <= SLIGHT_ELEMENTS * (is_little_reused ? LONGEST_SIDE : 1);
 }
 
 Stage *pack_operand(Kernel *kernel, Stage *reader, const Expr *operand, Indices shape) {
