@@ -104,7 +104,7 @@ static double count_crossings(const Machine *machine, const Home *home, Use use,
 // Nothing is forwarded from a masked store, so the first reader of such rows waits for them to reach the cache.
 static bool follows_masked_stores(const Home *home, Use use) {
   const Use writer = home->uses.items[0];
-  return home->kind == HOME_STACK && home->uses.count > 1 && home->uses.items[1].access == use.access &&
+  return home->kind == HOME_STACK && home->uses.count > 1 && home->uses.items[1].leaf == use.leaf && home->uses.items[1].access->subscripts == use.access->subscripts &&
          ragged_row(home, writer, place(writer.leaf, writer.access->axes));
 }
 
@@ -125,7 +125,9 @@ Price price_access(const Assumptions *assumptions, const Home *home, Use use, Pl
     price.slots = price.moves * (1 + (is_square ? 0.5 : price.is_gather ? gather_slots(machine, use.access) : 0));
     price.held = is_square ? at.copies : 0;
   }
-  if (!price.is_scattered) price.moves *= 1 + count_crossings(machine, home, use, at);
+  const double crossings = price.is_scattered ? 0 : price.moves * count_crossings(machine, home, use, at);
+  price.moves += crossings;
+  price.slots += crossings;
   if (follows_masked_stores(home, use)) price.first_wait = FAILED_FORWARDING * machine->latency;
   if (waits_for_stores(home, use.access, at)) price.wait = FAILED_FORWARDING * machine->latency;
   // A register that is nearly empty spans lines that it does not need, and is never forwarded from a store.
