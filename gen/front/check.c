@@ -222,6 +222,7 @@ Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax)
   checker = check_statements(&checker, name);
   Kernel *kernel = apply_gradients(&checker, gradients, false);
   lay_out_records(kernel);
+  widen_running_sums(kernel);
   if (kernel->forward) lay_out_records((Kernel *)kernel->forward);
   return kernel;
 }

@@ -27,6 +27,7 @@ struct Index {
   Origin origin;
   const Expr *whole;    // of either half of an axis that was split: what they add up to
   const Index *divided; // of the inner half: that axis
+  const Expr *mirrored; // of the steps of a reverse scan: the scan's own index
   bool counts_shares;   // and each share's guard lets it store only to elements of its own
 };
 
@@ -137,12 +138,12 @@ static inline int64_t integer_of(const Expr *constant) { return constant->head.n
 static inline bool is_static(const Expr *expr) { return !expr->reads && !expr->free.count; } // of sizes alone
 static inline const Index *bare_index(const Expr *expr) { return op_of(expr) == OP_INDEX ? expr->head.index : NULL; }
 static inline bool is_place_of(const Expr *subscript, const Index *index) {
-  return index && (bare_index(subscript) == index || subscript == index->whole);
+  return index && (bare_index(subscript) == index || subscript == index->whole || subscript == index->mirrored);
 }
 // The index that a subscript is, or the inner half of the axis that it was; or NULL.
 static inline const Index *inner_index(const Expr *subscript) {
   FOR_EACH (const Index *, index, subscript->free)
-    if (index->divided && is_place_of(subscript, index)) return index;
+    if (index->divided && subscript == index->whole) return index;
   return bare_index(subscript);
 }
 static inline const Expr *read_guard(const Expr *read) { return read->operands[0]; }

@@ -27,18 +27,18 @@ const char *type_name(Type type) {
 }
 
 const char *reduction_name(Reduction reduction) {
-  static const char *const names[] = {"", "sum", "prod", "max", "min", "argmax"};
+  static const char *const names[] = {"", "sum", "prod", "max", "min", "argmax", "last"};
   return names[reduction];
 }
 
 Op reduction_op(Reduction reduction) {
-  static const Op ops[] = {OP_ADD, OP_ADD, OP_MULTIPLY, OP_MAX, OP_MIN, OP_MAX};
+  static const Op ops[] = {OP_ADD, OP_ADD, OP_MULTIPLY, OP_MAX, OP_MIN, OP_MAX, OP_ROUNDED};
   return ops[reduction];
 }
 
 Number reduction_identity(Reduction reduction, Type type) {
-  static const double reals[] = {0, 0, 1, -INFINITY, INFINITY, -INFINITY};
-  static const int64_t integers[] = {0, 0, 1, INT64_MIN, INT64_MAX, INT64_MIN};
+  static const double reals[] = {0, 0, 1, -INFINITY, INFINITY, -INFINITY, 0};
+  static const int64_t integers[] = {0, 0, 1, INT64_MIN, INT64_MAX, INT64_MIN, 0};
   return is_real(type) ? (Number){.real = reals[reduction]} : (Number){.integer = integers[reduction]};
 }
 

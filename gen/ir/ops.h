@@ -70,7 +70,10 @@ static inline bool is_sleef(Library library) { return library == LIBRARY_SLEEF |
 // The symbol of SLEEF's most accurate form of a function. `family` names the instructions, and one lane needs none.
 const char *sleef_symbol(Arena *arena, Op op, Type real, int lanes, const char *family);
 
-typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX } Reduction;
+// Which state of a recurrence is wanted. The last has the type f64, and is the term of a REDUCE_LAST.
+typedef enum { MOMENT_BEFORE, MOMENT_AFTER, MOMENT_LAST } Moment;
+
+typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_PROD, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX, REDUCE_LAST } Reduction;
 
 const char *reduction_name(Reduction reduction);
 

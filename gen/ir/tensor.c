@@ -74,7 +74,7 @@ bool has_varying_extents(const Stage *stage, Exprs nodes) {
   FOR_EACH (const Index *, axis, stage->axes)
     if (!is_static(axis->extent)) return true;
   FOR_EACH (const Expr *, node, nodes)
-    if (op_of(node) == OP_REDUCE) return true;
+    if (op_of(node) == OP_REDUCE || op_of(node) == OP_RECUR) return true;
   return false;
 }
 
@@ -186,13 +186,14 @@ static bool is_row_major(const Expr *subscript, const Index *axis) {
 
 bool is_parallel(Pool *pool, const Stage *stage, const Index *axis) {
   if (axis->counts_shares) return true;
+  if (axis == recurring_axis(stage)) return false;
   for (int at = 0; at < stage->target->rank; at++) {
     const Expr *subscript = stage->subscripts[at];
     const int64_t slope = poly_slope(pool, subscript, axis);
     // A steep slope could wrap around to an element that it has met before.
     bool alone = slope != 0 && slope >= -64 && slope <= 64;
     FOR_EACH (const Index *, other, stage->axes) alone &= other == axis || !has_index(subscript->free, other);
-    if (alone || subscript == axis->whole || is_row_major(subscript, axis)) return true;
+    if (alone || subscript == axis->whole || subscript == axis->mirrored || is_row_major(subscript, axis)) return true;
   }
   return false;
 }

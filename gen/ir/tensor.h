@@ -114,6 +114,11 @@ const Expr *read_in_full(Pool *pool, const Tensor *tensor, Indices shape);
 
 static inline bool is_reduced(const Stage *stage, int axis) { return axis >= stage->axes.count - stage->reduced; }
 
+// The last axis, if the body is a recurrence along it; or NULL.
+static inline const Index *recurring_axis(const Stage *stage) {
+  return op_of(stage->body) == OP_RECUR ? LAST(stage->axes) : NULL;
+}
+
 enum { LONGEST_SHORT_SCAN = 31 };
 
 // The first scan whose length comes with the call, or else the first short one; NULL if there is none, or if any has
@@ -126,7 +131,7 @@ bool may_reorder(const Kernel *kernel, const Stage *stage);
 // Every node that a stage evaluates, those of its extents included, operands first.
 Exprs stage_nodes(Arena *arena, const Stage *stage);
 
-// Whether an axis's extent varies, or one of the stage's `nodes` is a reduction. `rewrite_stage` leaves extents alone.
+// Whether an axis's extent varies, or one of the stage's `nodes` is a reduction or a recurrence. `rewrite_stage` leaves extents alone.
 bool has_varying_extents(const Stage *stage, Exprs nodes);
 
 // By tensor: whether a stage with such extents reads it, so that a rewrite must leave it as it is.

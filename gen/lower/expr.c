@@ -309,6 +309,7 @@ static Lowered lower_node(Lowering *lowering, const Expr *expr) {
   case OP_INDEX: return lower_index(lowering, cursor_of(lowering, expr->head.index));
   case OP_READ: return lower_read(lowering, expr);
   case OP_REDUCE: return lower_inner_reduction(lowering, expr);
+  case OP_RECUR: return (Lowered){.value = lower_recurrence(lowering, expr)};
   default: break;
   }
   if (map_get(&lowering->given, expr)) return (Lowered){.value = map_get(&lowering->given, expr)};

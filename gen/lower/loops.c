@@ -29,6 +29,18 @@ bool next_copy(Lowering *lowering, Indices axes) {
   return false;
 }
 
+int count_copies(const Lowering *lowering, Indices axes) {
+  int count = 1;
+  FOR_EACH (const Index *, axis, axes) count *= cursor_of(lowering, axis)->copies;
+  return count;
+}
+
+int current_copy(const Lowering *lowering, Indices axes) {
+  int at = 0;
+  FOR_EACH (const Index *, axis, axes) at = at * cursor_of(lowering, axis)->copies + cursor_of(lowering, axis)->copy;
+  return at;
+}
+
 const Cursor *lane_cursor(const Lowering *lowering) {
   for (const Nest *loop = lowering->leaf; loop; loop = loop->parent)
     if (loop->lanes > 1) return cursor_of(lowering, loop->index);
@@ -283,6 +295,7 @@ Instruction *lower_extent(Lowering *lowering, const Nest *loop) {
 
 static void lower_loop(Lowering *lowering, const Nest *loop, bool quoted) {
   open_reductions(lowering, loop);
+  open_recurrences(lowering, loop);
   Instruction *extent = lower_extent(lowering, loop);
   const int64_t length = run_length(lowering, loop);
   if (length)

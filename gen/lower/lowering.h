@@ -69,6 +69,7 @@ typedef struct {
 
   Map storage;   // by tensor
   Map residents; // by loop: the homes that it scopes
+  Map states;    // by leaf: the variables of its recurrence, by copy
   Map sums;      // by leaf
   Map stretches; // by task loop, where a task is a step of each
   const char *last_comment;
@@ -103,6 +104,9 @@ Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor);
 // (next_copy(...))`.
 void first_copy(Lowering *lowering, const Nest *leaf, Indices axes);
 bool next_copy(Lowering *lowering, Indices axes);
+
+int count_copies(const Lowering *lowering, Indices axes);
+int current_copy(const Lowering *lowering, Indices axes); // its place among those
 
 // The cursor that gives the current stage its lanes, or NULL; and its mask for the current copy, or NULL.
 const Cursor *lane_cursor(const Lowering *lowering);
@@ -240,6 +244,10 @@ const Expr *count_tasks(Pool *pool, Phase phase);
 // loads.c. Each gives NULL for any other expression.
 Instruction *load_either(Lowering *lowering, const Expr *choice, Instruction *condition); // `x[t - 1, c] ?? first[c]`
 Instruction *load_pair(Lowering *lowering, const Expr *sum); // `bytes[k] | (bytes[k + 1] << 8)`
+
+// recur.c
+void open_recurrences(Lowering *lowering, const Nest *loop);
+Instruction *lower_recurrence(Lowering *lowering, const Expr *recurrence); // once for each copy, in order
 
 // reduce.c
 void open_reductions(Lowering *lowering, const Nest *loop);

@@ -146,7 +146,7 @@ static void lower_product(Lowering *lowering, const Nest *leaf) {
 static bool is_bulk(const Nest *leaf) { return leaf->profile->stage->manner == MANNER_BULK; }
 
 // Each copy has a signal of its own, numbered in the order of the leaves. Gives the number that come before `end`.
-static int count_copies(const Lowering *lowering, int end) {
+static int count_bulk_copies(const Lowering *lowering, int end) {
   int count = 0;
   for (int at = lowering->root->first; at < end; at++) count += is_bulk(lowering->schedule->leaves.items[at]);
   return count;
@@ -158,7 +158,7 @@ static void append_signal(Lowering *lowering, Op op, int number) {
 }
 
 void open_bulk_copies(Lowering *lowering) {
-  const int count = count_copies(lowering, lowering->root->last + 1);
+  const int count = count_bulk_copies(lowering, lowering->root->last + 1);
   if (!count) return;
   lowering->signals =
       append(&lowering->builder,
@@ -177,7 +177,7 @@ void await_bulk_copies(Lowering *lowering, const Nest *nest) {
     const Nest *copy = lowering->schedule->leaves.items[at];
     const Home *home = map_get(&lowering->schedule->homes.by_tensor, copy->profile->stage->target);
     if (is_bulk(copy) && encloses(nest, home->uses.items[1].leaf))
-      append_signal(lowering, OP_BULK_WAIT, count_copies(lowering, at));
+      append_signal(lowering, OP_BULK_WAIT, count_bulk_copies(lowering, at));
   }
 }
 
@@ -192,7 +192,7 @@ static void lower_bulk_copy(Lowering *lowering, const Nest *leaf) {
   append(builder,
          (Instruction){.op = OP_BULK_COPY,
                        .operands = {slice, pointer_to(lowering, input), offset, lowering->signals, lowering->aligned},
-                       .width = count_copies(lowering, leaf->first)});
+                       .width = count_bulk_copies(lowering, leaf->first)});
 }
 
 void lower_together(Lowering *lowering, const Nest *nest) {

@@ -81,6 +81,10 @@ static Sum *sum_of(Lowering *lowering, const Nest *leaf) {
     sum->rolled |= !loop->unrolled && axis_at >= kept;
   }
   if (inherits_lane_sum(&lowering->schedule->homes, leaf)) sum->varying = sum->across_lanes = true;
+  if (stage->reduction == REDUCE_LAST) {
+    sum->varying &= !sum->across_lanes;
+    sum->across_lanes = false;
+  }
   sum->keeps_lanes = lane_sum_heir(&lowering->schedule->homes, leaf);
   sum->type = type_of(stage->body);
   if (stage->reduction == REDUCE_SUM && sum->type == TYPE_F32 && !lowering->exact) plan_runs(sum);
@@ -88,18 +92,6 @@ static Sum *sum_of(Lowering *lowering, const Nest *leaf) {
     plan_narrow_runs(sum);
   map_put(lowering->arena, &lowering->sums, leaf, sum);
   return sum;
-}
-
-static int count_copies(const Lowering *lowering, Indices axes) {
-  int count = 1;
-  FOR_EACH (const Index *, axis, axes) count *= cursor_of(lowering, axis)->copies;
-  return count;
-}
-
-static int current_copy(const Lowering *lowering, Indices axes) {
-  int at = 0;
-  FOR_EACH (const Index *, axis, axes) at = at * cursor_of(lowering, axis)->copies + cursor_of(lowering, axis)->copy;
-  return at;
 }
 
 static Instruction *identity(Builder *builder, Reduction reduction, Type type, bool varying) {
@@ -174,6 +166,7 @@ static void take_if_greater(Builder *builder, Partial partial, Instruction *term
 static Instruction *with_term(Lowering *lowering, Reduction reduction, Instruction *before, const Expr *term) {
   if (reduction == REDUCE_SUM) return add_term(lowering, before, term);
   Instruction *value = lower_expr(lowering, term).value;
+  if (reduction == REDUCE_LAST) return value;
   // The first operand of MIN and MAX is tested for NaN, which should not lengthen the accumulator's chain.
   return lowering->exact ? combine(&lowering->builder, reduction, before, value)
                          : combine(&lowering->builder, reduction, value, before);

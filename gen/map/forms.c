@@ -76,7 +76,7 @@ static void try_rewrite(const Search *search, Outcome *best, const Rewrite *rewr
   if (each.cost < best->cost) *best = each;
 }
 
-// The rewrites of contractions want the same sites, so each of those also gets to go first.
+// Each of the rewrites that want the same sites also gets to go first.
 Outcome best_form(const Search *search, Outcome start, Occasion occasion) {
   Outcome best = start, shared = start;
   double least = INFINITY;
@@ -84,7 +84,7 @@ Outcome best_form(const Search *search, Outcome start, Occasion occasion) {
     if (first->occasion != occasion || (least < INFINITY && has_spent(search, 1))) continue;
     Outcome own = shared;
     try_rewrite(search, &own, first);
-    if (first->sites != AT_CONTRACTIONS) best = shared = own;
+    if (first->sites != AT_CONTESTED_STAGES) best = shared = own;
     if (own.form.kernel == shared.form.kernel) continue;
     for (const Rewrite *rest = first + 1; rest->name; rest++)
       if (rest->occasion == occasion && !has_spent(search, 1)) try_rewrite(search, &own, rest);

@@ -31,7 +31,7 @@ typedef enum {
 typedef enum {
   AT_THE_KERNEL, // it ignores the place
   AT_ANY_STAGE,
-  AT_CONTRACTIONS,
+  AT_CONTESTED_STAGES, // contractions and scans, which other rewrites want too
   AT_STORED_VALUES, // the stages whose values have to wait in a workspace
 } Sites;
 
@@ -84,6 +84,10 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place);
 Form with_short_parts(const Kernel *old, const Machine *machine, int place);
 Form with_long_parts(const Kernel *old, const Machine *machine, int place);
 Form with_spread_totals(const Kernel *old, const Machine *machine, int place);
+
+// Give an affine scan's steps to the lanes, and the second gives blocks of them to tasks too.
+Form with_lanes_along_steps(const Kernel *old, const Machine *machine, int place);
+Form with_steps_in_blocks(const Kernel *old, const Machine *machine, int place);
 
 // Finds an argmax in the block that has the greatest term, which is quicker than to keep each lane's best index.
 Form with_searched_blocks(const Kernel *old, const Machine *machine, int place);

@@ -16,11 +16,13 @@ const Rewrite REWRITES[] = {
     {"inlined", with_inlined_value, AT_STORED_VALUES, FOR_A_CLASS, 1.1},
     {"searched", with_searched_blocks, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     {"cut", with_cut, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
-    // Those of contractions are the last of their occasion. Blocks of the depth break up the rows that hardware fetches
+    // Those that contest their stages are the last of their occasion. Blocks of the depth break up the rows that hardware fetches
     // ahead.
-    {"blocked", with_cache_blocks, AT_CONTRACTIONS, FOR_A_CLASS, 0.9},
-    {"packed", with_packed_operands, AT_CONTRACTIONS, FOR_A_CLASS, 1},
-    {"prepacked", with_operands_packed_first, AT_CONTRACTIONS, FOR_A_CLASS, 1},
+    {"blocked", with_cache_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
+    {"packed", with_packed_operands, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
+    {"prepacked", with_operands_packed_first, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
+    {"along", with_lanes_along_steps, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
+    {"chunked", with_steps_in_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"split", with_blocks_as_tasks, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"owned", with_owned_ranges, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},

@@ -45,7 +45,7 @@ static bool is_ready(const Nester *nester, int place, const Index *index) {
   FOR_EACH (const Index *, needed, index->extent->free)
     if (axis_bit(profile->stage, needed) & ~nester->bound[place] & ~SCAN_AXIS) return false;
   const AxisSet earlier = ((1U << axis) - 1) & ~nester->bound[place];
-  if (is_reduced(profile->stage, axis) || nester->fusion < FUSE_ALL) return !earlier;
+  if (is_reduced(profile->stage, axis) || index == recurring_axis(profile->stage) || nester->fusion < FUSE_ALL) return !earlier;
   return !(profile->ordered & 1U << axis) || !(earlier & profile->ordered);
 }
 
@@ -194,6 +194,7 @@ static void place_loop(const Nester *nester, Run run, Nest *parent, Nests *sibli
       const int axis = find_index(profile->stage->axes, run.index);
       nester->bound[place] |= 1U << axis;
       loop->sequential |= is_reduced(profile->stage, axis) || profile->ordered & 1U << axis;
+      loop->sequential |= run.index == recurring_axis(profile->stage);
       loop->sequential |= !is_static(run.index->extent); // tasks are counted before any index has a value
       loop->pinned |= (profile->pinned & 1U << axis) != 0;
     }
@@ -339,7 +340,7 @@ int accumulator_count(const Machine *machine, const Nest *leaf) {
     rolled |= is_reduced(stage, axis_at) && !loop->unrolled;
   }
   // Without a loop, nothing waits on the chain: the processor overlaps it with its neighbours.
-  if (!rolled || leaf->profile->ordered || stage->reduction == REDUCE_ARGMAX) return 1;
+  if (!rolled || leaf->profile->ordered || stage->reduction >= REDUCE_ARGMAX) return 1;
   return (int)lesser(terms, divide_up((int64_t)machine->latency * machine->issue_width, results));
 }
 

@@ -102,7 +102,7 @@ static void add_work(Arena *arena, Pool *pool, Profile *profile, const Expr *nod
   if (divides) {
     work->divisions++;
   } else if (!is_function(op)) {
-    work->slots += op_info(op)->cost;
+    work->slots += op_info(op)->cost / (op == OP_RECUR && is_constant(node->operands[0]) ? 2 : 1);
     if (!is_real(type_of(node))) work->integer_slots += op_info(op)->cost;
   } else if (node->head.library == LIBRARY_C) {
     work->library_calls++;
@@ -118,6 +118,8 @@ static void constrain_axes(const Kernel *kernel, Profile *profile) {
     const AxisSet bit = 1U << axis_at;
     const bool reduced = is_reduced(stage, axis_at);
     profile->pinned |= axes_of(stage, axis->extent);
+    // Lanes can take a recurrence only in their own type.
+    if (axis == recurring_axis(stage) && type_of(stage->body->operands[1]) == kernel->real) continue;
     if (reduced ? may_reorder(kernel, stage) : is_parallel(kernel->pool, stage, axis)) continue;
     profile->ordered |= bit;
     // The copies of a loop run in order, but only the innermost loop's are also adjacent in that order.
@@ -155,7 +157,7 @@ static bool has_long_chain(Arena *arena, Exprs nodes) {
   Map lengths = {0}; // by node
   int *length = NEW_ARRAY(arena, int, nodes.count), longest = 0;
   FOR_EACH (const Expr *, node, nodes) {
-    if (op_of(node) == OP_REDUCE) return false;
+    if (op_of(node) == OP_REDUCE || op_of(node) == OP_RECUR) return false;
     for (int at = 0; at < node->count && node->reads && !node->calls; at++)
       length[node_at] =
           (int)greater(length[node_at], *(int *)map_get(&lengths, node->operands[at]) + (op_of(node) != OP_READ));
