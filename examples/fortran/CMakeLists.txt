@@ -6,5 +6,5 @@ find_package(ckgen REQUIRED)
 find_package(MPI REQUIRED COMPONENTS Fortran)
 
 ckgen_add_kernels(kernels "${ckgen_SPECS}/opgrad.ck" FORTRAN OPTIONS -k opgrad -D LX=8)
-add_executable(gradient gradient.f90)
+add_executable(gradient gradient.f90 quadrature.f90)
 target_link_libraries(gradient PRIVATE kernels MPI::MPI_Fortran)

@@ -4,6 +4,7 @@ program gradient
   use, intrinsic :: iso_c_binding, only: c_int64_t, dp => c_double
   use mpi_f08
   use ck_opgrad_kernels, only: ck_opgrad
+  use quadrature, only: lobatto
   implicit none
 
   integer, parameter :: lx = 8, all_elements = 37
@@ -22,7 +23,7 @@ program gradient
   allocate (u(lx, lx, lx, elements), factor(lx, lx, lx, elements, 3, 3))
   allocate (got(lx, lx, lx, elements, 3), wanted(lx, lx, lx, elements, 3))
 
-  call lobatto(nodes, weights, d)
+  call lobatto(lx, nodes, weights, d)
   do concurrent(i=1:lx, j=1:lx, k=1:lx)
     w3(i, j, k) = weights(i) * weights(j) * weights(k)
   end do
@@ -47,29 +48,4 @@ program gradient
   if (rank == 0) print '(i0, a, i0, a, es8.1)', all_elements, ' elements on ', ranks, ' ranks differ by', sqrt(error)
   call MPI_Finalize()
   if (.not. sqrt(error) < 1e-10_dp) error stop 'the gradient is wrong'
-
-contains
-
-  ! The Gauss-Lobatto-Legendre points, their weights, and the matrix that differentiates at them.
-  subroutine lobatto(x, w, derivative)
-    real(dp), intent(out) :: x(lx), w(lx), derivative(lx, lx)
-    real(dp) :: legendre(lx, 0:lx - 1)
-    integer :: round, n
-
-    x = [(-cos(acos(-1.0_dp) * n / (lx - 1)), n=0, lx - 1)]
-    do round = 1, 30
-      legendre(:, 0) = 1
-      legendre(:, 1) = x
-      do n = 2, lx - 1
-        legendre(:, n) = ((2 * n - 1) * x * legendre(:, n - 1) - (n - 1) * legendre(:, n - 2)) / n
-      end do
-      x = x - (x * legendre(:, lx - 1) - legendre(:, lx - 2)) / (lx * legendre(:, lx - 1))
-    end do
-    w = 2 / (lx * (lx - 1) * legendre(:, lx - 1)**2)
-    do n = 1, lx
-      derivative(n, :) = legendre(n, lx - 1) / (legendre(:, lx - 1) * merge(x(n) - x, huge(x), x /= x(n)))
-      derivative(n, n) = 0
-      derivative(n, n) = -sum(derivative(n, :))
-    end do
-  end subroutine
 end program
