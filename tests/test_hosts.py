@@ -1,12 +1,14 @@
 """Kernels inside real programs. tests/test_docs.py also runs the examples for ggml and for MPI as they stand."""
 
+import os
 import re
 import shutil
 import subprocess
 import warnings
 
 import numpy as np
-from conftest import ROOT
+import pytest
+from conftest import OPEN_MPI, ROOT
 from generated import SHIPPED, command
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -54,6 +56,26 @@ def test_ranks_share_a_cache(installed, tool, ckgen):
     command(tool("mpirun"), "-n", 4, "sh", "-c", script, cwd=ckgen.folder, env=environment)
     assert [np.load(path).tolist() for path in ckgen.folder.glob("rank*/y.npy")] == [[[-2, -1, 3]]] * 4
     assert len(list((ckgen.folder / "cache").iterdir())) == 2  # the variant, and the conditions that chose it
+
+
+def test_poisson_converges_spectrally_as_plain_fortran_does(ckgen, tool):
+    def error(order, kernels, ranks=2):
+        program = ckgen.folder / f"{order}/poisson-{kernels}"
+        settings = [f"ORDER={order}", f"BUILD={program.parent}", f"CKGEN={ckgen.path}", f"FC={tool('mpifort')}"]
+        command("make", "-C", ROOT / "examples/poisson", *settings)
+        said = command(tool("mpirun"), "-n", ranks, program, 3, 4, 5, env=os.environ | OPEN_MPI)
+        report = dict(line.split()[:2] for line in said.splitlines())
+        assert float(report["residual"]) <= 1e-13
+        return float(report["error"])
+
+    errors = {order: error(order, "ckgen") for order in (4, 7, 9)}
+    assert errors[4] < 1e-3
+    assert errors[7] < errors[4] / 5**3
+    assert errors[9] < errors[7] / 5**2
+    # What is left of the iteration's own error depends on the order of the sums.
+    assert {order: error(order, "plain") for order in errors} == pytest.approx(errors, rel=0, abs=1e-12)
+    for ranks in (1, 3, 6):  # no faces; slabs that differ, one with two faces; a rank without elements
+        assert error(4, "ckgen", ranks) == pytest.approx(errors[4], rel=0, abs=1e-12)
 
 
 def test_fortran_modules_declare_each_entry_whatever_the_names(ckgen, tool):
