@@ -23,6 +23,7 @@ from compiling import compiling
 from gradients import gradients
 from jit import runtime
 from more import more
+from poisson import poisson
 from race import avx2, race
 from runner import Runner
 from toolchain import CC, CPU_INFO, Failure, Toolchain, run
@@ -32,6 +33,7 @@ SECTIONS = {
     "race": race,
     "avx2": avx2,
     "more": more,
+    "poisson": poisson,
     "cliffs": cliffs,
     "chooser": chooser,
     "compile": compiling,

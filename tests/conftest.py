@@ -1,5 +1,6 @@
 """Fixtures for every test, and the closing line of totals."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -14,8 +15,7 @@ PROGRAM = Path(os.environ.get("CKGEN") or ROOT / "ckgen").resolve()
 IS_LOWERED = PROGRAM.parent.name == "lowered"  # see test_lowered.py
 
 # Ranks stay on this machine, however few its cores, and talk through shared memory.
-OPEN_MPI = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_pml": "ob1"}
-OPEN_MPI |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_plm": "isolated"}
+OPEN_MPI = json.loads((ROOT / "tests/open_mpi.json").read_text())  # bench/poisson.py reads it too
 
 FLUSHING = ("metal", "et")  # These targets have no f64 either.
 
