@@ -70,6 +70,7 @@ typedef struct {
   Map storage;   // by tensor
   Map residents; // by loop: the homes that it scopes
   Map states;    // by leaf: the variables of its recurrence, by copy
+  Map pass_runs; // by loop: the variable that counts its iterations in the current item
   Map sums;      // by leaf
   Map stretches; // by task loop, where a task is a step of each
   const char *last_comment;

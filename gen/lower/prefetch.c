@@ -113,7 +113,33 @@ void prefetch_streams(Lowering *lowering, const Nest *loop) {
   if (tests) close_block(&lowering->builder);
 }
 
+// Each pass counts its own runs. From the loops' indices, C compilers would keep every address up to date in every
+// iteration, even in a call that fetches nothing.
+static void prefetch_items(Lowering *lowering, const Nest *loop) {
+  Builder *builder = &lowering->builder;
+  const int line = lowering->machine->line_bytes;
+  first_copy(lowering, lowering->schedule->leaves.items[loop->first], (Indices){0});
+  Instruction *test = lower_expr(lowering, loop->fetches_items_if).value;
+  open_if(builder, test);
+  Instruction *counter = map_get(&lowering->pass_runs, loop), *runs = get_variable(builder, counter);
+  set_variable(builder, counter, build_binary(builder, OP_ADD, runs, build_integer(builder, 1)));
+  FOR_EACH (Portion, portion, loop->portions) {
+    const Expr *subscripts[CKGEN_MAX_RANK] = {portion.use.access->subscripts[0]};
+    for (int at = 1; at < CKGEN_MAX_RANK; at++) subscripts[at] = expr_integer(lowering->kernel->pool, 0);
+    Instruction *done = build_binary(builder, OP_MULTIPLY, runs, build_integer(builder, (int64_t)portion.lines * line));
+    suggest_name(done, "fetched");
+    for (int64_t at = 0; at < portion.lines; at++)
+      lower_prefetch(lowering, &(Access){.tensor = portion.use.access->tensor, .subscripts = subscripts},
+                     build_binary(builder, OP_ADD, done, build_integer(builder, portion.first + at * line)));
+  }
+  close_block(builder);
+}
+
 void lower_prefetches(Lowering *lowering, const Nest *loop, Cursor cursor) {
+  FOR_EACH (const Nest *, pass, loop->passes)
+    map_put(lowering->arena, &lowering->pass_runs, pass,
+            declare_variable(&lowering->builder, "runs", build_integer(&lowering->builder, 0)));
+  if (loop->portions.count) prefetch_items(lowering, loop);
   if (loop->prefetched[PREFETCH_LATER_STEP].count) prefetch_ahead(lowering, loop, cursor);
   if (cursor.copies < loop->copies || cursor.last_mask) return;
   FOR_EACH (Use, use, loop->prefetched[PREFETCH_NEXT_ROWS]) prefetch_tile(lowering, use, loop, cursor);

@@ -59,7 +59,10 @@ bool is_prefetched(const Assumptions *assumptions, Use use);
 bool can_stream(const Kernel *kernel, const Home *home);
 
 // Fills in the prefetches of loops, and the homes that stream.
-void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes);
+void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes, Nests roots);
+
+// Whether the root goes through items, whose fetching its loops now share.
+bool plan_items(Arena *arena, const Assumptions *assumptions, const Homes *homes, Nest *root);
 
 // Of the whole tensor in the typical call; infinite if that is not known.
 double typical_bytes(const Assumptions *assumptions, const Tensor *tensor);

@@ -95,10 +95,11 @@ static int64_t ragged_row(const Home *home, Use use, Placement at) {
   return extent && is_constant(extent) && !is_padded && integer_of(extent) % at.lanes ? integer_of(extent) : 0;
 }
 
-// Such rows begin anywhere in a line, and a register that spans two takes two turns.
+// Such rows begin within a line, and a register that spans two takes two turns.
 static double count_crossings(const Machine *machine, const Home *home, Use use, Placement at) {
-  if (!machine->line_bytes || !use.access->outer_axes || !ragged_row(home, use, at)) return 0;
-  return (at.lanes - 1.0) * ckgen_dtype(home->tensor->dtype)->bytes / machine->line_bytes / (use.access->writes ? 2 : 1);
+  const int64_t bytes = ckgen_dtype(home->tensor->dtype)->bytes, row = ragged_row(home, use, at) * bytes;
+  if (!machine->line_bytes || !use.access->outer_axes || !row) return 0;
+  return (double)(at.lanes * bytes - (row & -row)) / machine->line_bytes / (use.access->writes ? 2 : 1);
 }
 
 // Nothing is forwarded from a masked store, so the first reader of such rows waits for them to reach the cache.

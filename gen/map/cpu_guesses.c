@@ -100,12 +100,19 @@ static double count_places(const Assumptions *assumptions, const Access *access,
 
 static bool outlives_tasks(const Home *home) { return home->kind == HOME_PARAMETER || home->kind == HOME_WORKSPACE; }
 
+// The order within such an item does not matter, since all of it is fetched ahead.
+static bool has_small_items(const Machine *machine, const Tensor *tensor) {
+  double bytes = ckgen_dtype(tensor->dtype)->bytes;
+  for (int at = 1; at < tensor->rank; at++) bytes *= (double)tensor->dimensions[at]->range.high;
+  return tensor->rank > 2 && 2 * bytes <= machine->caches[0].bytes;
+}
+
 Traffic guess_traffic(const Assumptions *assumptions, const Nest *root, const Home *home, Use use, Placement at) {
   const Machine *machine = assumptions->machine;
   const double bytes = at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes *
                        traffic_factor(assumptions, root, home, use.access, use.leaf);
   const double near = bytes / machine->caches[0].refill_bytes;
-  const bool walks = machine->fetches_ahead && outlives_tasks(home);
+  const bool walks = machine->fetches_ahead && outlives_tasks(home) && !has_small_items(machine, home->tensor);
   return (Traffic){.near = near, .stalls = walks ? near * walk_penalty(home, use.access, use.leaf, at) : 0};
 }
 

@@ -328,7 +328,7 @@ Schedule *assemble_schedule(Mapping mapping, const char *forced) {
   const Candidate whole = join_groups(mapper, mapping.strategy, forced, &schedule->choices);
   schedule->leaves = number_leaves(arena, whole.roots);
   schedule->homes = whole.homes;
-  plan_traffic(arena, &mapper->assumptions, &schedule->homes);
+  plan_traffic(arena, &mapper->assumptions, &schedule->homes, whole.roots);
   FOR_EACH (Nest *, root, whole.roots) {
     const Nests task_loops = find_task_loops(mapper, &schedule->homes, root);
     FOR_EACH (Nest *, loop, task_loops)

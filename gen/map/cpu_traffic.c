@@ -185,26 +185,6 @@ static const Expr *farthest_read(Pool *pool, const Home *home, const Nest *loop)
   return most;
 }
 
-// An input with the shape of a stream, which only sums read, and those within the stream's item: an element of a mesh,
-// say.
-static void plan_next_items(Arena *arena, const Assumptions *assumptions, const Homes *homes, Nest *loop) {
-  const Use stream = loop->prefetched[PREFETCH_STREAM].items[0];
-  Pool *pool = assumptions->kernel->pool;
-  const Expr *item = tensor_bytes(pool, stream.access->tensor, 1);
-  if (!is_constant(item) || integer_of(item) > assumptions->machine->caches[0].bytes) return;
-  FOR_EACH (const Home *, home, homes->list) {
-    bool fits = home->tensor->role == ROLE_IN && are_alike(pool, home->tensor, stream.access->tensor);
-    FOR_EACH (Use, use, home->uses)
-      fits = fits && use.leaf->profile->stage->reduction && use.access->subscripts[0] == stream.access->subscripts[0] &&
-             encloses(loop, use.leaf);
-    if (!fits) continue;
-    Access *access = NEW(arena, Access);
-    *access = (Access){.tensor = home->tensor, .subscripts = stream.access->subscripts};
-    PUSH(arena, loop->prefetched[PREFETCH_STREAM], (Use){stream.leaf, access});
-    PUSH(arena, loop->bytes_ahead, expr_integer(pool, integer_of(item) + NEAR_BYTES));
-  }
-}
-
 // If an earlier pass has brought a lone stream's row in, the next row is fetched while this one's results are stored.
 static const Expr *stream_distance(Pool *pool, const Homes *homes, Use use, int streams) {
   const Tensor *tensor = use.access->tensor;
@@ -220,11 +200,14 @@ static const Expr *stream_distance(Pool *pool, const Homes *homes, Use use, int 
 }
 
 // Hardware fetches a few streams well enough, unless streamed stores compete with them.
-static void plan_streams(Arena *arena, const Assumptions *assumptions, const Homes *homes) {
+static void plan_streams(Arena *arena, const Assumptions *assumptions, const Homes *homes, Nests roots) {
+  Map has_items = {0};
+  FOR_EACH (Nest *, root, roots)
+    if (plan_items(arena, assumptions, homes, root)) map_put(arena, &has_items, root, root);
   Nests loops = {0};
   FOR_EACH (const Home *, home, homes->list)
     FOR_EACH (Use, use, home->uses) {
-      if (!bytes_beyond_store(assumptions->kernel->pool, use)) continue;
+      if (map_get(&has_items, root_of(use.leaf)) || !bytes_beyond_store(assumptions->kernel->pool, use)) continue;
       Access *beside = NEW(arena, Access);
       *beside = (Access){.tensor = home->tensor, .subscripts = use.leaf->profile->stage->subscripts};
       if (!use.leaf->parent->prefetched[PREFETCH_STREAM].count) PUSH(arena, loops, use.leaf->parent);
@@ -238,11 +221,10 @@ static void plan_streams(Arena *arena, const Assumptions *assumptions, const Hom
     if (!pays) inputs->count = 0;
     FOR_EACH (Use, use, *inputs)
       PUSH(arena, loop->bytes_ahead, stream_distance(assumptions->kernel->pool, homes, use, inputs->count));
-    if (inputs->count >= MANY_STREAMS) plan_next_items(arena, assumptions, homes, loop);
   }
 }
 
-void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes) {
+void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *homes, Nests roots) {
   if (!assumptions->machine->line_bytes) return;
   FOR_EACH (Home *, home, homes->list)
     FOR_EACH (Use, use, home->uses) {
@@ -255,5 +237,5 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
   FOR_EACH (const Home *, home, homes->list)
     if (home->kind == HOME_OUTPUT)
       ((Home *)map_get(&homes->by_tensor, home->host))->streams = false; // it is in the cache already
-  plan_streams(arena, assumptions, homes);
+  plan_streams(arena, assumptions, homes, roots);
 }

@@ -64,6 +64,11 @@ static void join_access(const Joiner *joiner, const Stage *stage, const Tensor *
   }
 }
 
+static bool is_vector_update(const Joiner *joiner, const Stage *stage) {
+  return stage->axes.count == 1 && is_output(stage->target) && !stage->scan && stage->target->rank == 1 &&
+         bare_index(stage->subscripts[0]) == stage->axes.items[0] && can_join(joiner, stage->axes.items[0]);
+}
+
 Kernel *join_axes(const Kernel *normal) {
   Arena *arena = normal->pool->arena;
   Joiner joiner = {.pool = normal->pool};
@@ -107,6 +112,13 @@ Kernel *join_axes(const Kernel *normal) {
     if (previous && previous->reduced == 1 && stage->reduced == 1 && can_join(&joiner, LAST(previous->axes)) &&
         can_join(&joiner, LAST(stage->axes)) && same_results(&joiner, previous, stage))
       join_classes(&joiner, LAST(previous->axes), LAST(stage->axes));
+  }
+
+  // Updates of several vectors take one pass, in which more of their lines are under way at once.
+  FOR_EACH (const Stage *, stage, normal->stages) {
+    const Stage *previous = stage_at ? normal->stages.items[stage_at - 1] : NULL;
+    if (previous && is_vector_update(&joiner, previous) && is_vector_update(&joiner, stage))
+      join_classes(&joiner, previous->axes.items[0], stage->axes.items[0]);
   }
 
   Map leaders = {0};

@@ -64,10 +64,10 @@ static const Expr *count_of(Pool *pool, const Expr *count) { return expr_clamp(p
 
 // A block has enough terms to repay its partial results. Bins take room, so there are few sets of them.
 static const Expr *task_length(Pool *pool, const Stage *stage, const Index *axis) {
-  enum { FEWEST_TERMS = 4096, TERMS_FOR_A_BIN = 8, MOST_SETS_SHIFT = 6 };
+  enum { FEWEST_TERMS = 4096, TERMS_FOR_A_BIN = 8, TERMS_FOR_A_RESULT = 1024, MOST_SETS_SHIFT = 6 };
   const Expr *each = expr_integer(pool, 1), *terms = expr_integer(pool, TERMS_FOR_A_BIN);
   FOR_EACH (const Index *, other, stage->axes)
-    if (other != axis && (stage->scatters || is_reduced(stage, other_at)))
+    if (other != axis)
       each = expr_binary(pool, OP_COUNT_PRODUCT, each, other->extent);
   for (int at = 0; at < stage->target->rank && stage->scatters; at++)
     terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, stage->target->dimensions[at]);
@@ -77,6 +77,8 @@ static const Expr *task_length(Pool *pool, const Stage *stage, const Index *axis
     length = expr_binary(pool, OP_MAX, length,
                          expr_binary(pool, OP_ADD, expr_integer(pool, 1),
                                      expr_binary(pool, OP_SHIFT_RIGHT, axis->extent, expr_integer(pool, MOST_SETS_SHIFT))));
+  else if (stage->reduced < stage->axes.count)
+    length = expr_binary(pool, OP_MAX, length, expr_integer(pool, TERMS_FOR_A_RESULT));
   length = count_of(pool, length);
   expr_suggest_name(length, format(pool->arena, "%s_block_length", axis->name), false);
   return length;

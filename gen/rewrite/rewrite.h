@@ -58,6 +58,9 @@ Form with_inlined_value(const Kernel *old, const Machine *machine, int place);
 // Inlines the values that keep a loop from going around a scan.
 Form with_recomputed_values(const Kernel *old, const Machine *machine, int place);
 
+// Gives each of the products that a small contraction adds a sum of its own.
+Form with_sums_apart(const Kernel *old, const Machine *machine, int place);
+
 // Merges the last two axes of stages, where rows may not fill the lanes.
 Form with_flat_rows(const Kernel *old, const Machine *machine, int place);
 

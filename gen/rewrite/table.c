@@ -5,7 +5,10 @@ const Rewrite REWRITES[] = {
     // It loses nothing, and a model may not see what it gains.
     {"narrow", with_narrow_integers, AT_THE_KERNEL, FOR_EVERY_CALL, 1.1},
     {"recomputed", with_recomputed_values, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
-    {"flat", with_flat_rows, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
+    // Its gain shows only once the rows are flat.
+    {"apart", with_sums_apart, AT_ANY_STAGE, FOR_EVERY_CALL, 1.2},
+    // Rows that leave lanes idle cost more than the model shows.
+    {"flat", with_flat_rows, AT_THE_KERNEL, FOR_EVERY_CALL, 1.1},
     {"unravelled", with_unravelled_axes, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
 
     {"short", with_carries_in_place, AT_THE_KERNEL, FOR_SHORT_SCANS, 1},

@@ -84,6 +84,13 @@ typedef enum {
   PREFETCH_COUNT
 } Prefetch;
 
+// The part of a tensor's next item, such as an element of a mesh, that a loop within the current one fetches.
+typedef struct {
+  Use use;       // its first subscript counts the items
+  int64_t first; // in bytes, from the start of the current item
+  int lines;     // in each iteration
+} Portion;
+
 // The calls that a schedule for blocks of threads should suit.
 typedef enum { CALL_LARGE, CALL_SHORT_ROWS, CALL_FEW_ROWS, CALL_SHAPES } CallShape;
 
@@ -102,6 +109,9 @@ struct Nest {
   const Expr *task_length; // how many iterations must stay in one task; NULL for one
   Uses prefetched[PREFETCH_COUNT];
   Exprs bytes_ahead;  // for each stream
+  Nests passes; // of a loop over items: those within it that have portions
+  VECTOR(Portion) portions;
+  const Expr *fetches_items_if; // on the sizes
   int prefetch_steps; // how many iterations ahead a later step is
   Nest *parent;
   Nests children;
