@@ -145,6 +145,22 @@ static Value load_pair(Printer *printer, Transfer transfer) {
   return cast(printer, "zext", load_whole(printer, (Value){"i16", 1, NULL}, transfer.address), "i64");
 }
 
+// Each 32-bit lane takes `width` adjacent bytes. A load if `value` has no text.
+static Value move_rows(Printer *printer, Transfer transfer, int width, Value type, Value value) {
+  const Value stored = {"i8", width * type.lanes, NULL}, spread = {"i8", 4 * type.lanes, NULL};
+  int places[MOST_SPREAD_LANES];
+  for (int at = 0; at < spread.lanes; at++)
+    places[at] = value.text ? at / width * 4 + at % width : at / 4 * width + at % 4 % width;
+  if (value.text) {
+    value = emit(printer, spread, "bitcast %s to %s", typed(printer, value), type_text(printer, spread));
+    store_whole(printer, shuffled(printer, value, value, places, stored.lanes), transfer.address);
+    return NOTHING;
+  }
+  value = load_whole(printer, stored, transfer.address);
+  value = shuffled(printer, value, value, places, spread.lanes);
+  return emit(printer, type, "bitcast %s to %s", typed(printer, value), type_text(printer, type));
+}
+
 Value print_access(Printer *printer, const Instruction *instruction, Value type, const Value *operands) {
   const Op op = instruction->op;
   if (op == OP_FENCE) return call(printer, NOTHING, "llvm.x86.sse.sfence", NULL, 0);
@@ -156,6 +172,7 @@ Value print_access(Printer *printer, const Instruction *instruction, Value type,
     transfer.address =
         advance(printer, transfer, integer_like(printer, operands[ACCESS_OFFSET], instruction->number.integer));
   if (is_cache_control(op)) return prefetch(printer, transfer.address, operands[2]);
+  if (instruction->width) return move_rows(printer, transfer, instruction->width, type, operands[ACCESS_VALUE]);
   if (op == OP_LOAD_PAIR) return load_pair(printer, transfer);
 
   const Value spread = operands[ACCESS_SPREAD],

@@ -208,12 +208,15 @@ static Value rearrange(Printer *printer, const Instruction *instruction, Value a
   return shuffled(printer, a, b.text ? b : a, lanes, a.lanes);
 }
 
-static Value interleave(Printer *printer, Op op, Value a, Value b) {
+static Value interleave(Printer *printer, const Instruction *instruction, Value a, Value b) {
+  const Op op = instruction->op;
+  const int span = instruction->number.integer ? a.lanes / 2 : a.lanes;
   int lanes[MOST_LANES];
-  for (int lane = 0; lane < a.lanes; lane++)
-    lanes[lane] = op == OP_EVENS || op == OP_ODDS
-                      ? 2 * lane + (op == OP_ODDS)
-                      : lane / 2 + lane % 2 * a.lanes + (op == OP_ZIP_HIGH ? a.lanes / 2 : 0);
+  for (int lane = 0; lane < a.lanes; lane++) {
+    const int own = lane % span, from = op == OP_EVENS || op == OP_ODDS ? 2 * own + (op == OP_ODDS)
+                                                                        : own / 2 + own % 2 * span + (op == OP_ZIP_HIGH ? span / 2 : 0);
+    lanes[lane] = lane - own + from % span + from / span * a.lanes;
+  }
   return shuffled(printer, a, b, lanes, a.lanes);
 }
 
@@ -305,7 +308,7 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   case OP_EVENS:
   case OP_ODDS:
   case OP_ZIP_LOW:
-  case OP_ZIP_HIGH: return interleave(printer, op, a, b);
+  case OP_ZIP_HIGH: return interleave(printer, instruction, a, b);
   default: EXPECT(printer->arena, op >= OP_LANE_SUM && op <= OP_LANE_MAX); return across_lanes(printer, op, type, a);
   }
 }

@@ -196,6 +196,12 @@ static const Row OPERATIONS[] = {
     HALVING(OP_LANE_MAX, "max"),
 };
 
+static const Row IN_HALVES[] = {
+    {OP_EVENS, Y32, REAL, "_mm256_shuffle_ps($0, $1, 0x88)"}, {OP_ODDS, Y32, REAL, "_mm256_shuffle_ps($0, $1, 0xDD)"},
+    {OP_EVENS, Y64, REAL, "_mm256_unpacklo_pd($0, $1)"},      {OP_ODDS, Y64, REAL, "_mm256_unpackhi_pd($0, $1)"},
+    {OP_ZIP_LOW, Y, REAL, "_mm256_unpacklo_@s($0, $1)"},      {OP_ZIP_HIGH, Y, REAL, "_mm256_unpackhi_@s($0, $1)"},
+};
+
 // Shifts by one constant.
 static const Row SHIFTS[] = {
     {OP_SHIFT_LEFT, ALL, WHOLE, "@p_slli_@s($0, $1)"},
@@ -294,6 +300,9 @@ static const AccessRow ACCESSES[] = {
     {OP_STREAM, W32, CKGEN_F32, STREAM, NULL},
     {OP_STREAM, W64, CKGEN_F64, STREAM, NULL},
 
+    {OP_GATHER, Z64, CKGEN_F64, "_mm512_i64gather_pd($3, $a, 8)", "_mm512_mask_i64gather_pd(_mm512_setzero_pd(), $2, $3, $a, 8)"},
+    {OP_GATHER, Y64, CKGEN_F64, "_mm256_i64gather_pd($a, $3, 8)",
+     "return _mm256_mask_i64gather_pd(_mm256_setzero_pd(), $a, $3, _mm256_castsi256_pd($2), 8);"},
     {OP_GATHER, Z32, CKGEN_I32, "_mm512_i32gather_epi32($3, $a, 4)",
      "_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), $2, $3, $a, 4)"},
     {OP_GATHER, Z32, CKGEN_F32, "_mm512_i32gather_ps($3, $a, 4)",
@@ -317,6 +326,31 @@ static const AccessRow SHORT_ACCESSES[] = {
      NULL},
     {OP_STORE, Y32, CKGEN_I8,
      "_mm_storeu_si128((void *)$a, _mm_packs_epi16(_mm256_castsi256_si128($4), _mm256_extracti128_si256($4, 1)));",
+     NULL},
+};
+
+// And for three bytes in each lane.
+static const AccessRow TRIPLE_ACCESSES[] = {
+    {OP_LOAD, Z32, CKGEN_U8,
+     "const __m512i words = _mm512_setr_epi32(0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0);\n"
+     "const __m512i bytes = _mm512_setr4_epi32(0x020100, 0x050403, 0x080706, 0x0B0A09);\n"
+     "return _mm512_shuffle_epi8(_mm512_permutexvar_epi32(words, _mm512_maskz_loadu_epi32(0x0FFF, $a)), bytes);",
+     NULL},
+    {OP_STORE, Z32, CKGEN_U8,
+     "const __m512i words = _mm512_setr_epi32(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);\n"
+     "const __m512i bytes = _mm512_setr4_epi32(0x04020100, 0x09080605, 0x0E0D0C0A, 0);\n"
+     "_mm512_mask_storeu_epi32($a, 0x0FFF, _mm512_permutexvar_epi32(words, _mm512_shuffle_epi8($4, bytes)));",
+     NULL},
+    {OP_LOAD, Y32, CKGEN_U8,
+     "const __m256i bytes = _mm256_setr_epi32(0x020100, 0x050403, 0x080706, 0x0B0A09, 0x060504, 0x090807, 0x0C0B0A, 0x0F0E0D);\n"
+     "return _mm256_shuffle_epi8(_mm256_loadu2_m128i((const void *)($a + 8), (const void *)$a), bytes);",
+     NULL},
+    {OP_STORE, Y32, CKGEN_U8,
+     "const __m256i bytes = _mm256_broadcastsi128_si256(_mm_setr_epi32(0x04020100, 0x09080605, 0x0E0D0C0A, 0));\n"
+     "const __m256i words = _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0);\n"
+     "const __m256i all = _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8($4, bytes), words);\n"
+     "_mm_storeu_si128((void *)$a, _mm256_castsi256_si128(all));\n"
+     "_mm_storel_epi64((void *)($a + 16), _mm256_extracti128_si256(all, 1));",
      NULL},
 };
 
@@ -356,11 +390,16 @@ static const char *find_constant(const Speller *speller, const Instruction *cons
   return find_row(speller, OPERATIONS, COUNT_OF(OPERATIONS), OP_BROADCAST, type);
 }
 
-static const char *find_access(const Speller *speller, const Instruction *access, const AccessRow *rows, int count) {
+static CkgenDtype moved_dtype(const Instruction *access) {
+  static const CkgenDtype by_width[] = {[2] = CKGEN_U16, [3] = CKGEN_U8, [4] = CKGEN_I32};
+  if (access->width) return by_width[access->width];
   // A lane as wide as its element has the same bits with or without a sign.
-  const CkgenDtype dtype = access->dtype == CKGEN_U32 && access->type == TYPE_I32   ? CKGEN_I32
-                           : access->dtype == CKGEN_U16 && access->type == TYPE_I16 ? CKGEN_I16
-                                                                                    : access->dtype;
+  if (access->dtype == CKGEN_U32 && access->type == TYPE_I32) return CKGEN_I32;
+  return access->dtype == CKGEN_U16 && access->type == TYPE_I16 ? CKGEN_I16 : access->dtype;
+}
+
+static const char *find_access(const Speller *speller, const Instruction *access, const AccessRow *rows, int count) {
+  const CkgenDtype dtype = moved_dtype(access);
   for (const AccessRow *row = rows; row < rows + count; row++) {
     const char *pattern = access->operands[ACCESS_MASK] ? row->masked : row->whole;
     if (pattern && row->op == access->op && row->shapes & shape_of(speller) && row->dtype == dtype)
@@ -398,6 +437,9 @@ const char *find_intrinsics(const Speller *speller, const Instruction *instructi
   if (op == OP_CONSTANT) return find_constant(speller, instruction);
   if (is_cache_control(op))
     return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
+  if (op >= OP_EVENS && op <= OP_ZIP_HIGH && instruction->number.integer)
+    return find_row(speller, IN_HALVES, COUNT_OF(IN_HALVES), op, instruction->type);
+  if (instruction->width == 3) return find_access(speller, instruction, TRIPLE_ACCESSES, COUNT_OF(TRIPLE_ACCESSES));
   if (op == OP_BLEND) return spell_blend(speller, instruction);
   if (op == OP_REORDER) return spell_reorder(speller, instruction);
   if (is_load(op) || is_store(op))

@@ -44,6 +44,7 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
     text_print(&name, "%s_%s", instruction->operands[ACCESS_MASK] ? "_masked" : "",
                ckgen_dtype(instruction->dtype)->name);
     if (instruction->type == TYPE_I16) text_add(&name, "_i16");
+    if (instruction->width) text_print(&name, "_x%d", instruction->width);
     if (is_interleaved(speller, instruction)) text_add(&name, "_interleaved");
     if (spread && spread->varying) text_print(&name, "_by_%s", type_name(spread->type));
   } else if (op == OP_CONVERT) {

@@ -42,6 +42,7 @@ typedef struct {
   Reduction scatters; // its body does so, and terms may meet; only after `normalise`
   bool is_staged;     // it scatters into wide copies, which the stage before it makes and the one after it stores back
   const Scan *scan;   // the stages of a scan, and of those within it, are adjacent
+  bool is_rare;       // its guard seldom holds
   bool accumulates;   // it adds to what its own earlier iterations stored, and the first reads nothing
   Manner manner;
   Strings texts; // the statements that it computes, for comments

@@ -43,7 +43,7 @@ int current_copy(const Lowering *lowering, Indices axes) {
 
 const Cursor *lane_cursor(const Lowering *lowering) {
   for (const Nest *loop = lowering->leaf; loop; loop = loop->parent)
-    if (loop->lanes > 1) return cursor_of(lowering, loop->index);
+    if (loop->lanes > 1) return takes_lanes_in_turn(lowering->leaf) ? NULL : cursor_of(lowering, loop->index);
   return NULL;
 }
 
@@ -87,6 +87,33 @@ static void lower_stage(Lowering *lowering, const Nest *leaf) {
   do lower_store(lowering, lower_expr(lowering, stage->body));
   while (next_copy(lowering, stage->axes));
   finish_stores(lowering);
+}
+
+// A loop through the live lanes of the current copies, whose values wait on the stack.
+static void lower_lanes_in_turn(Lowering *lowering, const Nest *leaf) {
+  enum { LANES_AT_ONCE = 4 };
+  Builder *builder = &lowering->builder;
+  const Index *axis = leaf->parent->index;
+  Cursor *lanes = cursor_of(lowering, axis);
+  Instruction *end = build_integer(builder, (int64_t)lanes->end * lanes->lanes);
+  const Instruction *mask = lanes->end == lanes->copies ? lanes->last_mask : NULL;
+  if (mask) {
+    Instruction *live = build_binary(builder, OP_SUBTRACT, mask->operands[1], mask->operands[0]);
+    live = build_binary(builder, OP_MIN, live, build_integer(builder, lanes->lanes));
+    end = build_binary(builder, OP_ADD, live, build_integer(builder, (int64_t)(lanes->end - 1) * lanes->lanes));
+  }
+  const int step = mask ? 1 : LANES_AT_ONCE;
+  Instruction *lane = open_loop(builder, "lane", build_integer(builder, (int64_t)lanes->first * lanes->lanes), end, step)->counter;
+  Cursor *one = place_cursor(lowering, axis,
+                             (Cursor){.start = build_binary(builder, OP_ADD, lanes->start, lane), .lanes = 1, .copies = step, .own = lane});
+  for (; one->first < step; one->first++) {
+    one->end = one->first + 1;
+    const bool is_guarded = open_guard(lowering, leaf);
+    lower_stage(lowering, leaf);
+    if (is_guarded) close_block(builder);
+  }
+  close_block(builder);
+  map_put(lowering->arena, &lowering->cursors, axis, lanes);
 }
 
 void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted) {
@@ -340,6 +367,8 @@ void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch
     lower_steps(lowering, nest, *tasks, quoted);
   else if (nest->cooperates)
     lower_together(lowering, nest);
+  else if (nest->kind == NEST_STAGE && takes_lanes_in_turn(nest))
+    lower_lanes_in_turn(lowering, nest);
   else if (nest->kind == NEST_STAGE)
     lower_stage(lowering, nest);
   else if (nest->kind == NEST_SCAN)

@@ -196,7 +196,7 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
   }
   fence_streams(&lowering);
   simplify_offsets(builder);
-  group_accesses(builder);
+  group_accesses(builder, schedule->machine->shuffles_halves);
   finish_function(builder);
   outline_function(builder);
   return (Program){schedule, builder->function, total_bytes(schedule->kernel->pool, &bytes, own_bytes)};

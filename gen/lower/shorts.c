@@ -2,7 +2,7 @@
 // of each pair does the work and the store of both, and the second's values die. Pixels and samples gain most.
 #include "gen/lower/lowering.h"
 
-enum { SIGN_SHIFT = 15 };
+enum { SIGN_SHIFT = 15, DEEPEST_TEST = 4 };
 
 static bool fits_short(Range range) { return range_within(range, INT16_MIN, INT16_MAX); }
 
@@ -28,26 +28,40 @@ static Instruction *build_short(Lowering *lowering, Op op, Instruction *a, Instr
   return build(&lowering->builder, (Instruction){.op = op, .type = TYPE_I16, .varying = true, .operands = {a, b}});
 }
 
-// All ones where `a < b`, which is the sign of their difference; or NULL.
-static Instruction *less_mask(Lowering *lowering, const Expr *a, const Expr *b) {
+// `a - b`, if that fits; or NULL.
+static Instruction *subtract_shorts(Lowering *lowering, const Expr *a, const Expr *b) {
   bool wraps;
-  if (type_of(a) != TYPE_I64 || !fits_short(range_of_op(OP_SUBTRACT, (Range[]){a->range, b->range}, &wraps)))
+  if (type_of(a) != TYPE_I64 ||
+      !range_within(range_of_op(OP_SUBTRACT, (Range[]){a->range, b->range}, &wraps), -INT16_MAX, INT16_MAX))
     return NULL;
-  Instruction *first = short_bits(lowering, lower_expr(lowering, a)),
-              *second = short_bits(lowering, lower_expr(lowering, b));
-  if (!first || !second) return NULL;
-  return build_short(lowering, OP_SHIFT_RIGHT, build_short(lowering, OP_SUBTRACT, first, second),
-                     build_integer(&lowering->builder, SIGN_SHIFT));
+  Instruction *first = short_bits(lowering, lower_expr(lowering, a)), *second = short_bits(lowering, lower_expr(lowering, b));
+  return first && second ? build_short(lowering, OP_SUBTRACT, first, second) : NULL;
+}
+
+// Lanes whose sign bits tell where a test holds; or NULL.
+static Instruction *sign_of_test(Lowering *lowering, const Expr *test, int depth) {
+  const Op op = op_of(test);
+  Instruction *ones = build_integer(&lowering->builder, -1);
+  if (op == OP_AND || op == OP_OR || op == OP_NOT) {
+    Instruction *a = depth ? sign_of_test(lowering, test->operands[0], depth - 1) : NULL,
+                *b = a && op != OP_NOT ? sign_of_test(lowering, test->operands[1], depth - 1) : ones;
+    return a && b ? build_short(lowering, op == OP_AND ? OP_BIT_AND : op == OP_OR ? OP_BIT_OR : OP_BIT_XOR, a, b) : NULL;
+  }
+  if (op < OP_LESS || op > OP_NOT_EQUAL) return NULL;
+  const bool mirrors = op == OP_GREATER || op == OP_LESS_EQUAL;
+  Instruction *difference = subtract_shorts(lowering, test->operands[mirrors], test->operands[!mirrors]);
+  if (!difference || op == OP_LESS || op == OP_GREATER) return difference;
+  if (op != OP_EQUAL && op != OP_NOT_EQUAL) return build_short(lowering, OP_BIT_XOR, difference, ones);
+  Instruction *distance = build_short(lowering, OP_ABS, difference, NULL);
+  return op == OP_EQUAL ? build_short(lowering, OP_ADD, distance, ones) : build_short(lowering, OP_NEGATE, distance, NULL);
 }
 
 static Instruction *choose_short(Lowering *lowering, const Expr *test, Instruction *then, Instruction *otherwise) {
-  const Op op = op_of(test);
-  if (op < OP_LESS || op > OP_GREATER_EQUAL) return NULL;
-  const bool mirrors = op == OP_GREATER || op == OP_LESS_EQUAL, negates = op == OP_LESS_EQUAL || op == OP_GREATER_EQUAL;
-  Instruction *mask = less_mask(lowering, test->operands[mirrors], test->operands[!mirrors]);
-  if (!mask) return NULL;
-  Instruction *changes = build_short(lowering, OP_BIT_AND, build_short(lowering, OP_BIT_XOR, then, otherwise), mask);
-  return build_short(lowering, OP_BIT_XOR, negates ? then : otherwise, changes);
+  Instruction *sign = sign_of_test(lowering, test, DEEPEST_TEST);
+  if (!sign) return NULL;
+  Instruction *mask = build_short(lowering, OP_SHIFT_RIGHT, sign, build_integer(&lowering->builder, SIGN_SHIFT));
+  return build_short(lowering, OP_BIT_XOR, otherwise,
+                     build_short(lowering, OP_BIT_AND, build_short(lowering, OP_BIT_XOR, then, otherwise), mask));
 }
 
 Instruction *lower_short_op(Lowering *lowering, const Expr *expr, const Lowered *operands, Instruction model) {

@@ -35,6 +35,8 @@ double likely_length(const Assumptions *assumptions, const Index *index);
 
 // The value of an expression of sizes alone, in the typical call; or -1 if that leaves it open.
 double typical_value(const Assumptions *assumptions, const Expr *expr);
+bool fails_in_call(const Assumptions *assumptions, const Expr *condition); // as far as is known. It may be NULL
+
 double likely_steps(const Scan *scan, int64_t steps); // of one run, if the whole recurrence takes `steps`
 
 // What lowering makes of a loop: whole steps first, and then what they leave over.

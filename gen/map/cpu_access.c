@@ -11,7 +11,8 @@ Placement place(const Nest *leaf, AxisSet axes) {
     if (!bit) continue;
     placement.copies *= loop->copies;
     if (!placement.loop && !loop->unrolled) placement.loop = loop;
-    if (loop->lanes == 1) continue;
+    if (leaf->profile->serial & bit) placement.copies *= loop->lanes;
+    if (loop->lanes == 1 || leaf->profile->serial & bit) continue;
     placement.lanes = loop->lanes;
     placement.lane_axis = bit;
   }
@@ -24,18 +25,30 @@ static bool lanes_are_adjacent(const Home *home, const Access *access, const Nes
   return axis_bit(leaf->profile->stage, bare_index(access->subscripts[home->innermost])) == at.lane_axis;
 }
 
+// The constant that a subscript adds last.
+static int64_t last_term(const Expr *subscript) {
+  if (is_constant(subscript)) return integer_of(subscript);
+  const Op op = op_of(subscript);
+  for (int at = 1; (op == OP_ADD && at >= 0) || (op == OP_SUBTRACT && at == 1); at--)
+    if (is_constant(subscript->operands[at])) return (op == OP_ADD ? 1 : -1) * (integer_of(subscript->operands[at]) % INT16_MAX);
+  return 0;
+}
+
 // The length of the access's row, if it and its neighbours take all of that at once; otherwise 0.
 static int count_row(const Home *home, Use use) {
-  const int last = home->tensor->rank - 1, length = (int)integer_of(home->tensor->dimensions[last]);
+  const int last = home->tensor->rank - 1;
+  const int length = use.access->stride ? use.access->stride : (int)integer_of(home->tensor->dimensions[last]);
   const Indices parts = use.access->subscripts[last]->free;
-  const Nest *loop = parts.count == 1 ? enclosing_loop(use.leaf, parts.items[0]) : NULL;
-  if (parts.count) return loop && loop->unrolled && loop->lanes == 1 && loop->copies == length ? length : 0;
+  FOR_EACH (const Index *, part, parts) {
+    const Nest *loop = enclosing_loop(use.leaf, part);
+    if (loop && loop->lanes == 1) return loop->unrolled && loop->copies >= length ? length : 0;
+  }
   uint32_t taken = 0;
   for (int at = 0; at < home->uses.count && at < 4 * LARGEST_GROUP; at++) {
     const Access *other = home->uses.items[at].access;
-    if (is_constant(other->subscripts[last]) && other->writes == use.access->writes &&
+    if (other->subscripts[last]->free.count == parts.count && other->writes == use.access->writes &&
         same_subscripts(other->subscripts, use.access->subscripts, last))
-      taken |= 1U << (uint64_t)integer_of(other->subscripts[last]) % (uint64_t)length;
+      taken |= 1U << (last_term(other->subscripts[last]) % length + length) % length;
   }
   return __builtin_popcount(taken) == length ? length : 0;
 }
@@ -63,6 +76,7 @@ static int count_pieces(const Assumptions *assumptions, const Home *home, Use us
       is_table_read(home->tensor, use.access->subscripts, at.lanes) && !(use.access->outer_axes & at.lane_axis))
     return 1;
   const int row = use.access->grouped & at.lane_axis && !machine->has_fixed_lanes ? count_row(home, use) : 0;
+  if (row && row <= MOST_INTERLEAVED && ckgen_dtype(home->tensor->dtype)->bytes == 1) return 1;
   if (row % 2) return row;
   if (use.access->reversed & at.lane_axis && !machine->has_fixed_lanes && filled_part(assumptions, use.leaf) >= 1)
     return 2;

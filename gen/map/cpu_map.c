@@ -22,6 +22,7 @@ typedef struct {
   Profiles stages;
   Indices *shared[FUSE_ALL + 1]; // by fusion and stage: the axes of the loops that hold all the stages of its root
   bool tunable, has_small_products;
+  bool turns_short_rows; // some stage has them along an axis that is not the last of its results
   Candidates candidates;
   double least; // of their scores
 } Group;
@@ -130,7 +131,7 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
     for (Fusion fusion = FUSE_ALL; fusion != FUSE_NONE; fusion--) {
       FOR_EACH (const Profile *, profile, group->stages)
         lane_axes[profile_at] =
-            axis && can_take_lanes(profile, axis)
+            axis && (can_take_lanes(profile, axis) || (profile->serial & axis_bit(profile->stage, axis) && !mapper->assumptions.machine->workers))
                 ? axis
                 : own_lane_axis(mapper, profile, split ? (Indices){0} : group->shared[fusion][profile_at]);
       const char *name = format(mapper->arena, "lanes-%s%s%s", axis ? axis->name : "panels", split ? "-split" : "",
@@ -139,6 +140,8 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
       // Many workers gain tasks if the loops that run in order go inside, even inside the lanes.
       if (mapper->assumptions.machine->workers && fusion == FUSE_ALL && !split)
         add_candidate(mapper, group, format(mapper->arena, "%s-outer", name), lane_axes, FUSE_FOR_THREADS);
+      if (group->turns_short_rows && fusion == FUSE_ALL && !split)
+        add_candidate(mapper, group, format(mapper->arena, "%s-groups", name), lane_axes, FUSE_ROWS_INSIDE);
       if (group->has_small_products && fusion == FUSE_ALL && !split)
         add_candidate(mapper, group, format(mapper->arena, "%s-apart", name), lane_axes, FUSE_ALIKE);
     }
@@ -220,8 +223,13 @@ static void find_groups(Mapper *mapper, Profiles stages) {
     while (tied[end++]);
     Group group = {
         .stages = {stages.items + first, end - first, 0}, .tunable = accesses <= MAX_TUNED_ACCESSES, .least = INFINITY};
-    FOR_EACH (const Profile *, profile, group.stages)
-      group.has_small_products |= !mapper->assumptions.machine->workers && is_small_contraction(profile->stage);
+    FOR_EACH (const Profile *, profile, group.stages) {
+      const Stage *stage = profile->stage;
+      if (mapper->assumptions.machine->workers) break;
+      group.has_small_products |= is_small_contraction(stage);
+      for (int at = 0; at < stage->axes.count - stage->reduced - 1 && !stage->reduction; at++)
+        group.turns_short_rows |= runs_along_short_rows(profile, stage->axes.items[at]);
+    }
     group.shared[FUSE_IN_ORDER] = in_order + first;
     group.shared[FUSE_ALL] = all + first;
     list_candidates(mapper, &group);

@@ -29,6 +29,7 @@ static const int OPTIONS[] = {1, 2, 4, 6, 8, WIDE_TILE, UNROLL};
 static const double SHARE_OF_A_PHASE = 0.05;
 static const double SHARE_OF_MORE_TASKS = 0.17; // as a power
 static const double ONE_TASK = 1.4;             // since other threads then have nothing to do
+static const double SELDOM = 0.02;
 static const double WORTH_MORE_TEXT = 0.97;
 
 static int missing_task_loops(const Machine *machine, const Nest *root) {
@@ -70,13 +71,18 @@ static bool lacks_tasks(const Assumptions *assumptions, const Nest *root) {
   return true;
 }
 
+static bool is_rare(const Nest *nest) {
+  while (nest->children.count == 1) nest = nest->children.items[0];
+  return nest->profile && nest->profile->stage->is_rare;
+}
+
 static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
   Cost total = {0};
   place_homes(assumptions->machine, &candidate->homes);
   FOR_EACH (const Nest *, root, candidate->roots) {
     const Cost cost = estimate(assumptions, &candidate->homes, root);
     total.cycles +=
-        cost.cycles * scarcity(assumptions->machine, root) * (lacks_tasks(assumptions, root) ? ONE_TASK : 1);
+        cost.cycles * (is_rare(root) ? SELDOM : 1) * scarcity(assumptions->machine, root) * (lacks_tasks(assumptions, root) ? ONE_TASK : 1);
     total.instructions += cost.instructions;
     for (int at = 0; at < LIMIT_COUNT; at++) total.by_limit[at] += cost.by_limit[at];
   }

@@ -48,6 +48,7 @@ static Form rewrite_everywhere(const Search *search, const Rewrite *rewrite, con
 }
 
 static bool keep_if_better(const Search *search, Outcome *best, const Rewrite *rewrite, Form form) {
+  if (search->call && !search->keeps_all && fails_in_call(search->call, form.needs)) return false;
   verify_kernel(form.kernel, true);
   Outcome rival = search->map(search->mapper, form.kernel);
   rival.purpose = rewrite->occasion == FOR_EVERY_CALL ? best->purpose : rewrite->name;

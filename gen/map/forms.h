@@ -2,6 +2,7 @@
 #ifndef CKGEN_MAP_FORMS_H
 #define CKGEN_MAP_FORMS_H
 
+#include "gen/map/cost.h"
 #include "gen/rewrite/rewrite.h"
 #include "gen/schedule/schedule.h"
 
@@ -21,6 +22,7 @@ typedef struct {
   bool keeps_all;        // whatever they cost
   const int64_t *effort; // as in Assumptions
   int64_t most_effort;   // past which only the likeliest forms are tried
+  const Assumptions *call; // that a form should serve; or NULL
 } Search;
 
 // Tries each rewrite for the occasion at every site, and keeps those that are cheaper by their margins.

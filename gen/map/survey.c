@@ -150,12 +150,10 @@ static double count_points(const Assumptions *assumptions) {
 }
 
 double *cost_calls(Arena *arena, const Survey *survey, Mapping mapping, const Expr *needs) {
-  Pool *pool = mapping.assumptions.kernel->pool;
-  const Expr *fails = needs ? expr_select(pool, needs, expr_integer(pool, 1), expr_integer(pool, 2)) : NULL;
   double *cycles = NEW_ARRAY(arena, double, survey->calls.count);
   FOR_EACH (Assumptions, call, survey->calls) {
     call.kernel = mapping.assumptions.kernel;
-    cycles[call_at] = fails && typical_value(&call, fails) > 1 ? 0 : score(&call, &mapping.whole);
+    cycles[call_at] = fails_in_call(&call, needs) ? 0 : score(&call, &mapping.whole);
   }
   return cycles;
 }

@@ -109,7 +109,8 @@ static const Expr *extract(Normaliser *normaliser, const Expr *value, Indices sh
   int *count = map_get_name(&normaliser->name_counts, stem);
   if (!count) map_put_name(pool->arena, &normaliser->name_counts, stem, count = NEW(pool->arena, int));
   const char *name = ++*count > 1 ? format(pool->arena, "%s%d", stem, *count) : stem;
-  const Tensor *tensor = add_temporary(normaliser->kernel, name, ROLE_LET, type_of(value), shape);
+  Tensor *tensor = add_temporary(normaliser->kernel, name, ROLE_LET, type_of(value), shape);
+  if (op_of(value) != OP_REDUCE) tensor->range = value->range;
   bool stepwise = facts_of(normaliser, value).stepwise;
   FOR_EACH (const Index *, index, shape) stepwise |= facts_of(normaliser, index->extent).stepwise;
   const Scan *scan = stepwise ? normaliser->statement->scan : NULL;
@@ -320,12 +321,25 @@ static void add_indexed_sum(Normaliser *normaliser, const Stage *stage) {
   add_store(normaliser, stage, target, expr_convert(pool, OP_CONVERT, target->type, sum));
 }
 
+// A scatter takes its terms one at a time, but lanes could work out their places and their values.
+static const Expr *extract_for_lanes(Normaliser *normaliser, const Stage *stage, const Expr *value, const char *role) {
+  const Index *last = stage->axes.count ? LAST(stage->axes) : NULL;
+  const int cost = facts_of(normaliser, value).cost;
+  Indices shape = {0};
+  if (!last || normaliser->kernel->forward || value->free.count < stage->axes.count || !value->reads ||
+      is_parallel(normaliser->pool, stage, last) || (is_real(type_of(value)) ? cost < COSTLY_COST : cost < CHEAP_COST - 1) ||
+      !shape_of(normaliser, value, &shape))
+    return value;
+  return extract(normaliser, value, shape, role);
+}
+
 static void store_statement(Normaliser *normaliser, Stage *stage) {
   Pool *pool = normaliser->pool;
   const Tensor *target = stage->target;
   if (target->role == ROLE_INOUT || target->is_revised || stage->combines) {
     for (int at = 0; at < target->rank; at++)
-      stage->subscripts[at] = read_before_storing(normaliser, stage, stage->subscripts[at], "at");
+      stage->subscripts[at] = extract_for_lanes(normaliser, stage, read_before_storing(normaliser, stage, stage->subscripts[at], "at"), "at");
+    stage->body = extract_for_lanes(normaliser, stage, stage->body, "term");
     stage->guard = expr_inside(pool, target, stage->subscripts);
   }
   const bool scatters = stage->combines && !all_parallel(pool, stage);

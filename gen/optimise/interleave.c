@@ -9,9 +9,12 @@
 // them.
 #include "gen/optimise/optimise.h"
 
+enum { LANE_BYTES = 4 };
+
 typedef struct {
   Instruction *members[LARGEST_GROUP]; // by displacement
   int count;
+  bool in_halves; // its lanes may come in another order
   const Instruction *place; // where all of them are made: the first load, or the last store
 } Group;
 
@@ -106,13 +109,14 @@ static Instruction *append_whole(Builder *builder, const Group *group, int part,
   return append(builder, access);
 }
 
-static void shuffle(Builder *builder, Instruction **values, int count, bool zips) {
+static void shuffle(Builder *builder, Instruction **values, int count, bool zips, bool in_halves) {
   for (int round = 1; round < count; round *= 2) {
     Instruction *next[LARGEST_GROUP];
     for (int at = 0; at < count; at++) {
       const int pair = zips ? at / 2 : at % (count / 2) * 2;
       const Op op = zips ? (at % 2 ? OP_ZIP_HIGH : OP_ZIP_LOW) : at < count / 2 ? OP_EVENS : OP_ODDS;
       next[at] = append_binary(builder, op, values[pair], values[pair + (zips ? count / 2 : 1)]);
+      next[at]->number.integer = in_halves;
     }
     for (int at = 0; at < count; at++) values[at] = next[at];
   }
@@ -169,7 +173,7 @@ static void shuffle_in_routine(Builder *caller, Instruction **values, int count,
                                    caller->function->lanes);
   Instruction *own[LARGEST_GROUP], *array = build_parameter(&builder, "x", TYPE_POINTER, dtype_of_real(real));
   for (int at = 0; at < count; at++) own[at] = load_register(&builder, array, at);
-  shuffle(&builder, own, count, zips);
+  shuffle(&builder, own, count, zips, false);
   for (int at = 0; at < count; at++) store_register(&builder, array, at, own[at]);
   finish_function(&builder);
   array =
@@ -180,44 +184,126 @@ static void shuffle_in_routine(Builder *caller, Instruction **values, int count,
   }
 }
 
+static void move_by_shuffles(Builder *builder, const Group *group, Instruction **values, bool stores) {
+  Instruction *live = count_live(builder, group);
+  for (int at = 0; at < group->count && !stores; at++) values[at] = append_whole(builder, group, at, live, NULL);
+  cast_all(builder, values, group->count, builder->function->real);
+  if (group->count % 2)
+    shuffle_odd(builder, values, group->count, stores);
+  else if (group->count > MOST_INTERLEAVED)
+    shuffle_in_routine(builder, values, group->count, stores);
+  else
+    shuffle(builder, values, group->count, stores, group->in_halves);
+  cast_all(builder, values, group->count, group->place->type);
+  for (int at = 0; at < group->count && stores; at++) append_whole(builder, group, at, live, values[at]);
+}
+
+static bool fits_lanes(const Group *group) {
+  const Instruction *access = group->place;
+  return ckgen_dtype(access->dtype)->bytes == 1 && group->count > 1 && group->count <= LANE_BYTES &&
+         !access->operands[ACCESS_MASK] && is_number(access->operands[ACCESS_SPREAD], group->count);
+}
+
+static Instruction *shift_lanes(Builder *builder, Op op, Instruction *value, int bytes) {
+  return bytes ? append_binary(builder, op, value, build_integer(builder, INT64_C(8) * bytes)) : value;
+}
+
+// A row of bytes fits one lane, where shifts take it apart.
+static void move_within_lanes(Builder *builder, const Group *group, Instruction **values, bool stores) {
+  const bool is_signed = ckgen_dtype(group->place->dtype)->lowest < 0;
+  Instruction *low_byte = build_varying(builder, TYPE_I32, build_integer(builder, UINT8_MAX)), *row = NULL;
+  for (int at = 0; at < group->count && stores; at++) {
+    Instruction *byte = is_signed ? append_binary(builder, OP_BIT_AND, values[at], low_byte) : values[at];
+    row = at ? append_binary(builder, OP_BIT_OR, row, shift_lanes(builder, OP_SHIFT_LEFT, byte, at)) : byte;
+  }
+  row = append_whole(builder, group, 0, NULL, row);
+  row->width = group->count;
+  for (int at = 0; at < group->count && !stores; at++)
+    values[at] = is_signed ? shift_lanes(builder, OP_SHIFT_LEFT, row, LANE_BYTES - 1 - at)
+                           : shift_lanes(builder, OP_SHIFT_RIGHT_UNSIGNED, row, at);
+  for (int at = 0; at < group->count && !stores; at++)
+    values[at] = is_signed ? shift_lanes(builder, OP_SHIFT_RIGHT, values[at], LANE_BYTES - 1)
+                           : append_binary(builder, OP_BIT_AND, values[at], low_byte);
+}
+
 static void replace_group(Builder *builder, const Group *group) {
   const bool stores = is_store(group->place->op);
   builder->purpose = group->place->name;
-  Instruction *values[LARGEST_GROUP], *live = count_live(builder, group);
-  for (int at = 0; at < group->count; at++)
-    values[at] = stores ? group->members[at]->operands[ACCESS_VALUE] : append_whole(builder, group, at, live, NULL);
-  cast_all(builder, values, group->count, builder->function->real);
-  (group->count % 2                  ? shuffle_odd
-   : group->count > MOST_INTERLEAVED ? shuffle_in_routine
-                                     : shuffle)(builder, values, group->count, stores);
-  cast_all(builder, values, group->count, group->place->type);
-  if (stores) {
-    for (int at = 0; at < group->count; at++) append_whole(builder, group, at, live, values[at]);
-    // Their pointer still lists the old stores, which must keep nothing alive.
-    for (int at = 0; at < group->count; at++) *group->members[at] = (Instruction){.block = builder->block};
-    return;
-  }
-  // The loads become the last round's results, so that their users need no change.
+  Instruction *values[LARGEST_GROUP];
+  for (int at = 0; at < group->count; at++) values[at] = group->members[at]->operands[ACCESS_VALUE];
+  (fits_lanes(group) ? move_within_lanes : move_by_shuffles)(builder, group, values, stores);
   const Instructions *all = &builder->block->instructions;
   for (int at = 0; at < group->count; at++) {
-    values[at]->id = group->members[at]->id;
-    *group->members[at] = *values[at];
-    all->items[all->count - group->count + at] = group->members[at];
+    // A pointer still lists the old stores, which must keep nothing alive. The loads become the last instructions that
+    // were made, so that their users need no change.
+    if (!stores) values[at]->id = group->members[at]->id;
+    *group->members[at] = stores ? (Instruction){.block = builder->block} : *values[at];
+    if (!stores) all->items[all->count - group->count + at] = group->members[at];
   }
 }
 
-static void group_block(Builder *builder, Block *block, Group **groups) {
-  const Instructions all = block->instructions;
-  block->instructions = (Instructions){0};
-  FOR_EACH (Instruction *, instruction, all) {
-    if (instruction->body) group_block(builder, instruction->body, groups);
-    builder->block = block;
+// Other than on the caches.
+static bool has_effect(const Instruction *instruction) {
+  if (instruction->op == OP_VARIABLE) return instruction->varying;
+  if (instruction->op != OP_IF) return op_info(instruction->op)->kind == KIND_STATEMENT && !is_cache_control(instruction->op) && instruction->op != OP_COMMENT;
+  FOR_EACH (const Instruction *, inner, instruction->body->instructions)
+    if (has_effect(inner)) return true;
+  return false;
+}
+
+// Whether all that a block stores comes lane by lane from groups of one size, and goes to such groups. Their lanes may
+// then be in any one order.
+static bool is_free_of_order(Arena *arena, const Block *block, Group *const *groups) {
+  Instructions pending = {0};
+  Map seen = {0};
+  FOR_EACH (Instruction *, instruction, block->instructions)
+    if (has_effect(instruction)) PUSH(arena, pending, instruction);
+  for (int size = 0; pending.count;) {
+    const Instruction *value = POP(pending);
+    const Group *group = groups[value->id];
+    const OpKind kind = op_info(value->op)->kind;
+    if (map_get(&seen, value) || value->op == OP_BROADCAST || value->op == OP_CONSTANT) continue;
+    map_put(arena, &seen, value, value);
+    if (group) {
+      size = size ? size : group->count;
+      if (group->count != size || (size != 2 && size != 4) || value->block != block || value->operands[ACCESS_MASK] ||
+          fits_lanes(group) || !is_number(value->operands[ACCESS_SPREAD], size))
+        return false;
+    } else if (value->op >= OP_BLEND && value->op <= OP_REORDER) {
+      return false;
+    } else if (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON && kind != KIND_CONVERSION && value->op != OP_SELECT &&
+               value->op != OP_CALL) {
+      return false;
+    }
+    for (int at = 0; at < MAX_INPUTS; at++)
+      if (value->operands[at] && value->operands[at]->varying) PUSH(arena, pending, value->operands[at]);
+  }
+  return true;
+}
+
+static void find_groups(Builder *builder, const Block *block, Group **groups, bool prefers_halves) {
+  bool any = false;
+  FOR_EACH (Instruction *, instruction, block->instructions) {
+    if (instruction->body) find_groups(builder, instruction->body, groups, prefers_halves);
     const int count = groups[instruction->id] ? 0 : group_size(builder->function, instruction);
     Group *group = NULL;
     for (int in_one_row = 1; count && !group && in_one_row >= 0; in_one_row--)
-      group = find_group(builder->arena, all, instruction_at, count, in_one_row, groups);
+      group = find_group(builder->arena, block->instructions, instruction_at, count, in_one_row, groups);
     for (int at = 0; group && at < count; at++) groups[group->members[at]->id] = group;
-    group = groups[instruction->id];
+    any |= group != NULL;
+  }
+  if (!any || !prefers_halves || !is_free_of_order(builder->arena, block, groups)) return;
+  FOR_EACH (const Instruction *, instruction, block->instructions)
+    if (groups[instruction->id]) groups[instruction->id]->in_halves = true;
+}
+
+static void replace_groups(Builder *builder, Block *block, Group *const *groups) {
+  const Instructions all = block->instructions;
+  block->instructions = (Instructions){0};
+  FOR_EACH (Instruction *, instruction, all) {
+    if (instruction->body) replace_groups(builder, instruction->body, groups);
+    builder->block = block;
+    const Group *group = groups[instruction->id];
     if (!group)
       PUSH(builder->arena, block->instructions, instruction);
     else if (group->place == instruction)
@@ -225,7 +311,8 @@ static void group_block(Builder *builder, Block *block, Group **groups) {
   }
 }
 
-void group_accesses(Builder *builder) {
-  group_block(builder, builder->function->body,
-              NEW_ARRAY(builder->arena, Group *, builder->function->instruction_count));
+void group_accesses(Builder *builder, bool prefers_halves) {
+  Group **groups = NEW_ARRAY(builder->arena, Group *, builder->function->instruction_count);
+  find_groups(builder, builder->function->body, groups, prefers_halves);
+  replace_groups(builder, builder->function->body, groups);
 }

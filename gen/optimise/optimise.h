@@ -9,7 +9,7 @@ void finish_function(Builder *builder);
 
 // interleave.c. Makes whole registers of strided accesses that fill one another's gaps. Only `finish_function` may
 // follow.
-void group_accesses(Builder *builder);
+void group_accesses(Builder *builder, bool prefers_halves);
 
 // offsets.c. Comes before `finish_function`, which drops what it leaves unused.
 void simplify_offsets(Builder *builder);

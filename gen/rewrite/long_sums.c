@@ -84,10 +84,26 @@ static const Expr *task_length(Pool *pool, const Stage *stage, const Index *axis
   return length;
 }
 
+// Otherwise clearing and joining them would be most of the work. Sums in place need no room, and so gain less.
+static const Expr *has_terms_for_bins(Pool *pool, const Stage *scatter) {
+  enum { BINS_FOR_A_STAGED_TERM = 2, TERMS_FOR_A_BIN = 16 };
+  const Expr *terms = expr_integer(pool, scatter->is_staged ? BINS_FOR_A_STAGED_TERM : 1),
+             *bins = expr_integer(pool, scatter->is_staged ? 1 : TERMS_FOR_A_BIN);
+  FOR_EACH (const Index *, axis, scatter->axes) terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, axis->extent);
+  for (int at = 0; at < scatter->target->rank; at++)
+    bins = expr_binary(pool, OP_COUNT_PRODUCT, bins, scatter->target->dimensions[at]);
+  return expr_binary(pool, OP_GREATER_EQUAL, terms, bins);
+}
+
 Form with_blocks_as_tasks(const Kernel *old, const Machine *machine, int place) {
   const Stage *stage = old->stages.items[place];
   const bool fits = !machine->workers && old->stages.count <= MOST_COPIED_STAGES;
   const Index *axis = fits ? joined_axis(old, stage, SPLIT_FOR_TASKS) : NULL;
   if (!axis || is_block_count(axis) || (!stage->scatters && axis->extent->range.high < FEWEST_SPLIT)) return (Form){0};
-  return (Form){with_split_axis(old, axis, task_length(old->pool, stage, axis), SPLIT_FOR_TASKS), NULL};
+  return (Form){with_split_axis(old, axis, task_length(old->pool, stage, axis), SPLIT_FOR_TASKS),
+                stage->scatters ? has_terms_for_bins(old->pool, stage) : NULL};
+}
+
+Form with_private_bins(const Kernel *old, const Machine *machine, int place) {
+  return old->stages.items[place]->is_staged ? with_blocks_as_tasks(old, machine, place) : (Form){0};
 }

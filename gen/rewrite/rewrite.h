@@ -61,6 +61,14 @@ Form with_recomputed_values(const Kernel *old, const Machine *machine, int place
 // Gives each of the products that a small contraction adds a sum of its own.
 Form with_sums_apart(const Kernel *old, const Machine *machine, int place);
 
+// The first gives a window that is cut short at the ends of a tensor its whole length. The second writes out the terms
+// of a small one.
+Form with_whole_windows(const Kernel *old, const Machine *machine, int place);
+Form with_taps_spelt_out(const Kernel *old, const Machine *machine, int place);
+
+// Adds in place to the rows of a scatter's target that get few terms.
+Form with_counted_rows(const Kernel *old, const Machine *machine, int place);
+
 // Merges the last two axes of stages, where rows may not fill the lanes.
 Form with_flat_rows(const Kernel *old, const Machine *machine, int place);
 
@@ -94,6 +102,9 @@ Form with_steps_in_blocks(const Kernel *old, const Machine *machine, int place);
 
 // Finds an argmax in the block that has the greatest term, which is quicker than to keep each lane's best index.
 Form with_searched_blocks(const Kernel *old, const Machine *machine, int place);
+
+// Has a scatter that would copy each element that it reaches copy all of them, once for each block of its terms.
+Form with_private_bins(const Kernel *old, const Machine *machine, int place);
 
 // These give tasks to a reduction or a scatter that has none: blocks of its terms, or ranges of its target.
 Form with_blocks_as_tasks(const Kernel *old, const Machine *machine, int place);

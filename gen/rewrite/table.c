@@ -2,6 +2,8 @@
 #include "gen/rewrite/rewrite.h"
 
 const Rewrite REWRITES[] = {
+    // Its gain shows only once the integers are narrow.
+    {"taps", with_taps_spelt_out, AT_ANY_STAGE, FOR_EVERY_CALL, 1.2},
     // It loses nothing, and a model may not see what it gains.
     {"narrow", with_narrow_integers, AT_THE_KERNEL, FOR_EVERY_CALL, 1.1},
     {"recomputed", with_recomputed_values, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
@@ -14,6 +16,7 @@ const Rewrite REWRITES[] = {
     {"short", with_carries_in_place, AT_THE_KERNEL, FOR_SHORT_SCANS, 1},
     // The walk down columns that blocks replace is helped by prefetching, and needs no workspace.
     {"blocks", with_sums_in_blocks, AT_ANY_STAGE, FOR_LARGE_CALLS, 0.8},
+    {"windows", with_whole_windows, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     {"tiled", with_halos, AT_THE_KERNEL, FOR_A_CLASS, 1},
     // A value in a workspace costs more than a sample shows, once the call is larger.
     {"inlined", with_inlined_value, AT_STORED_VALUES, FOR_A_CLASS, 1.1},
@@ -24,6 +27,8 @@ const Rewrite REWRITES[] = {
     {"blocked", with_cache_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"packed", with_packed_operands, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"prepacked", with_operands_packed_first, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
+    {"counted", with_counted_rows, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
+    {"binned", with_private_bins, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"along", with_lanes_along_steps, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"chunked", with_steps_in_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"split", with_blocks_as_tasks, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},

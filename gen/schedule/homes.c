@@ -153,7 +153,7 @@ static bool fits_registers(const Home *home) {
   if (!home->uses.items[0].access->writes) return false;
   // A store that may be skipped needs memory to mask.
   FOR_EACH (Use, use, home->uses)
-    if (use.leaf->cooperates || (use.access->writes && !is_true(use.leaf->profile->stage->guard))) return false;
+    if (use.leaf->cooperates || takes_lanes_in_turn(use.leaf) || (use.access->writes && !is_true(use.leaf->profile->stage->guard))) return false;
   return true;
 }
 
@@ -205,6 +205,11 @@ void place_homes(const Machine *machine, const Homes *homes) {
 const Nest *lane_loop(const Nest *leaf) {
   while (leaf && leaf->lanes == 1) leaf = leaf->parent;
   return leaf;
+}
+
+bool takes_lanes_in_turn(const Nest *leaf) {
+  const Nest *loop = leaf->profile->serial ? lane_loop(leaf) : NULL;
+  return loop && leaf->profile->serial & axis_bit(leaf->profile->stage, loop->index);
 }
 
 const Nest *lane_sum_heir(const Homes *homes, const Nest *leaf) {

@@ -45,7 +45,8 @@ static bool is_ready(const Nester *nester, int place, const Index *index) {
   FOR_EACH (const Index *, needed, index->extent->free)
     if (axis_bit(profile->stage, needed) & ~nester->bound[place] & ~SCAN_AXIS) return false;
   const AxisSet earlier = ((1U << axis) - 1) & ~nester->bound[place];
-  if (is_reduced(profile->stage, axis) || index == recurring_axis(profile->stage) || nester->fusion < FUSE_ALL) return !earlier;
+  const bool is_serial = profile->serial & 1U << axis && takes_lanes(nester, place, index);
+  if (is_serial || is_reduced(profile->stage, axis) || index == recurring_axis(profile->stage) || nester->fusion < FUSE_ALL) return !earlier;
   return !(profile->ordered & 1U << axis) || !(earlier & profile->ordered);
 }
 
@@ -148,10 +149,19 @@ static Run gather_run(const Nester *nester, const Item *items, int count, const 
   return run;
 }
 
-static bool belongs_inside(const Nester *nester, int place, const Index *axis) {
+bool runs_along_short_rows(const Profile *profile, const Index *axis) {
+  FOR_EACH (Access, access, profile->accesses)
+    if (access.grouped && !access.stride && bare_index(access.subscripts[access.tensor->rank - 1]) == axis) return true;
+  return false;
+}
+
+enum { OUTSIDE, INSIDE, INNERMOST };
+
+static int place_of_axis(const Nester *nester, int place, const Index *axis) {
   const Profile *profile = nester->stages.items[place];
-  return nester->fusion == FUSE_FOR_THREADS ? (profile->ordered & axis_bit(profile->stage, axis)) != 0
-                                            : takes_lanes(nester, place, axis);
+  if (nester->fusion == FUSE_FOR_THREADS) return profile->ordered & axis_bit(profile->stage, axis) ? INSIDE : OUTSIDE;
+  if (takes_lanes(nester, place, axis)) return INSIDE;
+  return nester->fusion == FUSE_ROWS_INSIDE && runs_along_short_rows(profile, axis) ? INNERMOST : OUTSIDE;
 }
 
 // The loop that takes in most. On a tie the earlier axis goes outside, and the lanes inside.
@@ -159,9 +169,9 @@ static Run best_run(const Nester *nester, const Item *items, int count) {
   const Stage *stage = nester->stages.items[items->first]->stage;
   Run best = {0};
   if (items->scan && nester->fusion == FUSE_NONE) return best;
-  for (int inside = 0; inside < 2; inside++)
+  for (int place = OUTSIDE; place <= INNERMOST; place++)
     FOR_EACH (const Index *, axis, stage->axes) {
-      if (belongs_inside(nester, items->first, axis) != inside || !is_ready(nester, items->first, axis)) continue;
+      if (place_of_axis(nester, items->first, axis) != place || !is_ready(nester, items->first, axis)) continue;
       const Run run = gather_run(nester, items, count, axis);
       if (run.inside.count + run.before.count > best.inside.count + best.before.count) best = run;
     }

@@ -72,6 +72,11 @@ static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tens
     if (has_rows_to_group(tensor) && !has_index(subscripts[tensor->rank - 1]->free, axis) &&
         inner_slope(pool, subscripts[tensor->rank - 2], axis) == 1)
       access.grouped |= 1U << axis_at;
+    const int64_t slope = tensor->rank && !(access.outer_axes >> axis_at & 1) ? poly_slope(pool, subscripts[tensor->rank - 1], axis) : 0;
+    if (is_shuffled_size(slope) && slope <= MOST_INTERLEAVED && has_plain_layout(tensor) && tensor->dtype != CKGEN_I64 && !access.grouped) {
+      access.grouped = 1U << axis_at;
+      access.stride = (int)slope;
+    }
   }
   if (stage->scan && tensor->role != ROLE_IN) access.axes |= SCAN_AXIS;
   return access;
@@ -179,6 +184,19 @@ static bool has_shorts(const Stage *stage, Exprs nodes) {
   return !stage->reduction && stage->body->reads && is_short(stage->target);
 }
 
+// It gains only if some stage before it has work for the lanes.
+static AxisSet find_serial_axis(const Profile *profile, Exprs nodes) {
+  const Stage *stage = profile->stage;
+  if (!stage->axes.count || stage->reduction || stage->accumulates) return 0;
+  bool is_fed = false;
+  FOR_EACH (const Expr *, node, nodes) {
+    if (op_of(node) == OP_REDUCE || op_of(node) == OP_RECUR) return 0;
+    for (int at = 1; node->head.tensor && node->head.tensor->role == ROLE_LET && at < node->count; at++)
+      is_fed |= bare_index(node->operands[at]) == LAST(stage->axes);
+  }
+  return is_fed ? profile->ordered & 1U << (stage->axes.count - 1) : 0;
+}
+
 static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners,
                               const bool *is_sum) {
   Profile *profile = NEW(arena, Profile);
@@ -210,6 +228,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
   Access store = describe_access(kernel->pool, stage, stage->target, stage->subscripts);
   store.writes = true;
   PUSH(arena, profile->accesses, store);
+  profile->serial = find_serial_axis(profile, nodes);
   return profile;
 }
 

@@ -29,6 +29,7 @@ typedef struct {
   AxisSet reversed;    // along which it moves back by one
   AxisSet interleaved; // along which it moves by a few
   AxisSet grouped;     // along which it moves by rows that can be shuffled, if all their elements are accessed
+  int stride;          // if not 0, the rows are those of its last subscript, which has this slope along those axes
 } Access;
 
 // The operations of a stage that depend on one set of axes.
@@ -48,6 +49,7 @@ typedef struct {
   VECTOR(Work) work;
   AxisSet ordered; // its values must be taken in index order: they may store to one element, or are strict terms
   AxisSet pinned;  // it can have only one value at a time, as when an extent depends on it
+  AxisSet serial;  // ordered and pinned, but it can share a loop over lanes by taking those in turn
   bool has_shorts; // it makes an integer from integers that are stored in 16 bits or fewer, or are computed from such
   bool long_chain; // so many of its operations wait for one another that copies should take turns
 } Profile;
@@ -134,7 +136,11 @@ typedef enum {
   FUSE_ALL,
   FUSE_FOR_THREADS, // as all, with the loops that must run in order kept inside
   FUSE_ALIKE,       // as all, but within the outermost loop only stages with the same results
+  FUSE_ROWS_INSIDE, // as all, with the axes of rows that could be shuffled inside the lanes
 } Fusion;
+
+// Whether an access has such a row along the axis.
+bool runs_along_short_rows(const Profile *profile, const Index *axis);
 
 // Puts loops around the stages. `lane_axes` has each stage's axis for the lanes, or NULL; it may itself be NULL.
 Nests build_nests(Arena *arena, Profiles stages, const Index *const *lane_axes, int lanes, Fusion fusion);
@@ -146,6 +152,7 @@ Nests number_leaves(Arena *arena, Nests roots);
 const Nest *enclosing_loop(const Nest *nest, const Index *index);
 
 const Nest *root_of(const Nest *nest);
+bool takes_lanes_in_turn(const Nest *leaf);
 const Nest *lane_loop(const Nest *leaf); // or NULL
 
 static inline bool encloses(const Nest *outer, const Nest *leaf) {

@@ -25,13 +25,13 @@ CKG_INLINE int64_t ckg_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 CKG_INLINE int64_t ckg_max(int64_t a, int64_t b) { return a > b ? a : b; }
 
-CKG_INLINE float ckg_min_f32(float a, float b) { return a < b || a != a ? a : b; }
+CKG_INLINE float ckg_min_f32(float a, float b) { return a != a ? a : a < b ? a : b; }
 
-CKG_INLINE float ckg_max_f32(float a, float b) { return a > b || a != a ? a : b; }
+CKG_INLINE float ckg_max_f32(float a, float b) { return a != a ? a : a > b ? a : b; }
 
-CKG_INLINE double ckg_min_f64(double a, double b) { return a < b || a != a ? a : b; }
+CKG_INLINE double ckg_min_f64(double a, double b) { return a != a ? a : a < b ? a : b; }
 
-CKG_INLINE double ckg_max_f64(double a, double b) { return a > b || a != a ? a : b; }
+CKG_INLINE double ckg_max_f64(double a, double b) { return a != a ? a : a > b ? a : b; }
 
 CKG_INLINE int64_t ckg_add(int64_t a, int64_t b) { return (int64_t)((uint64_t)a + (uint64_t)b); }
 

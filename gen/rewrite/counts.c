@@ -1,0 +1,98 @@
+// A scatter of rows, such as an embedding's gradient, adds in wide copies for the sake of the rows that get many terms.
+// Most get few, and for those a sum in place is as good. So it counts each row's terms first, and copies only the crowded.
+#include "gen/rewrite/parts.h"
+
+enum {
+  SHORT_SUM = 256,     // terms, as in one run of any f32 sum
+  TERMS_FOR_A_ROW = 64 // on average, above which crowded rows would not be rare
+};
+
+typedef struct {
+  Kernel *kernel;
+  const Stage *scatter;
+  Indices keys;            // the axes along which terms may meet
+  const Expr *is_inside;   // the bounds tests of the subscripts that those give
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  Tensor *counts;
+} Counter;
+
+static bool has_key(const Counter *counter, const Expr *expr) {
+  FOR_EACH (const Index *, key, counter->keys)
+    if (has_index(expr->free, key)) return true;
+  return false;
+}
+
+// False unless the keys alone choose a row, and some other axis runs along it.
+static bool find_rows(Counter *counter) {
+  Pool *pool = counter->kernel->pool;
+  const Stage *scatter = counter->scatter;
+  FOR_EACH (const Index *, axis, scatter->axes)
+    if (!is_parallel(pool, scatter, axis)) PUSH(pool->arena, counter->keys, axis);
+  Tensor *counts = counter->counts =
+      add_temporary(counter->kernel, format(pool->arena, "%s_count", scatter->target->name), ROLE_CARRY, TYPE_I64, (Indices){0});
+  for (int at = 0; at < scatter->target->rank; at++) {
+    const Expr *subscript = scatter->subscripts[at];
+    if (!has_key(counter, subscript)) continue;
+    FOR_EACH (const Index *, index, subscript->free)
+      if (!has_index(counter->keys, index)) return false;
+    counts->dimensions[counts->rank] = scatter->target->dimensions[at];
+    counter->subscripts[counts->rank++] = subscript;
+  }
+  counter->is_inside = expr_inside(pool, counts, counter->subscripts);
+  return counts->rank && counter->keys.count < scatter->axes.count;
+}
+
+static void add_count(const Counter *counter, const Expr *count) {
+  Arena *arena = counter->kernel->pool->arena;
+  Stage *stage = NEW(arena, Stage);
+  *stage = (Stage){.target = counter->counts, .guard = counter->is_inside, .body = count, .axes = counter->keys};
+  for (int at = 0; at < counter->counts->rank; at++) stage->subscripts[at] = counter->subscripts[at];
+  PUSH(arena, stage->texts, "Count the terms of each row.");
+  PUSH(arena, counter->kernel->stages, stage);
+}
+
+static Stage *add_only_if(const Counter *counter, const Stage *old, const Expr *condition) {
+  Pool *pool = counter->kernel->pool;
+  Stage *stage = NEW(pool->arena, Stage);
+  *stage = *old;
+  stage->guard = expr_binary(pool, OP_AND, old->guard, condition);
+  stage->scatters = REDUCE_NONE;
+  stage->is_staged = false;
+  PUSH(pool->arena, counter->kernel->stages, stage);
+  return stage;
+}
+
+Form with_counted_rows(const Kernel *old, const Machine *machine, int place) {
+  Pool *pool = old->pool;
+  const Stage *scatter = old->stages.items[place];
+  if (machine->workers || !scatter->is_staged || scatter->scan || old->stages.count > MOST_COPIED_STAGES) return (Form){0};
+  const Stage *last = old->stages.items[place + 1];
+  const Expr *update = scatter->body;
+  Counter counter = {.kernel = begin_form(old), .scatter = scatter};
+  const Exprs nodes = stage_nodes(pool->arena, scatter);
+  if (!is_real(last->target->type) || op_of(update) != OP_ADD || has_varying_extents(scatter, nodes) || !find_rows(&counter))
+    return (Form){0};
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor == last->target) return (Form){0};
+
+  const Expr *count = expr_read(pool, counter.counts, counter.is_inside, counter.subscripts);
+  const int most = last->target->dtype == dtype_of_real(old->real) ? SHORT_SUM : 1;
+  const Expr *is_crowded = expr_binary(pool, OP_GREATER, count, expr_integer(pool, most));
+  for (int at = 0; at < place - 1; at++) PUSH(pool->arena, counter.kernel->stages, old->stages.items[at]);
+  add_count(&counter, expr_integer(pool, 0));
+  add_count(&counter, expr_binary(pool, OP_ADD, count, expr_integer(pool, 1)));
+  add_only_if(&counter, last, expr_unary(pool, OP_NOT, is_crowded))->body =
+      expr_binary(pool, OP_ADD, expr_read(pool, last->target, last->guard, last->subscripts),
+                  expr_convert(pool, OP_CONVERT, last->target->type, update->operands[1]));
+  for (int at = place - 1; at <= place + 1; at++) {
+    Stage *rare = add_only_if(&counter, old->stages.items[at], is_crowded);
+    rare->is_rare = true;
+    take_twins(pool, &(Map){0}, rare, 0);
+  }
+  for (int at = place + 2; at < old->stages.count; at++) PUSH(pool->arena, counter.kernel->stages, old->stages.items[at]);
+
+  const Expr *terms = expr_integer(pool, 1), *room = expr_integer(pool, most > 1 ? TERMS_FOR_A_ROW : 1);
+  FOR_EACH (const Index *, key, counter.keys) terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, key->extent);
+  for (int at = 0; at < counter.counts->rank; at++) room = expr_binary(pool, OP_COUNT_PRODUCT, room, counter.counts->dimensions[at]);
+  return (Form){counter.kernel, expr_binary(pool, OP_LESS_EQUAL, terms, expr_binary(pool, OP_MAX, room, expr_integer(pool, most)))};
+}
