@@ -213,8 +213,9 @@ static Value interleave(Printer *printer, const Instruction *instruction, Value 
   const int span = instruction->number.integer ? a.lanes / 2 : a.lanes;
   int lanes[MOST_LANES];
   for (int lane = 0; lane < a.lanes; lane++) {
-    const int own = lane % span, from = op == OP_EVENS || op == OP_ODDS ? 2 * own + (op == OP_ODDS)
-                                                                        : own / 2 + own % 2 * span + (op == OP_ZIP_HIGH ? span / 2 : 0);
+    const int own = lane % span, from = op == OP_EVENS || op == OP_ODDS
+                                            ? 2 * own + (op == OP_ODDS)
+                                            : own / 2 + own % 2 * span + (op == OP_ZIP_HIGH ? span / 2 : 0);
     lanes[lane] = lane - own + from % span + from / span * a.lanes;
   }
   return shuffled(printer, a, b, lanes, a.lanes);
@@ -227,6 +228,7 @@ static const char *plain_name(Op op, bool real) {
   static const char *const names[OP_COUNT][2] = {[OP_ADD] = {"add", "fadd"},
                                                  [OP_SUBTRACT] = {"sub", "fsub"},
                                                  [OP_MULTIPLY] = {"mul", "fmul"},
+                                                 [OP_MULTIPLY_SHORTS] = {"mul"},
                                                  [OP_DIVIDE] = {NULL, "fdiv"},
                                                  [OP_QUOTIENT] = {"udiv"},
                                                  [OP_REMAINDER] = {"urem"},

@@ -69,6 +69,7 @@ static const Row OPERATIONS[] = {
     {OP_SUBTRACT, ALL, NUMBER | SHORT, "@p_sub_@s($0, $1)"},
     {OP_MULTIPLY, ALL, REAL, "@p_mul_@s($0, $1)"},
     {OP_MULTIPLY, W32 | Z64, WHOLE, "@p_mullo_@s($0, $1)"},
+    {OP_MULTIPLY_SHORTS, W32, INTEGER, "@p_madd_epi16($0, $1)"},
     {OP_DIVIDE, ALL, REAL, "@p_div_@s($0, $1)"},
     {OP_FMA, ALL, REAL, "@p_fmadd_@s($0, $1, $2)"},
     {OP_FMA_NEGATED, ALL, REAL, "@p_fnmadd_@s($0, $1, $2)"},
@@ -300,7 +301,8 @@ static const AccessRow ACCESSES[] = {
     {OP_STREAM, W32, CKGEN_F32, STREAM, NULL},
     {OP_STREAM, W64, CKGEN_F64, STREAM, NULL},
 
-    {OP_GATHER, Z64, CKGEN_F64, "_mm512_i64gather_pd($3, $a, 8)", "_mm512_mask_i64gather_pd(_mm512_setzero_pd(), $2, $3, $a, 8)"},
+    {OP_GATHER, Z64, CKGEN_F64, "_mm512_i64gather_pd($3, $a, 8)",
+     "_mm512_mask_i64gather_pd(_mm512_setzero_pd(), $2, $3, $a, 8)"},
     {OP_GATHER, Y64, CKGEN_F64, "_mm256_i64gather_pd($a, $3, 8)",
      "return _mm256_mask_i64gather_pd(_mm256_setzero_pd(), $a, $3, _mm256_castsi256_pd($2), 8);"},
     {OP_GATHER, Z32, CKGEN_I32, "_mm512_i32gather_epi32($3, $a, 4)",
@@ -342,7 +344,8 @@ static const AccessRow TRIPLE_ACCESSES[] = {
      "_mm512_mask_storeu_epi32($a, 0x0FFF, _mm512_permutexvar_epi32(words, _mm512_shuffle_epi8($4, bytes)));",
      NULL},
     {OP_LOAD, Y32, CKGEN_U8,
-     "const __m256i bytes = _mm256_setr_epi32(0x020100, 0x050403, 0x080706, 0x0B0A09, 0x060504, 0x090807, 0x0C0B0A, 0x0F0E0D);\n"
+     "const __m256i bytes = _mm256_setr_epi32(0x020100, 0x050403, 0x080706, 0x0B0A09, 0x060504, 0x090807, 0x0C0B0A, "
+     "0x0F0E0D);\n"
      "return _mm256_shuffle_epi8(_mm256_loadu2_m128i((const void *)($a + 8), (const void *)$a), bytes);",
      NULL},
     {OP_STORE, Y32, CKGEN_U8,

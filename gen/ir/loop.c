@@ -118,6 +118,7 @@ const char *wanted_name(Arena *arena, const Instruction *instruction) {
                                               [OP_FMA_SUBTRACT] = "difference",
                                               [OP_SUBTRACT] = "difference",
                                               [OP_MULTIPLY] = "product",
+                                              [OP_MULTIPLY_SHORTS] = "product",
                                               [OP_DIVIDE] = "quotient",
                                               [OP_SELECT] = "chosen",
                                               [OP_CONVERT] = "converted",

@@ -56,6 +56,14 @@ static Instruction choose_operation(Lowering *lowering, const Expr *expr, const 
   return model;
 }
 
+// A power of two is left to become a shift.
+static bool are_short_factors(const Lowering *lowering, Range a, Range b) {
+  const Range constant = a.low == a.high ? a : b;
+  return lowering->machine && lowering->machine->has_short_lanes && range_within(a, INT16_MIN, INT16_MAX) &&
+         range_within(b, INT16_MIN, INT16_MAX) && (a.low >= 0 || b.low >= 0) &&
+         (constant.low != constant.high || __builtin_popcountll((uint64_t)constant.low) > 1);
+}
+
 // The same on 32-bit lanes, or NULL if its low bits depend on high bits of its operands.
 static Instruction *lower_narrow(Lowering *lowering, const Expr *expr, const Lowered *operands, Instruction model) {
   const Range a = expr->operands[0]->range, b = expr->operands[expr->count - 1]->range;
@@ -86,6 +94,7 @@ static Instruction *lower_narrow(Lowering *lowering, const Expr *expr, const Low
   default:
     if (!fits_lane(a) || !fits_lane(b) || !fits_lane(expr->range)) return NULL;
   }
+  if (model.op == OP_MULTIPLY && are_short_factors(lowering, a, b)) model.op = OP_MULTIPLY_SHORTS;
   model.type = TYPE_I32;
   for (int at = 0; at < expr->count; at++)
     if (operands[at].low) model.operands[at] = operands[at].low;

@@ -53,6 +53,16 @@ static const Index *across_strips(const Profile *profile) {
   return NULL;
 }
 
+// A small contraction, though its rows may have been merged since, and its items cut into blocks.
+static bool sums_within_items(const Stage *stage) {
+  enum { LAST_AXES = 3 };
+  bool is_small = stage->reduced == 1 && !stage->scan && stage->axes.count > LAST_AXES &&
+                  LAST(stage->axes)->extent->range.high <= LONGEST_SIDE;
+  for (int at = stage->axes.count - LAST_AXES; is_small && at < stage->axes.count; at++)
+    is_small = is_constant(stage->axes.items[at]->extent);
+  return is_small || is_small_contraction(stage);
+}
+
 // The axis along which most of a stage's accesses are adjacent, and which fills most lanes.
 static const Index *own_lane_axis(const Mapper *mapper, const Profile *profile, Indices avoided) {
   const Index *best = across_strips(profile);
@@ -68,7 +78,9 @@ static const Index *own_lane_axis(const Mapper *mapper, const Profile *profile, 
                   ? mapper->lanes
                   : 1;
     cost /= (double)greater(lesser(axis->extent->range.high, mapper->lanes), 1);
-    if (cost > least) continue;
+    if (cost > least ||
+        (cost == least && best && is_reduced(profile->stage, axis_at) && sums_within_items(profile->stage)))
+      continue;
     least = cost;
     best = axis;
   }
@@ -131,7 +143,8 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
     for (Fusion fusion = FUSE_ALL; fusion != FUSE_NONE; fusion--) {
       FOR_EACH (const Profile *, profile, group->stages)
         lane_axes[profile_at] =
-            axis && (can_take_lanes(profile, axis) || (profile->serial & axis_bit(profile->stage, axis) && !mapper->assumptions.machine->workers))
+            axis && (can_take_lanes(profile, axis) ||
+                     (profile->serial & axis_bit(profile->stage, axis) && !mapper->assumptions.machine->workers))
                 ? axis
                 : own_lane_axis(mapper, profile, split ? (Indices){0} : group->shared[fusion][profile_at]);
       const char *name = format(mapper->arena, "lanes-%s%s%s", axis ? axis->name : "panels", split ? "-split" : "",
@@ -226,7 +239,7 @@ static void find_groups(Mapper *mapper, Profiles stages) {
     FOR_EACH (const Profile *, profile, group.stages) {
       const Stage *stage = profile->stage;
       if (mapper->assumptions.machine->workers) break;
-      group.has_small_products |= is_small_contraction(stage);
+      group.has_small_products |= sums_within_items(stage);
       for (int at = 0; at < stage->axes.count - stage->reduced - 1 && !stage->reduction; at++)
         group.turns_short_rows |= runs_along_short_rows(profile, stage->axes.items[at]);
     }

@@ -116,7 +116,7 @@ static bool has_scan(const Kernel *kernel) {
 
 static void list_candidates(Mapper *mapper, const Kernel *kernel) {
   const Assumptions *assumptions = &mapper->outlook.assumptions;
-  const Search search = {assumptions->machine, map_fused, mapper, false, assumptions->effort, INT64_MAX};
+  const Search search = {assumptions->machine, map_fused, mapper, false, assumptions->effort, INT64_MAX, NULL};
   const Outcome fused = best_form(&search, map_fused(mapper, kernel), FOR_EVERY_CALL);
   if (isfinite(fused.cost)) PUSH(mapper->arena, mapper->candidates, *(const Candidate *)fused.mapping);
   for (const Rewrite *rewrite = REWRITES; rewrite->name; rewrite++) {

@@ -14,7 +14,7 @@ enum { LANE_BYTES = 4 };
 typedef struct {
   Instruction *members[LARGEST_GROUP]; // by displacement
   int count;
-  bool in_halves; // its lanes may come in another order
+  bool in_halves;           // its lanes may come in another order
   const Instruction *place; // where all of them are made: the first load, or the last store
 } Group;
 
@@ -40,9 +40,20 @@ static bool are_neighbours(const Instruction *a, const Instruction *b, int count
   return a->op == b->op && (uint64_t)a->number.integer - (uint64_t)b->number.integer + count - 1 < 2U * count - 1;
 }
 
+// Whether `other` misses the rows that `member` runs through, as the accesses of another copy do.
+static bool are_apart(const Instruction *member, const Instruction *other, int lanes) {
+  const Instruction *step = member->operands[ACCESS_SPREAD];
+  if (other->op != member->op || other->operands[ACCESS_OFFSET] != member->operands[ACCESS_OFFSET] ||
+      other->operands[ACCESS_SPREAD] != step || step->op != OP_CONSTANT || !is_shuffled_size(step->number.integer))
+    return false;
+  const int64_t rows = row_of(other, (int)step->number.integer) - row_of(member, (int)step->number.integer);
+  return rows >= lanes || rows <= -lanes;
+}
+
 // A load may move up and a store down, even past an input that is the output's buffer, but neither past another use of
 // its own pointer. NULL if the accesses from `first` on leave a gap.
-static Group *find_group(Arena *arena, Instructions all, int first, int count, bool in_one_row, Group *const *groups) {
+static Group *find_group(Arena *arena, Instructions all, int first, int count, int lanes, bool in_one_row,
+                         Group *const *groups) {
   enum { FARTHEST = 256 };
   const Instruction *leader = all.items[first];
   Group group = {0};
@@ -51,7 +62,8 @@ static Group *find_group(Arena *arena, Instructions all, int first, int count, b
     if (other->body) return NULL;
     if (other->operands[ACCESS_POINTER] != leader->operands[ACCESS_POINTER]) continue;
     if (groups[other->id] || !are_neighbours(leader, other, count, in_one_row)) {
-      if (is_store(leader->op) || is_store(other->op)) return NULL;
+      if ((is_store(leader->op) || is_store(other->op)) && !(in_one_row && are_apart(leader, other, lanes)))
+        return NULL;
       continue;
     }
     int slot = group.count++;
@@ -245,7 +257,9 @@ static void replace_group(Builder *builder, const Group *group) {
 // Other than on the caches.
 static bool has_effect(const Instruction *instruction) {
   if (instruction->op == OP_VARIABLE) return instruction->varying;
-  if (instruction->op != OP_IF) return op_info(instruction->op)->kind == KIND_STATEMENT && !is_cache_control(instruction->op) && instruction->op != OP_COMMENT;
+  if (instruction->op != OP_IF)
+    return op_info(instruction->op)->kind == KIND_STATEMENT && !is_cache_control(instruction->op) &&
+           instruction->op != OP_COMMENT;
   FOR_EACH (const Instruction *, inner, instruction->body->instructions)
     if (has_effect(inner)) return true;
   return false;
@@ -271,8 +285,8 @@ static bool is_free_of_order(Arena *arena, const Block *block, Group *const *gro
         return false;
     } else if (value->op >= OP_BLEND && value->op <= OP_REORDER) {
       return false;
-    } else if (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON && kind != KIND_CONVERSION && value->op != OP_SELECT &&
-               value->op != OP_CALL) {
+    } else if (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON && kind != KIND_CONVERSION &&
+               value->op != OP_SELECT && value->op != OP_CALL) {
       return false;
     }
     for (int at = 0; at < MAX_INPUTS; at++)
@@ -288,7 +302,8 @@ static void find_groups(Builder *builder, const Block *block, Group **groups, bo
     const int count = groups[instruction->id] ? 0 : group_size(builder->function, instruction);
     Group *group = NULL;
     for (int in_one_row = 1; count && !group && in_one_row >= 0; in_one_row--)
-      group = find_group(builder->arena, block->instructions, instruction_at, count, in_one_row, groups);
+      group = find_group(builder->arena, block->instructions, instruction_at, count, builder->function->lanes,
+                         in_one_row, groups);
     for (int at = 0; group && at < count; at++) groups[group->members[at]->id] = group;
     any |= group != NULL;
   }
