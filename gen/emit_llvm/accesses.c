@@ -145,6 +145,18 @@ static Value load_pair(Printer *printer, Transfer transfer) {
   return cast(printer, "zext", load_whole(printer, (Value){"i16", 1, NULL}, transfer.address), "i64");
 }
 
+// A load if `value` has no text. It gives 0 in the other lanes.
+static Value move_first_lanes(Printer *printer, Transfer transfer, int count, Value value) {
+  Value result = real_like(printer, transfer.stored, 0);
+  int lanes[MOST_SPREAD_LANES];
+  for (int lane = 0; lane < result.lanes; lane++) lanes[lane] = (int)lesser(lane, count);
+  transfer.stored.lanes = count;
+  if (value.text)
+    return move_adjacent(printer, transfer, count > 1 ? shuffled(printer, value, value, lanes, count) : lane_of(printer, value, 0));
+  value = move_adjacent(printer, transfer, value);
+  return count > 1 ? shuffled(printer, value, real_like(printer, value, 0), lanes, result.lanes) : with_lane(printer, result, 0, value);
+}
+
 // Each 32-bit lane takes `width` adjacent bytes. A load if `value` has no text.
 static Value move_rows(Printer *printer, Transfer transfer, int width, Value type, Value value) {
   const Value stored = {"i8", width * type.lanes, NULL}, spread = {"i8", 4 * type.lanes, NULL};
@@ -180,6 +192,8 @@ Value print_access(Printer *printer, const Instruction *instruction, Value type,
   Value loaded = NOTHING;
   if (op == OP_STREAM && spread.text)
     stream(printer, transfer, spread, value);
+  else if (instruction->live_lanes)
+    loaded = move_first_lanes(printer, transfer, instruction->live_lanes, value);
   else if (op == OP_LOAD || op == OP_STORE || op == OP_STREAM)
     loaded = move_adjacent(printer, transfer, value);
   else if (op == OP_GATHER || op == OP_SCATTER)

@@ -442,6 +442,9 @@ const char *find_intrinsics(const Speller *speller, const Instruction *instructi
     return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
   if (op >= OP_EVENS && op <= OP_ZIP_HIGH && instruction->number.integer)
     return find_row(speller, IN_HALVES, COUNT_OF(IN_HALVES), op, instruction->type);
+  if (instruction->live_lanes)
+    return format(speller->arena, op == OP_LOAD ? "ckg_load_first_%s($a, %d)" : "ckg_store_first_%s($a, %d, $4)",
+                  x86_lane_suffix(speller), instruction->live_lanes);
   if (instruction->width == 3) return find_access(speller, instruction, TRIPLE_ACCESSES, COUNT_OF(TRIPLE_ACCESSES));
   if (op == OP_BLEND) return spell_blend(speller, instruction);
   if (op == OP_REORDER) return spell_reorder(speller, instruction);

@@ -15,7 +15,7 @@ static const char SUPPORT[] = {
 
 const CpuFamily X86_FAMILY = {"CKG_X86", OPENING, SUPPORT, "ckg_is_contracted_x86()", "ckg_cpu_has_fma()"};
 
-#define X86_COSTS USUAL_CPU, .fuses = true, .has_short_lanes = true, .line_bytes = 64
+#define X86_COSTS USUAL_CPU, .fuses = true, .has_short_lanes = true, .has_narrow_registers = true, .line_bytes = 64
 
 // The features are named one by one, and the JIT's code is tuned for one core, so that it does not depend on the
 // host's model.

@@ -136,6 +136,51 @@ CKG_AVX2 CKG_INLINE __m256i ckg_shift_right_i64_4d(__m256i a, __m256i b) {
   return _mm256_xor_si256(_mm256_srlv_epi64(_mm256_xor_si256(a, sign), b), sign);
 }
 
+// The first `count` lanes, and 0 in the others.
+CKG_AVX2 CKG_INLINE __m256 ckg_load_first_8f(const float *address, int count) {
+  __m128 rest = count & 1 ? _mm_load_ss(address + (count & 6)) : _mm_setzero_ps();
+  if (count & 2) rest = _mm_movelh_ps(_mm_castsi128_ps(_mm_loadl_epi64((const void *)(address + (count & 4)))), rest);
+  if (count < 4) return _mm256_zextps128_ps256(rest);
+  const __m256 low = _mm256_zextps128_ps256(_mm_loadu_ps(address));
+  return count > 4 ? _mm256_insertf128_ps(low, rest, 1) : low;
+}
+
+CKG_AVX2 CKG_INLINE __m256d ckg_load_first_4d(const double *address, int count) {
+  const __m256d low = _mm256_zextpd128_pd256(count > 1 ? _mm_loadu_pd(address) : _mm_load_sd(address));
+  return count > 2 ? _mm256_insertf128_pd(low, _mm_load_sd(address + 2), 1) : low;
+}
+
+CKG_AVX512 CKG_INLINE __m512 ckg_load_first_16f(const float *address, int count) {
+  return _mm512_zextps256_ps512(count == 8 ? _mm256_loadu_ps(address) : ckg_load_first_8f(address, count));
+}
+
+CKG_AVX512 CKG_INLINE __m512d ckg_load_first_8d(const double *address, int count) {
+  return _mm512_zextpd256_pd512(count == 4 ? _mm256_loadu_pd(address) : ckg_load_first_4d(address, count));
+}
+
+CKG_AVX2 CKG_INLINE void ckg_store_first_8f(float *address, int count, __m256 value) {
+  __m128 rest = _mm256_castps256_ps128(value);
+  if (count & 4) _mm_storeu_ps(address, rest), rest = _mm256_extractf128_ps(value, 1);
+  if (count & 2) _mm_storel_epi64((void *)(address + (count & 4)), _mm_castps_si128(rest)), rest = _mm_movehl_ps(rest, rest);
+  if (count & 1) _mm_store_ss(address + (count & 6), rest);
+}
+
+CKG_AVX2 CKG_INLINE void ckg_store_first_4d(double *address, int count, __m256d value) {
+  __m128d rest = _mm256_castpd256_pd128(value);
+  if (count & 2) _mm_storeu_pd(address, rest), rest = _mm256_extractf128_pd(value, 1);
+  if (count & 1) _mm_store_sd(address + (count & 2), rest);
+}
+
+CKG_AVX512 CKG_INLINE void ckg_store_first_16f(float *address, int count, __m512 value) {
+  if (count == 8) _mm256_storeu_ps(address, _mm512_castps512_ps256(value));
+  else ckg_store_first_8f(address, count, _mm512_castps512_ps256(value));
+}
+
+CKG_AVX512 CKG_INLINE void ckg_store_first_8d(double *address, int count, __m512d value) {
+  if (count == 4) _mm256_storeu_pd(address, _mm512_castpd512_pd256(value));
+  else ckg_store_first_4d(address, count, _mm512_castpd512_pd256(value));
+}
+
 // Lanes of 0 to 65535, as 16 bits each.
 CKG_AVX2 CKG_INLINE __m128i ckg_pack_8f(__m256i a) {
   return _mm_packus_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));

@@ -34,6 +34,7 @@ typedef struct {
   bool cheap_masks;      // it has registers for them, and a masked access costs no more than a plain one
   bool interleaves;      // it can move lanes that are a few elements apart without taking them one by one
   bool shuffles_halves;  // of a register apart, and takes more instructions to cross between them
+  bool has_narrow_registers; // whose loads and stores move the first lanes alone
   bool has_short_lanes;  // of 16 bits
   bool scales;           // by a power of two, in one instruction
   bool has_fixed_lanes;  // no instruction moves a value to any other lane

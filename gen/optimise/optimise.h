@@ -11,6 +11,9 @@ void finish_function(Builder *builder);
 // follow.
 void group_accesses(Builder *builder, bool prefers_halves);
 
+// tails.c. For machines whose registers have narrower forms. It comes before `finish_function`.
+void unmask_tails(const Function *function, const Block *block, bool has_cheap_masks);
+
 // offsets.c. Comes before `finish_function`, which drops what it leaves unused.
 void simplify_offsets(Builder *builder);
 

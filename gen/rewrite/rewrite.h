@@ -61,6 +61,9 @@ Form with_recomputed_values(const Kernel *old, const Machine *machine, int place
 // Gives each of the products that a small contraction adds a sum of its own.
 Form with_sums_apart(const Kernel *old, const Machine *machine, int place);
 
+// Sums each component of a short vector apart, so that they can share the loop of what they all read.
+Form with_components_apart(const Kernel *old, const Machine *machine, int place);
+
 // The first gives a window that is cut short at the ends of a tensor its whole length. The second writes out the terms
 // of a small one.
 Form with_whole_windows(const Kernel *old, const Machine *machine, int place);

@@ -7,6 +7,8 @@ const Rewrite REWRITES[] = {
     // It loses nothing, and a model may not see what it gains.
     {"narrow", with_narrow_integers, AT_THE_KERNEL, FOR_EVERY_CALL, 1.1},
     {"recomputed", with_recomputed_values, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
+    // The model counts what the components have in common once for each.
+    {"components", with_components_apart, AT_ANY_STAGE, FOR_EVERY_CALL, 1.3},
     // Its gain shows only once the rows are flat.
     {"apart", with_sums_apart, AT_ANY_STAGE, FOR_EVERY_CALL, 1.2},
     // Rows that leave lanes idle cost more than the model shows.

@@ -104,7 +104,9 @@ static bool can_enter(const Nester *nester, Item item, const Index *index, bool 
 }
 
 static bool is_welcome(const Nester *nester, int first, int place) {
-  if (nester->fusion != FUSE_ALIKE || !nester->bound[first]) return true;
+  if ((nester->fusion != FUSE_ALIKE && nester->fusion != FUSE_ONE_SUM) || !nester->bound[first]) return true;
+  for (int at = first; at < place && nester->fusion == FUSE_ONE_SUM; at++)
+    if (nester->stages.items[at]->stage->reduction && nester->stages.items[place]->stage->reduction) return false;
   const Stage *a = nester->stages.items[first]->stage, *b = nester->stages.items[place]->stage;
   const int kept = a->axes.count - a->reduced;
   bool alike = kept == b->axes.count - b->reduced;

@@ -136,6 +136,7 @@ typedef enum {
   FUSE_ALL,
   FUSE_FOR_THREADS, // as all, with the loops that must run in order kept inside
   FUSE_ALIKE,       // as all, but within the outermost loop only stages with the same results
+  FUSE_ONE_SUM,     // likewise, and only one reduction, which then has all the registers for its tile
   FUSE_ROWS_INSIDE, // as all, with the axes of rows that could be shuffled inside the lanes
 } Fusion;
 
