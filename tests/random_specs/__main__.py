@@ -31,6 +31,7 @@ def parse_options():
         action="store_true",
         help="give every kernel several products and sizes of 1, and not only every fifth",
     )
+    add("--patterns", action="store_true", help="give every kernel a long axis and a pattern, such as a stencil")
     add("--keep-going", action="store_true", help="go on after a failure")
     add("--batch", type=int, default=12, help="kernels in a file (default: 12)")
     add("--cases", type=int, default=6, help="sets of sizes for a kernel (default: 6)")

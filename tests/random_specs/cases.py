@@ -108,8 +108,10 @@ def random_case(kernel, random):
             sizes[name] = 1
         elif name in kernel.specialized and random.random() < 0.6:
             sizes[name] = random.choice(kernel.specialized[name])
-        elif limit > 1000 and random.random() < 0.4:
-            sizes[name] = random.choice([1025, 4096, 4099, random.randint(1000, limit)])
+        elif limit > 1000 and random.random() < kernel.share_of_long:
+            sizes[name] = random.choice(
+                [1025, 4096, 4099, *(random.randint(1000, limit) for _ in range(limit // 9000))]
+            )
     # One size is spared while the others can give way, or large ones would rarely survive.
     spared = max(sizes, key=lambda name: (sizes[name] >= 1000, name in kernel.specialized, random.random()))
     while work(kernel, sizes) > WORK_LIMIT and max(sizes.values()) > 1:

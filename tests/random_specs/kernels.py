@@ -6,6 +6,7 @@ from .expressions import TAME
 from .gradients import Differentiable
 from .identities import Identities
 from .model import Kernel, Tensor
+from .patterns import LONGEST, Patterns
 from .products import Products
 
 FLUSHING = {"metal", "et"}  # They have no f64 either.
@@ -15,16 +16,19 @@ def flushes(targets):
     return not FLUSHING.isdisjoint(targets)
 
 
-def random_kernel(seed, targets=(), gradient=False, products=False):
+def random_kernel(seed, targets=(), gradient=False, products=False, patterns=False):
     random = Random(seed)
-    products = products or seed % 5 == 1
-    sizes = ["N", "M", "K"][: 3 if products else random.choice([1, 2, 2, 3, 3])]
+    patterns = patterns or (seed % 5 == 2 and seed % 4 != 3 and not gradient and not products)
+    products = (products or seed % 5 == 1) and not patterns
+    sizes = ["N", "M", "K"][: 3 if products or patterns else random.choice([1, 2, 2, 3, 3])]
     limits = dict.fromkeys(sizes, 130)
-    if random.random() < 0.2:
+    if patterns:
+        limits["N"] = LONGEST
+    elif random.random() < 0.2:
         limits[random.choice(sizes)] = 9000
     kernel = Kernel(
         f"k{seed}",
-        random.random() < 0.35 and not products,
+        random.random() < 0.35 and not products and not patterns,
         limits,
         {"cuda", *FLUSHING}.isdisjoint(targets),
         flushes(targets),
@@ -48,13 +52,14 @@ def random_kernel(seed, targets=(), gradient=False, products=False):
         kernel.directives += ("numerics f64",)
     elif kernel.wide:
         kernel.tensors.append(Tensor("wide", "in", "f64", (), TAME))
-    kernel.gradient = gradient or seed % 4 == 3
+    kernel.gradient = (gradient or seed % 4 == 3) and not patterns
     # Calls change the order in which slopes are added, and a strict kernel is compared exactly.
     kernel.has_calls = random.random() < 0.4 and not (kernel.strict and kernel.gradient)
     kernel.has_records = random.random() < 0.3
     kernel.share_of_ones = 0.25 if products else 0
+    kernel.share_of_long = 0.7 if patterns else 0.4
     generator = Differentiable if kernel.gradient else Identities
-    if products:
-        generator = type("Generator", (Products, generator), {})
+    if products or patterns:
+        generator = type("Generator", (Products if products else Patterns, generator), {})
     kernel.body = generator(random, kernel, dimensions).body()
     return kernel

@@ -142,6 +142,7 @@ class Kernel:
     specialized: dict = field(default_factory=dict)
     spaces: set = field(default_factory=set)  # the dimensions of each loop nest and tensor
     may_refuse: bool = False  # whether some sizes are rightly refused
+    share_of_long: float = 0.4  # of the calls, for a size whose limit allows that
     gradient: bool = False  # the kernel under test is the gradient of this body
     has_calls: bool = False  # see disguises.py
     has_records: bool = False

@@ -205,8 +205,11 @@ class Statements(Expressions):
             value = Node(template, (old, self.tame(term)), Facts(True, 4, 2))
         return Statement(carry.name, f"{left} =", value)
 
+    def step(self):
+        return Index(self.name("t"), self.random.choice(self.dimensions))
+
     def scan(self):
-        step = (Index(self.name("t"), self.random.choice(self.dimensions)),)
+        step = (self.step(),)
         carries, definitions = zip(*(self.carry(step) for _ in range(self.random.choice([1, 1, 2, 3]))))
         for tensor in self.stored(()):
             if step[0].dimension in tensor.shape and self.chance(0.5):

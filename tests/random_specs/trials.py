@@ -122,7 +122,7 @@ class Trials:
         command = shlex.join(map(str, [self.program.path, *words, "-o", folder / "out"]))
         again = f"--seed {kernel.name[1:]} --count 1 --cases {self.options.cases} -O{self.options.optimize}"
         again += f" --cc {shlex.quote(self.options.cc)}{' --gradients' * kernel.gradient}"
-        again += f"{' --products' * self.options.products} --strategies 99"
+        again += f"{' --products' * self.options.products}{' --patterns' * self.options.patterns} --strategies 99"
         again += f" --targets {target.name}" if target else ""
         source = "".join(path.read_text() for path in sorted(folder.glob("*.ck"), reverse=True))
         text = f"FAILED {kernel.name}, {fault.kind}\n{fault.detail}\n{source}{command}\nUnshrunk: {again}\n"
@@ -182,9 +182,8 @@ class Trials:
 
     def run_batch(self, seeds):
         self.totals["kernels"] += len(seeds)
-        kernels = (
-            random_kernel(seed, self.options.targets, self.options.gradients, self.options.products) for seed in seeds
-        )
+        flavours = self.options.gradients, self.options.products, self.options.patterns
+        kernels = (random_kernel(seed, self.options.targets, *flavours) for seed in seeds)
         prepared = [(kernel, pairs) for kernel in kernels if not self.stopped and (pairs := self.prepare(kernel))]
         random = Random(seeds[0])
         for target in self.targets if prepared else []:
