@@ -94,3 +94,15 @@ def test_extreme_steps(run, steps, start, factor, odd_factor, odd_term):
 def test_a_step_that_rounds_its_state_still_does(run):
     for steps in (200, LONG):
         same(run("rounded", x=np.full(steps, 2.0**-30) + (np.arange(steps) == 0)), np.ones(steps))
+
+
+def test_steps_that_are_all_constants(run):
+    for steps, count in [(0, 5), (300, 37), (9000, 5)]:
+        same(run("constant_steps", x=whole(count), T=steps), np.ones(count) if steps else whole(count))
+
+
+@pytest.mark.parametrize("target", EVERY_TARGET)
+def test_a_running_sum_does_not_drift(build, ckgen, target):
+    steps = 10**5 if target in DEVICES else 10**6  # An emulator takes seconds for the latter.
+    spec = "kernel total[T](in x: f32, out y: f32) { carry s = 0.0; scan t < T { s = s + x }; y = s }"
+    np.testing.assert_allclose(Runner(build, ckgen, spec, target)("total", x=0.1, T=steps), steps / 10, rtol=2**-23)

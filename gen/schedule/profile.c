@@ -124,8 +124,11 @@ static void constrain_axes(const Kernel *kernel, Profile *profile) {
     const bool reduced = is_reduced(stage, axis_at);
     profile->pinned |= axes_of(stage, axis->extent);
     // Lanes can take a recurrence only in their own type.
-    if (axis == recurring_axis(stage) && type_of(stage->body->operands[1]) == kernel->real) continue;
-    if (reduced ? may_reorder(kernel, stage) : is_parallel(kernel->pool, stage, axis)) continue;
+    if (axis == recurring_axis(stage)) {
+      if (type_of(stage->body->operands[1]) == kernel->real) continue;
+    } else if (reduced ? may_reorder(kernel, stage) : is_parallel(kernel->pool, stage, axis)) {
+      continue;
+    }
     profile->ordered |= bit;
     // The copies of a loop run in order, but only the innermost loop's are also adjacent in that order.
     if (!reduced || stage->in_order || axis_at < stage->axes.count - 1) profile->pinned |= bit;

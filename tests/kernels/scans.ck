@@ -44,3 +44,9 @@ kernel rounded[T](in x: f64[T], out y: f64[T]) {
     y[t] = total
   }
 }
+
+kernel constant_steps[T, N](inout x: f32[N]) {
+  carry h[n] = x[n]
+  scan t < T { h[n] = 1.0 }
+  x[n] = h[n]
+}
