@@ -106,3 +106,8 @@ def test_a_running_sum_does_not_drift(build, ckgen, target):
     steps = 10**5 if target in DEVICES else 10**6  # An emulator takes seconds for the latter.
     spec = "kernel total[T](in x: f32, out y: f32) { carry s = 0.0; scan t < T { s = s + x }; y = s }"
     np.testing.assert_allclose(Runner(build, ckgen, spec, target)("total", x=0.1, T=steps), steps / 10, rtol=2**-23)
+
+
+def test_each_step_of_a_running_sum_is_accurate(run):
+    x = np.full(10**6, 0.1, "f4")
+    np.testing.assert_allclose(run("running", x=x), x.cumsum(dtype="f8"), rtol=2**-21)

@@ -136,8 +136,8 @@ static Affine sum_up_blocks(const Pass *pass, const Stage *update, Affine step) 
   const Type real = pass->kernel->real;
   const Expr *zero = expr_real(pool, real, 0), *one = expr_real(pool, real, 1);
   if (step.factor == one) {
-    const Expr *sum = reduce_steps(pass, add_value(pass, update, "_block", 1, step.term), REDUCE_SUM, LAST(pass->steps));
-    return (Affine){expr_real(pool, TYPE_F64, 1), expr_convert(pool, OP_CONVERT, TYPE_F64, sum)};
+    Stage *sum = add_value(pass, update, "_block", 1, expr_convert(pool, OP_CONVERT, TYPE_F64, step.term));
+    return (Affine){expr_real(pool, TYPE_F64, 1), reduce_steps(pass, sum, REDUCE_SUM, LAST(pass->steps))};
   }
   const Expr *product = add_last_state(pass, update, "_decay", (Affine){step.factor, zero}, one, 1);
   // A product that has overflowed must leave a state of 0 alone. A NaN among the factors shows in the term too.
