@@ -118,3 +118,8 @@ def test_a_guard_that_the_loop_does_not_change(run):
     for experts, depth in [(0, 70), (3, 0), (3, 5), (3, 300)]:
         x, w = whole(len(ids), depth), whole(experts, depth)
         same(run("expert", id=ids, x=x, w=w), (x * read(w, ids, 1)).sum(1))
+
+
+def test_remainders_in_a_sum_that_is_cut_into_blocks(run):
+    x = whole(100000)
+    same(run("correlation", x=x, by=54321), x @ (np.roll(x, -54321) + np.roll(x, 2)))

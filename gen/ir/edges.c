@@ -6,8 +6,10 @@
 
 enum { MOST_BRANCHES = 4, MOST_PERIODS = 2, MOST_NODES = 40 };
 
+static const Index *whole_axis(const Index *axis) { return axis->divided ? axis->divided : axis; }
+
 const Expr *offset_in_period(Pool *pool, const Expr *node, const Index *axis) {
-  if (op_of(node) != OP_MODULO || node->operands[1] != (axis->divided ? axis->divided : axis)->extent ||
+  if (op_of(node) != OP_MODULO || node->operands[1] != whole_axis(axis)->extent ||
       !is_static(node->operands[1]) || poly_slope(pool, node->operands[0], axis) != 1)
     return NULL;
   const Expr *sum = node->operands[0], *period = node->operands[1];
@@ -33,8 +35,9 @@ const Expr *unwrap_remainder(Pool *pool, const Expr *node, const Index *axis) {
     return expr_select(pool, expr_binary(pool, OP_LESS, before, zero), expr_binary(pool, OP_ADD, before, period),
                        before);
   }
+  const int64_t most = expr_index(pool, whole_axis(axis))->range.high;
   if (!range_within(offset->range, 0, 1))
-    offset = expr_clamp(pool, expr_binary(pool, OP_MODULO, offset, period), 0, expr_index(pool, axis)->range.high);
+    offset = expr_clamp(pool, expr_binary(pool, OP_MODULO, offset, period), 0, most);
   const Expr *sum = expr_binary(pool, OP_ADD, position, offset);
   return expr_select(pool, expr_binary(pool, OP_LESS, sum, period), sum, expr_binary(pool, OP_SUBTRACT, sum, period));
 }

@@ -37,3 +37,5 @@ kernel sparse[R, E, N](in start: i64[R + 1], in column: i32[E], in a: f32[E], in
 kernel expert[T, X, K](in id: i32[T], in x: f32[T, K], in w: f32[X, K], out y: f32[T]) {
   y[t] = sum(k: x[t, k] * (w[id[t], k] ?? 1))
 }
+
+kernel correlation[N](in x: f32[N], in by: i32, out y: f32) { y = sum(i: x[i] * (x[(i + by) % N] + x[(i - 2) % N])) }
