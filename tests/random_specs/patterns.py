@@ -29,7 +29,7 @@ EDGES = [
     ("({i} == {n} - 1 ? 0 : {i} + 1)", True),
     ("{i} + {data}", True),
     ("{i} - M", True),
-    ("min(max({i} + {data}, 0), {n} - 1)", False),
+    ("min(max({i} + {data}, 0), {n} - 1)", True),
     ("{data}", True),
 ]
 # {0} is the state, {1} a term, {2} a sign and {3} 0 or 1. None grows by more than the term.
@@ -211,7 +211,7 @@ class Patterns:
         start = self.random.choice([f"{self.wild((row,))} % 200 - 70", f"{row.name} - 8", f"max({row.name} - 3, 0)"])
         if self.chance(0.3):
             start = f"min({self.wild((row,))}, {2**62})"
-        end = f"{start} + min(max({self.wild((row,))}, 0), 70)"
+        end = f"({start} + min(max({self.wild((row,))}, 0), 70))"
         place = Index(self.name("i"), "70", checked=False, start=start, extent=end)
         self.note_space((row, place))
         term = self.read_at(source, [(place.name, True)])
