@@ -116,3 +116,8 @@ def test_each_order_of_a_sum(run):
     for size in (0, 1, 37):
         a, b, c = whole(3, size, size)
         same(run("trace", a=a, b=b, c=c), np.trace(a @ b @ c))
+
+
+def test_a_strided_target_whose_wide_sums_have_merged_rows(run):
+    group, x, w = random_groups(3000, 4, "i4"), whole(3000, 5, 3), whole(4, 5, 3)
+    same(run("add_blocks", group=group, x=x, w=w), scattered(np.add, w, group, x))

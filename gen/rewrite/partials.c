@@ -196,6 +196,8 @@ const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *
   // The copies around a scatter go, and so must not keep a temporary whole.
   FOR_EACH (const Stage *, stage, old->stages)
     for (int side = -1; side <= 1 && joins[stage_at] && stage->is_staged; side += 2) {
+      // Rows may have been merged in the wide sums and not in a strided target.
+      if (old->stages.items[stage_at + side]->target->rank != stage->target->rank) return NULL;
       goes[stage_at + side] = true;
       stays[stage_at + side] = false;
     }

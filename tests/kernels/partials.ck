@@ -24,3 +24,7 @@ kernel low_rank[M, K, R, N](in x: f32[M, K], in a: f32[K, R], in b: f32[R, N], o
 }
 
 kernel trace[N](in a, b, c: f64[N, N], out y: f64) { y = sum(i, j, k: a[i, j] * b[j, k] * c[k, i]) }
+
+kernel add_blocks[N, G, H, W](in group: i32[N], in x: f32[N, H, W], inout w: f32[G, H, W] strided) {
+  w[group[n], i, j] += x[n, i, j]
+}
