@@ -21,9 +21,9 @@ def every_short(count):
 @pytest.mark.parametrize(
     ("kernel", "present", "absent"),
     [
-        ("blend", "shift_right", "quotient"),
+        ("blend", "shift_right", "[] = floor_divide"),
         ("signed", "i16[]", "gather"),
-        ("divided", "shift_right", "[] = quotient"),
+        ("divided", "shift_right", "[] = floor_divide"),
         ("gray", "reorder", "load_strided"),
         ("cross", "reorder", "store_strided"),
         ("fives", "reorder", "store_strided"),
