@@ -74,6 +74,9 @@ Form with_counted_rows(const Kernel *old, const Machine *machine, int place) {
     return (Form){0};
   FOR_EACH (const Expr *, node, nodes)
     if (node->head.tensor == last->target) return (Form){0};
+  // Rows may have been merged in the scatter and not in its copies, or the other way round.
+  FOR_EACH (const Index *, axis, scatter->axes)
+    if (!has_index(last->axes, axis)) return (Form){0};
 
   const Expr *count = expr_read(pool, counter.counts, counter.is_inside, counter.subscripts);
   const int most = last->target->dtype == dtype_of_real(old->real) ? SHORT_SUM : 1;
