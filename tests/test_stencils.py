@@ -48,9 +48,11 @@ def test_halos_fit_clamped_rows(ckgen):
     assert "for y_block in the blocks of y" in explained
 
 
-@pytest.mark.parametrize("kernel", ["wrapped", "reflected"])
+@pytest.mark.parametrize("kernel", ["correlation", "reflected"])
 def test_edges_need_no_gather(ckgen, kernel):
-    assert "gather" not in ckgen("explain", SPEC, "-k", kernel, "-t", "avx2", "--dump", "lower").stdout
+    lowered = ckgen("explain", SPEC, "-k", kernel, "-t", "avx2", "--dump", "lower").stdout
+    assert "f32[] = load" in lowered
+    assert "gather" not in lowered
 
 
 def test_chains_of_stencils(run):
