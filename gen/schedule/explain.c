@@ -68,6 +68,8 @@ static const char *describe_constraint(const Schedule *schedule, const Nest *loo
   for (int at = loop->first; at <= loop->last; at++) {
     const Profile *profile = schedule->leaves.items[at]->profile;
     const int axis = find_index(profile->stage->axes, loop->index);
+    if (loop->index == recurring_axis(profile->stage)) return "each step follows from the one before";
+    if (profile->serial & 1U << axis && loop->lanes > 1) return "its stores may meet, so they take the lanes in turn";
     if (profile->ordered & 1U << axis)
       return is_reduced(profile->stage, axis)
                  ? (profile->stage->in_order ? "another sum has the same terms, so both take them in order"
@@ -82,6 +84,8 @@ static const char *describe_constraint(const Schedule *schedule, const Nest *loo
 static const char *describe_range(Arena *arena, const Index *index) {
   const Origin origin = index->origin;
   if (is_constant(index->extent)) return format(arena, " < %s", expr_text(arena, index->extent));
+  if (index->counts_shares) return " in the shares";
+  if (index->divided && index->extent->range.high > INT32_MAX) return " in a block";
   if (index->divided) return format(arena, " in a block of up to %lld", (long long)index->extent->range.high);
   if (origin.parts[0] && !origin.parts[1] && origin.divisor > 1)
     return format(arena, " in the blocks of %s", origin.parts[0]->name);
