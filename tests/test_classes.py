@@ -58,7 +58,8 @@ def test_short_rows_do_not_leave_most_lanes_idle(ckgen, root):
 
 
 def test_a_running_sum_along_rows_has_no_gathers(ckgen, root):
-    assert "lanes" not in variant_for(ckgen, root / "tests/kernels/classes.ck", "running", M=1, N=9000)
+    loops = variant_for(ckgen, root / "tests/kernels/classes.ck", "running", M=1, N=9000)
+    assert re.findall(r"for (.) < .*lanes", loops) == ["n"]
 
 
 def test_a_size_fixed_at_one_leaves_the_other_tasks(ckgen, root):
@@ -80,10 +81,13 @@ def test_long_products_take_bounded_effort(ckgen):
     assert explained.count("back for avx2") <= 3  # for one row, several and many
 
 
-def test_an_interior_has_no_masks(ckgen, root):
-    dumped = ckgen("explain", root / "tests/kernels/classes.ck", "-k", "wrapped", "-t", "avx512", "--dump", "lower")
+def test_an_interior_has_no_masks(ckgen):
+    text = """kernel shifted[H, W](in x: f32[H, W], out y: f32[H, W]) {
+      y[r, c] = x[(r + 1) % H, (c - 3) % W] - x[r, min(max(c + 5, 0), W - 1)]
+    }"""
+    dumped = ckgen("explain", ckgen.write("shifted.ck", text), "-t", "avx512", "--dump", "lower")
     loops = [loop for loop in re.split(r"= loop .*# c\n", dumped.stdout)[1:] if "[] = load x" in loop]
-    assert any("gather" in loop for loop in loops)
+    assert any("below" in loop for loop in loops)
     assert any("gather" not in loop and "below" not in loop for loop in loops)
 
 

@@ -22,6 +22,7 @@ def integers(low, high, dtype, *shape):
     ("kernel", "sign"),
     [
         ("box", "for j < 17"),
+        ("leading", "for j < 5"),
         ("forces", "weight is in registers"),
         ("add_rows", "table_sum_count"),
         ("binned", "they take the lanes in turn"),
@@ -35,6 +36,7 @@ def test_windows_that_the_ends_cut_short(run):
     for length in LENGTHS:
         x = whole(length)
         same(run("box", x=x), [x[max(i - 8, 0) : i + 9].sum() for i in range(length)])
+        same(run("leading", x=x), [x[i : i + 5].sum() for i in range(length)])
         for reach in (0, 5, 70):
             same(run("trailing", x=x, K=reach), [x[max(i - reach, 0) : i + 1].max() for i in range(length)])
 
@@ -82,3 +84,11 @@ def test_short_rows_within_lanes(run):
         same(run("mirrored", x=x), np.minimum(x[:, ::-1].astype(int) * [1, -1, 1], 127))
         pairs = whole(length, 2)
         same(run("swapped", x=pairs), np.stack([pairs[:, 1] - pairs[:, 0], pairs[:, 0]], 1))
+
+
+def test_check_allows_for_terms_that_cancel_in_a_row(ckgen):
+    assert "ok" in ckgen("check", SPEC, "-k", "add_rows", "-t", "jit", "N=600", "V=100", "D=64").stdout
+
+
+def test_the_places_of_pairs_are_not_stored(ckgen):
+    assert "count_at" not in ckgen("explain", SPEC, "-k", "pairs", "-t", "c,avx2").stdout

@@ -161,7 +161,8 @@ CKG_AVX512 CKG_INLINE __m512d ckg_load_first_8d(const double *address, int count
 CKG_AVX2 CKG_INLINE void ckg_store_first_8f(float *address, int count, __m256 value) {
   __m128 rest = _mm256_castps256_ps128(value);
   if (count & 4) _mm_storeu_ps(address, rest), rest = _mm256_extractf128_ps(value, 1);
-  if (count & 2) _mm_storel_epi64((void *)(address + (count & 4)), _mm_castps_si128(rest)), rest = _mm_movehl_ps(rest, rest);
+  if (count & 2) _mm_storel_epi64((void *)(address + (count & 4)), _mm_castps_si128(rest));
+  if (count & 2) rest = _mm_movehl_ps(rest, rest);
   if (count & 1) _mm_store_ss(address + (count & 6), rest);
 }
 

@@ -49,6 +49,7 @@ static int64_t on_integers(Op op, int64_t a, int64_t b) {
   case OP_ABS: return a < 0 ? on_integers(OP_NEGATE, a, 0) : a;
   case OP_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
   case OP_SUBTRACT: return (int64_t)((uint64_t)a - (uint64_t)b);
+  case OP_MULTIPLY_SHORTS:
   case OP_MULTIPLY: return (int64_t)((uint64_t)a * (uint64_t)b);
   case OP_QUOTIENT:
   case OP_FLOOR_DIVIDE:

@@ -102,10 +102,12 @@ static void lower_lanes_in_turn(Lowering *lowering, const Nest *leaf) {
     live = build_binary(builder, OP_MIN, live, build_integer(builder, lanes->lanes));
     end = build_binary(builder, OP_ADD, live, build_integer(builder, (int64_t)(lanes->end - 1) * lanes->lanes));
   }
-  const int step = mask ? 1 : LANES_AT_ONCE;
-  Instruction *lane = open_loop(builder, "lane", build_integer(builder, (int64_t)lanes->first * lanes->lanes), end, step)->counter;
-  Cursor *one = place_cursor(lowering, axis,
-                             (Cursor){.start = build_binary(builder, OP_ADD, lanes->start, lane), .lanes = 1, .copies = step, .own = lane});
+  const int step = mask ? 1 : (int)lesser(LANES_AT_ONCE, lanes->lanes);
+  Instruction *lane =
+      open_loop(builder, "lane", build_integer(builder, (int64_t)lanes->first * lanes->lanes), end, step)->counter;
+  Cursor *one = place_cursor(
+      lowering, axis,
+      (Cursor){.start = build_binary(builder, OP_ADD, lanes->start, lane), .lanes = 1, .copies = step, .own = lane});
   for (; one->first < step; one->first++) {
     one->end = one->first + 1;
     const bool is_guarded = open_guard(lowering, leaf);

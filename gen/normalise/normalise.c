@@ -4,7 +4,8 @@
 // - A reduction becomes a stage, and so does a costly value that has fewer axes than its reader. An axis whose extent
 //   varies is stored up to its bound. Under one that has no bound, a value stays in its expression.
 // - A statement that reads its own target elsewhere than at the stored element goes through a temporary.
-// - `+=`, `max=`, `min=` and the saturation of integers are spelt out.
+// - `+=`, `max=`, `min=` and the saturation of integers are spelt out. A scatter's costly places and terms get stages.
+// - A constant power, and a division of data by a constant, become products.
 //
 // Nothing is reassociated.
 #include "gen/normalise/normalise.h"
@@ -327,10 +328,18 @@ static const Expr *extract_for_lanes(Normaliser *normaliser, const Stage *stage,
   const int cost = facts_of(normaliser, value).cost;
   Indices shape = {0};
   if (!last || normaliser->kernel->forward || value->free.count < stage->axes.count || !value->reads ||
-      is_parallel(normaliser->pool, stage, last) || (is_real(type_of(value)) ? cost < COSTLY_COST : cost < CHEAP_COST - 1) ||
-      !shape_of(normaliser, value, &shape))
+      is_parallel(normaliser->pool, stage, last) ||
+      (is_real(type_of(value)) ? cost < COSTLY_COST : cost < CHEAP_COST - 1) || !shape_of(normaliser, value, &shape))
     return value;
-  return extract(normaliser, value, shape, role);
+  // It may have to wait in memory, so it must be no larger than a tensor that it reads.
+  const Exprs nodes = postorder(normaliser->pool->arena, &value, 1);
+  FOR_EACH (const Expr *, node, nodes) {
+    int axes = 0;
+    for (int at = 1; node->head.tensor && at < node->count; at++)
+      axes += has_index(shape, bare_index(node->operands[at]));
+    if (axes && axes >= shape.count && node->free.count >= shape.count) return extract(normaliser, value, shape, role);
+  }
+  return value;
 }
 
 static void store_statement(Normaliser *normaliser, Stage *stage) {
@@ -338,7 +347,8 @@ static void store_statement(Normaliser *normaliser, Stage *stage) {
   const Tensor *target = stage->target;
   if (target->role == ROLE_INOUT || target->is_revised || stage->combines) {
     for (int at = 0; at < target->rank; at++)
-      stage->subscripts[at] = extract_for_lanes(normaliser, stage, read_before_storing(normaliser, stage, stage->subscripts[at], "at"), "at");
+      stage->subscripts[at] = extract_for_lanes(
+          normaliser, stage, read_before_storing(normaliser, stage, stage->subscripts[at], "at"), "at");
     stage->body = extract_for_lanes(normaliser, stage, stage->body, "term");
     stage->guard = expr_inside(pool, target, stage->subscripts);
   }
@@ -395,7 +405,8 @@ static bool is_contracted(const Stage *statement, const Expr *read) {
   int kept = 0;
   for (int at = 0; at < tensor->rank; at++) {
     const Expr *length = tensor->dimensions[at];
-    if (at && (is_constant(length) ? integer_of(length) > LONGEST_SIDE : length != tensor->dimensions[tensor->rank - 1]))
+    if (at &&
+        (is_constant(length) ? integer_of(length) > LONGEST_SIDE : length != tensor->dimensions[tensor->rank - 1]))
       return false;
     kept += has_index(statement->axes, bare_index(read_subscripts(read)[at]));
   }

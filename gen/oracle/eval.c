@@ -73,6 +73,8 @@ static Number finish_reduction(const Accumulator *from) {
   return (Number){.real = from->type == TYPE_F32 ? (float)sum : (double)sum};
 }
 
+static double cancelled_of(const Accumulator *sum) { return fmin(sum->signed_parts[0], sum->signed_parts[1]); }
+
 static bool has_time(const Interpreter *interpreter) {
   const CkgenWatch *watch = interpreter->watch;
   return !watch || !watch->most_steps || watch->steps <= watch->most_steps;
@@ -120,7 +122,7 @@ static Number evaluate_node(Interpreter *interpreter, const Expr *node) {
   case OP_REDUCE: {
     Accumulator accumulator = start_reduction(interpreter, head->reduction, type_of(node->operands[0]));
     reduce(interpreter, node, &accumulator);
-    interpreter->cancelled = fmin(accumulator.signed_parts[0], accumulator.signed_parts[1]);
+    interpreter->cancelled = cancelled_of(&accumulator);
     return finish_reduction(&accumulator);
   }
   default: break;
@@ -242,7 +244,7 @@ static void visit_element(Interpreter *interpreter, Step *step) {
   if (!sum->reduction) {
     *sum = start_reduction(interpreter, stage->combines, target->type);
     sum->value = load(target, elements, pending.at);
-    if (sum->wide) sum->sum = sum->value.real;
+    if (sum->wide) accumulate(sum, sum->value, 0);
   }
   accumulate(sum, pending.value, 0);
 }
@@ -272,9 +274,10 @@ static void run_step(Interpreter *interpreter, Step *step) {
   visit_axis(interpreter, step, 0);
   FOR_EACH (Table, table, step->tables) interpreter->tables[table.node->id] = NULL;
   FOR_EACH (Store, pending, step->stores) {
+    Accumulator *sum = stage->combines ? &step->sums[pending.at] : NULL;
     store(stage->target, interpreter->buffers[stage->target->id].elements, pending.at,
-          stage->combines ? finish_reduction(&step->sums[pending.at]) : pending.value);
-    if (stage->combines) step->sums[pending.at] = (Accumulator){0};
+          sum ? observe_total(interpreter, sum->type, finish_reduction(sum), cancelled_of(sum)) : pending.value);
+    if (sum) *sum = (Accumulator){0};
   }
 }
 

@@ -56,5 +56,6 @@ int64_t evaluate_static(Interpreter *interpreter, const Expr *expr);
 // watch.c. `observe` gets each node's value, and gives the one to go on with.
 void start_watching(Interpreter *interpreter, CkgenWatch *watch);
 Number observe(Interpreter *interpreter, const Expr *node, Number value);
+Number observe_total(const Interpreter *interpreter, Type type, Number total, double cancelled); // of a `+=`
 
 #endif

@@ -133,3 +133,9 @@ Number observe(Interpreter *interpreter, const Expr *node, Number value) {
   return (Number){
       .real = is_subnormal && is_approximate ? 0 : add_noise(value.real, cancelled, is_single, is_approximate, seed)};
 }
+
+Number observe_total(const Interpreter *interpreter, Type type, Number total, double cancelled) {
+  const CkgenWatch *watch = interpreter->watch;
+  if (!watch || !watch->noise || !is_real(type) || cancelled == 0) return total;
+  return (Number){.real = add_noise(total.real, cancelled, type == TYPE_F32, false, watch->noise)};
+}

@@ -6,7 +6,8 @@ enum { MOST_TAPS = 49, LONGEST_SIDE_OF_TAPS = 7, SLACK = 64 };
 
 static Form with_stage(const Kernel *old, int place, Stage *stage, const Expr *needs) {
   Kernel *kernel = begin_form(old);
-  FOR_EACH (Stage *, original, old->stages) PUSH(old->pool->arena, kernel->stages, original_at == place ? stage : original);
+  FOR_EACH (Stage *, original, old->stages)
+    PUSH(old->pool->arena, kernel->stages, original_at == place ? stage : original);
   return (Form){kernel, needs};
 }
 
@@ -18,11 +19,12 @@ typedef struct {
 } Window;
 
 static Window take_apart(Pool *pool, const Expr *extent) {
-  const bool is_range = op_of(extent) == OP_SUBTRACT && op_of(extent->operands[1]) == OP_MAX;
+  const bool is_range =
+      op_of(extent) == OP_SUBTRACT && (op_of(extent->operands[1]) == OP_MAX || op_of(extent->operands[0]) == OP_MIN);
   const Expr *end = is_range ? extent->operands[0] : extent;
   Window window = {.begin = is_range ? extent->operands[1] : expr_integer(pool, 0)};
   for (int at = 0; at < 2; at++) {
-    window.begins[at] = is_range ? window.begin->operands[at] : window.begin;
+    window.begins[at] = op_of(window.begin) == OP_MAX ? window.begin->operands[at] : window.begin;
     window.ends[at] = op_of(end) == OP_MIN ? end->operands[at] : end;
   }
   return window;
@@ -39,18 +41,22 @@ static const Expr *shift_node(void *data, const Expr *old, const Expr *const *op
   Pool *pool = shift->pool;
   if (!has_index(old->free, shift->axis)) return old;
   if (bare_index(old)) return shift->place;
-  if (old->head.tensor) return expr_read(pool, old->head.tensor, expr_binary(pool, OP_AND, shift->is_within, operands[0]), operands + 1);
+  if (old->head.tensor)
+    return expr_read(pool, old->head.tensor, expr_binary(pool, OP_AND, shift->is_within, operands[0]), operands + 1);
   const bool is_sum = (op_of(old) == OP_ADD || op_of(old) == OP_SUBTRACT) && type_of(old) == TYPE_I64 && !old->reads;
   return is_sum ? poly_canonical(pool, expr_make(pool, old->head, operands, 2)) : NULL;
 }
 
 static Stage *widen_window(Pool *pool, const Stage *old, Window window, int begin, int end, const Expr *length) {
   Shift shift = {pool, LAST(old->axes), new_index(pool, LAST(old->axes)->name, length), NULL, expr_truth(pool, true)};
-  const Expr *position = poly_canonical(pool, expr_binary(pool, OP_ADD, window.begins[begin], expr_index(pool, shift.tap)));
+  const Expr *position =
+      poly_canonical(pool, expr_binary(pool, OP_ADD, window.begins[begin], expr_index(pool, shift.tap)));
   shift.place = expr_binary(pool, OP_SUBTRACT, position, window.begin);
-  if (window.begins[0] != window.begins[1]) shift.is_within = expr_binary(pool, OP_GREATER_EQUAL, position, window.begins[!begin]);
+  if (window.begins[0] != window.begins[1])
+    shift.is_within = expr_binary(pool, OP_GREATER_EQUAL, position, window.begins[!begin]);
   if (window.ends[0] != window.ends[1])
-    shift.is_within = expr_binary(pool, OP_AND, shift.is_within, expr_binary(pool, OP_LESS, position, window.ends[!end]));
+    shift.is_within =
+        expr_binary(pool, OP_AND, shift.is_within, expr_binary(pool, OP_LESS, position, window.ends[!end]));
 
   Stage *stage = NEW(pool->arena, Stage);
   *stage = *old;
@@ -58,7 +64,8 @@ static Stage *widen_window(Pool *pool, const Stage *old, Window window, int begi
   FOR_EACH (const Index *, axis, old->axes) PUSH(pool->arena, stage->axes, axis == shift.axis ? shift.tap : axis);
   const Type type = type_of(old->body);
   const Head identity = {.op = OP_CONSTANT, .type = type, .number = reduction_identity(old->reduction, type)};
-  stage->body = expr_select(pool, shift.is_within, rewrite(&(Rewriter){.pool = pool, .rule = shift_node, .data = &shift}, old->body),
+  stage->body = expr_select(pool, shift.is_within,
+                            rewrite(&(Rewriter){.pool = pool, .rule = shift_node, .data = &shift}, old->body),
                             expr_make(pool, identity, NULL, 0));
   return stage;
 }
@@ -88,7 +95,9 @@ Form with_whole_windows(const Kernel *old, const Machine *machine, int place) {
     const Expr *needs = NULL;
     FOR_EACH (const Index *, index, LAST(stage->axes)->extent->free) {
       if (!is_static(index->extent) || range_within(length->range, 0, SLACK)) continue;
-      needs = both_needs(pool, needs, expr_binary(pool, OP_LESS_EQUAL, length, expr_binary(pool, OP_MAX, index->extent, expr_integer(pool, SLACK))));
+      needs = both_needs(pool, needs,
+                         expr_binary(pool, OP_LESS_EQUAL, length,
+                                     expr_binary(pool, OP_MAX, index->extent, expr_integer(pool, SLACK))));
     }
     // A size so large that the length wraps must not make it look short.
     const Exprs nodes = postorder(pool->arena, &LAST(stage->axes)->extent, 1);
@@ -130,7 +139,8 @@ static const Expr *spell_out(Pool *pool, const Stage *stage, Map *taps, int axis
 Form with_taps_spelt_out(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
   const Stage *whole = old->stages.items[place];
-  if (!machine->has_short_lanes || !whole->reduction || whole->reduction >= REDUCE_ARGMAX || !is_small_window(pool->arena, whole))
+  if (!machine->has_short_lanes || !whole->reduction || whole->reduction >= REDUCE_ARGMAX ||
+      !is_small_window(pool->arena, whole))
     return (Form){0};
   Stage *stage = NEW(pool->arena, Stage);
   *stage = *whole;

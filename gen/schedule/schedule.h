@@ -49,7 +49,7 @@ typedef struct {
   VECTOR(Work) work;
   AxisSet ordered; // its values must be taken in index order: they may store to one element, or are strict terms
   AxisSet pinned;  // it can have only one value at a time, as when an extent depends on it
-  AxisSet serial;  // ordered and pinned, but it can share a loop over lanes by taking those in turn
+  AxisSet serial;  // ordered, but it can share a loop over lanes by taking those in turn
   bool has_shorts; // it makes an integer from integers that are stored in 16 bits or fewer, or are computed from such
   bool long_chain; // so many of its operations wait for one another that copies should take turns
 } Profile;
@@ -110,11 +110,11 @@ struct Nest {
   bool pinned;             // it must keep one copy
   const Expr *task_length; // how many iterations must stay in one task; NULL for one
   Uses prefetched[PREFETCH_COUNT];
-  Exprs bytes_ahead;  // for each stream
-  Nests passes; // of a loop over items: those within it that have portions
+  Exprs bytes_ahead; // for each stream
+  Nests passes;      // of a loop over items: those within it that have portions
   VECTOR(Portion) portions;
   const Expr *fetches_items_if; // on the sizes
-  int prefetch_steps; // how many iterations ahead a later step is
+  int prefetch_steps;           // how many iterations ahead a later step is
   Nest *parent;
   Nests children;
   int depth;

@@ -41,3 +41,11 @@ kernel mirrored[N](in x: i8[N, 3], out y: i8[N, 3]) {
 kernel swapped[N](in x: f32[N, 2], out y: f32[N, 2]) {
   y[i, c] = c == 0 ? x[i, 1] - x[i, 0] : x[i, 0]
 }
+
+kernel pairs[N, B](in p, q: i32[N], inout count: i32[B]) {
+  count[(p[i] ^ q[j]) * 3 + 1] += p[i] - q[j]
+}
+
+kernel leading[N](in x: f32[N], out y: f32[N]) {
+  y[i < N] = sum(j in i..min(i + 5, N): x[j] ?? 0)
+}

@@ -15,12 +15,17 @@ from pathlib import Path
 
 HERE = Path(sys.argv[0]).absolute().parent
 CLANG = ["clang", "-march=x86-64-v4", "-O1", "-fPIC", "-ffp-contract=off", "-S", "-emit-llvm", "-o", "-"]
-# C has no type for this one's mask.
+# C has no type for the masks of these.
 GATHER = """
 define <16 x float> @lowered_mask_gather_dps_512(<16 x float> %old, ptr %base, <16 x i32> %at, <16 x i1> %on, i32) #0 {
   %places = getelementptr float, ptr %base, <16 x i32> %at
   %new = call <16 x float> @llvm.masked.gather(<16 x ptr> %places, i32 1, <16 x i1> %on, <16 x float> %old)
   ret <16 x float> %new
+}
+define <8 x double> @lowered_mask_gather_qpd_512(<8 x double> %old, ptr %base, <8 x i64> %at, <8 x i1> %on, i32) #0 {
+  %places = getelementptr double, ptr %base, <8 x i64> %at
+  %new = call <8 x double> @llvm.masked.gather.v8f64(<8 x ptr> %places, i32 1, <8 x i1> %on, <8 x double> %old)
+  ret <8 x double> %new
 }
 """
 

@@ -4,6 +4,8 @@
 #include <stdint.h>
 
 typedef int16_t Shorts __attribute__((vector_size(32)));
+typedef int8_t Bytes __attribute__((vector_size(64)));
+typedef int16_t Pairs __attribute__((vector_size(64)));
 typedef int32_t Ints __attribute__((vector_size(64)));
 typedef int64_t Longs __attribute__((vector_size(64)));
 
@@ -61,6 +63,13 @@ OF_INTEGERS(Longs, uint64_t, q, 64)
 
 LANES(__m512, permvar_sf, a[keys[i] & 15], __m512 a, Ints keys)
 LANES(Ints, permvar_si, a[keys[i] & 15], Ints a, Ints keys)
+LANES(__m512d, permvar_df, a[keys[i] & 7], __m512d a, Longs keys)
+LANES(Longs, permvar_di, a[keys[i] & 7], Longs a, Longs keys)
+LANES(Bytes, pshuf_b, keys[i] < 0 ? 0 : a[(i & 48) + (keys[i] & 15)], Bytes a, Bytes keys)
+LANES(Ints, pmaddw_d, (uint32_t)(a[2 * i] * b[2 * i]) + (uint32_t)(a[2 * i + 1] * b[2 * i + 1]), Pairs a, Pairs b)
+LANES(Pairs, pslli_w, n < 16 ? (uint16_t)a[i] << n : 0, Pairs a, unsigned n)
+LANES(Pairs, psrli_w, n < 16 ? (uint16_t)a[i] >> n : 0, Pairs a, unsigned n)
+LANES(Pairs, psrai_w, a[i] >> (n < 16 ? n : 15), Pairs a, unsigned n)
 LANES(__m512, mask_fixupimm_ps, MASKED(fix_up(old[i], a[i], table[i])), __m512 old, __m512 a, Ints table, int reports,
       __mmask16 mask, int mode)
 LANES(__m256, mask_cvtpd2ps, MASKED((float)a[i]), __m512d a, __m256 old, __mmask8 mask, int mode)
@@ -70,13 +79,14 @@ LANES(Ints, mask_cvttps2dq, MASKED(fabsf(a[i]) < 0x1p31F ? (int32_t)a[i] : INT32
 LANES(Longs, mask_cvttpd2qq, MASKED(fabs(a[i]) < 0x1p63 ? (int64_t)a[i] : INT64_MIN), __m512d a, Longs old,
       __mmask8 mask, int mode)
 
-#define NARROWING_STORE(name, Element)                                                                                 \
-  void lowered_mask_pmov_##name##_mem_512(Element *to, Ints a, __mmask16 mask) {                                       \
-    for (int i = 0; i < 16; i++)                                                                                       \
+#define NARROWING_STORE(name, Element, Wide, Mask)                                                                     \
+  void lowered_mask_pmov_##name##_mem_512(Element *to, Wide a, Mask mask) {                                            \
+    for (unsigned i = 0; i < sizeof a / sizeof a[0]; i++)                                                              \
       if (mask >> i & 1) to[i] = (Element)a[i];                                                                        \
   }
-NARROWING_STORE(db, int8_t)
-NARROWING_STORE(dw, int16_t)
+NARROWING_STORE(db, int8_t, Ints, __mmask16)
+NARROWING_STORE(dw, int16_t, Ints, __mmask16)
+NARROWING_STORE(qd, int32_t, Longs, __mmask8)
 
 // These functions of SLEEF's give the same bits at every width.
 #define SLEEF_WIDTH(Real, name, bound, letter, lanes, declared, arguments, ...)                                        \
