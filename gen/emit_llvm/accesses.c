@@ -152,9 +152,11 @@ static Value move_first_lanes(Printer *printer, Transfer transfer, int count, Va
   for (int lane = 0; lane < result.lanes; lane++) lanes[lane] = (int)lesser(lane, count);
   transfer.stored.lanes = count;
   if (value.text)
-    return move_adjacent(printer, transfer, count > 1 ? shuffled(printer, value, value, lanes, count) : lane_of(printer, value, 0));
+    return move_adjacent(printer, transfer,
+                         count > 1 ? shuffled(printer, value, value, lanes, count) : lane_of(printer, value, 0));
   value = move_adjacent(printer, transfer, value);
-  return count > 1 ? shuffled(printer, value, real_like(printer, value, 0), lanes, result.lanes) : with_lane(printer, result, 0, value);
+  return count > 1 ? shuffled(printer, value, real_like(printer, value, 0), lanes, result.lanes)
+                   : with_lane(printer, result, 0, value);
 }
 
 // Each 32-bit lane takes `width` adjacent bytes. A load if `value` has no text.

@@ -23,7 +23,7 @@ static const Machine AVX2 = {.name = "avx2",
                              .title = "AVX2",
                              .register_bytes = 32,
                              .registers = 16,
- .shuffles_halves = true,
+                             .shuffles_halves = true,
                              .sleef_family = "avx2",
                              .llvm_attributes = "\"target-features\"=\"+avx2,+fma,+f16c\" \"tune-cpu\"=\"skylake\"",
                              X86_COSTS};

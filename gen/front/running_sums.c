@@ -48,7 +48,8 @@ static const Expr *widen_sum(const Summer *summer, const Expr *sum, const Expr *
   const int side = op_of(sum) == OP_ADD && follows_carries(summer, sum->operands[1]);
   const Expr *term = sum->operands[!side],
              *rest = is_term(summer, term) ? widen_sum(summer, sum->operands[side], total, depth + 1) : NULL;
-  return rest ? expr_binary(summer->pool, op_of(sum), rest, expr_convert(summer->pool, OP_CONVERT, TYPE_F64, term)) : NULL;
+  return rest ? expr_binary(summer->pool, op_of(sum), rest, expr_convert(summer->pool, OP_CONVERT, TYPE_F64, term))
+              : NULL;
 }
 
 static const Expr *read_rounded(void *data, const Expr *old, const Expr *const *operands) {
@@ -60,7 +61,8 @@ static const Expr *read_rounded(void *data, const Expr *old, const Expr *const *
 static const Stage **find_updates(const Kernel *kernel, bool *follows) {
   Arena *arena = kernel->pool->arena;
   const Stage **updates = NEW_ARRAY(arena, const Stage *, kernel->tensors.count);
-  bool *is_barred = NEW_ARRAY(arena, bool, kernel->tensors.count), *is_watched = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  bool *is_barred = NEW_ARRAY(arena, bool, kernel->tensors.count),
+       *is_watched = NEW_ARRAY(arena, bool, kernel->tensors.count);
   FOR_EACH (const Stage *, stage, kernel->stages) {
     const int id = stage->target->id;
     if (!stage->scan || stage->target->role != ROLE_CARRY) continue;

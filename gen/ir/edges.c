@@ -9,8 +9,8 @@ enum { MOST_BRANCHES = 4, MOST_PERIODS = 2, MOST_NODES = 40 };
 static const Index *whole_axis(const Index *axis) { return axis->divided ? axis->divided : axis; }
 
 const Expr *offset_in_period(Pool *pool, const Expr *node, const Index *axis) {
-  if (op_of(node) != OP_MODULO || node->operands[1] != whole_axis(axis)->extent ||
-      !is_static(node->operands[1]) || poly_slope(pool, node->operands[0], axis) != 1)
+  if (op_of(node) != OP_MODULO || node->operands[1] != whole_axis(axis)->extent || !is_static(node->operands[1]) ||
+      poly_slope(pool, node->operands[0], axis) != 1)
     return NULL;
   const Expr *sum = node->operands[0], *period = node->operands[1];
   const Expr *offset = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, sum, whole_position(pool, axis))),

@@ -237,7 +237,8 @@ static const Expr *simplify(Pool *pool, Head head, const Expr *const *operands, 
     return is_integer_constant(a, 0) ? constant(pool, head.type, (Number){0}) : look_up(pool, head.tensor, operands);
   case OP_REDUCE: return NULL;
   case OP_CONVERT:
-    if (head.type == TYPE_F32 && op_of(a) == OP_CONVERT && type_of(a) == TYPE_F64 && type_of(a->operands[0]) == TYPE_F32)
+    if (head.type == TYPE_F32 && op_of(a) == OP_CONVERT && type_of(a) == TYPE_F64 &&
+        type_of(a->operands[0]) == TYPE_F32)
       return a->operands[0];
     return type_of(a) == head.type ? a : NULL;
   case OP_NEGATE:

@@ -37,7 +37,8 @@ struct Instruction {
   bool is_index;        // an integer that has 32 bits in a small call; see indices.c
   bool stays_apart;     // a product or a sum that must not be fused with another
   bool is_exact;        // a quotient or a root that must be correctly rounded
-  int width, stride;    // the elements of a group, or the bytes of each lane; the threads that meet, and how far apart they are; a signal's number
+  int width, stride;    // the elements of a group, or the bytes of each lane; the threads that meet, and how far apart
+                        // they are; a signal's number
   int live_lanes;       // of an access that has no mask, and moves only so many; or 0
   uint64_t sharing;     // of a pointer: the bit that says whether harts share its lines, or 0
   const char *text;     // of an opaque instruction: a line for each statement

@@ -29,19 +29,19 @@ typedef struct {
   // Registers and instructions.
   int register_bytes; // 0 if it has one lane
   int registers;
-  bool fuses;            // a multiply and an add are one instruction
-  bool flushes;          // subnormal numbers to zero
-  bool cheap_masks;      // it has registers for them, and a masked access costs no more than a plain one
-  bool interleaves;      // it can move lanes that are a few elements apart without taking them one by one
-  bool shuffles_halves;  // of a register apart, and takes more instructions to cross between them
+  bool fuses;                // a multiply and an add are one instruction
+  bool flushes;              // subnormal numbers to zero
+  bool cheap_masks;          // it has registers for them, and a masked access costs no more than a plain one
+  bool interleaves;          // it can move lanes that are a few elements apart without taking them one by one
+  bool shuffles_halves;      // of a register apart, and takes more instructions to cross between them
   bool has_narrow_registers; // whose loads and stores move the first lanes alone
-  bool has_short_lanes;  // of 16 bits
-  bool scales;           // by a power of two, in one instruction
-  bool has_fixed_lanes;  // no instruction moves a value to any other lane
-  bool has_only_lanes;   // for its reals, so that it has no scalar form of a function or a load
-  bool divides_roughly;  // unless it is asked for more
-  bool gathers_by_bytes; // a gather's 32-bit offsets count bytes, not elements
-  const char *routines;  // the prefix of the prelude's functions that take the place of its library's
+  bool has_short_lanes;      // of 16 bits
+  bool scales;               // by a power of two, in one instruction
+  bool has_fixed_lanes;      // no instruction moves a value to any other lane
+  bool has_only_lanes;       // for its reals, so that it has no scalar form of a function or a load
+  bool divides_roughly;      // unless it is asked for more
+  bool gathers_by_bytes;     // a gather's 32-bit offsets count bytes, not elements
+  const char *routines;      // the prefix of the prelude's functions that take the place of its library's
   const char *sleef_family, *llvm_attributes;
 
   // Memory, in bytes.

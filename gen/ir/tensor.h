@@ -132,7 +132,8 @@ bool may_reorder(const Kernel *kernel, const Stage *stage);
 // Every node that a stage evaluates, those of its extents included, operands first.
 Exprs stage_nodes(Arena *arena, const Stage *stage);
 
-// Whether an axis's extent varies, or one of the stage's `nodes` is a reduction or a recurrence. `rewrite_stage` leaves extents alone.
+// Whether an axis's extent varies, or one of the stage's `nodes` is a reduction or a recurrence. `rewrite_stage` leaves
+// extents alone.
 bool has_varying_extents(const Stage *stage, Exprs nodes);
 
 // By tensor: whether a stage with such extents reads it, so that a rewrite must leave it as it is.

@@ -48,8 +48,8 @@ static const Expr *extreme_offset(const Edges *edges, const Expr *subscript, boo
   FOR_EACH (const Index *, index, subscript->free) {
     if (is_outside(edges, index)) continue;
     const int64_t slope = poly_slope(pool, subscript, index);
-    if (index != own && (enclosing_loop(edges->loop, index) || !is_static(index->extent) || !slope ||
-                         llabs(slope) > STEEPEST_SLOPE))
+    if (index != own &&
+        (enclosing_loop(edges->loop, index) || !is_static(index->extent) || !slope || llabs(slope) > STEEPEST_SLOPE))
       return NULL;
     map_put(pool->arena, &values, index,
             index != own && (slope > 0) == is_greatest
@@ -108,7 +108,8 @@ static bool keep_below(Edges *edges, const Expr *subscript, const Expr *limit, b
   const Index *own = edges->loop->index;
   const Expr *high = extreme_offset(edges, subscript, true);
   if (!high || !is_invariant(edges, limit)) return false;
-  const Expr *end = expr_binary(pool, OP_SUBTRACT, limit, high), *bound = own->divided ? own->divided->extent : bound_of(own);
+  const Expr *end = expr_binary(pool, OP_SUBTRACT, limit, high),
+             *bound = own->divided ? own->divided->extent : bound_of(own);
   const Expr *start = expr_binary(pool, OP_SUBTRACT, whole_position(pool, own), expr_index(pool, own));
   const bool is_at_end = bound && is_near(pool, bound, expr_binary(pool, OP_ADD, start, end));
   // An extent that varies is as a rule written to stay within the tensors.
@@ -149,7 +150,8 @@ static const Expr *settle_remainder(Edges *edges, const Expr *remainder) {
 static const Expr *settle_magnitude(Edges *edges, const Expr *value) {
   Pool *pool = edges->pool;
   const Expr *negated = poly_canonical(pool, expr_unary(pool, OP_NEGATE, value));
-  return keep_above(edges, value, expr_integer(pool, 0), true) || keep_below(edges, negated, expr_integer(pool, 1), true)
+  return keep_above(edges, value, expr_integer(pool, 0), true) ||
+                 keep_below(edges, negated, expr_integer(pool, 1), true)
              ? value
              : NULL;
 }
@@ -177,7 +179,8 @@ static const Expr *settle(void *data, const Expr *old, const Expr *const *operan
                             ? settle_comparison(edges, side ? mirrored_comparison(op) : op, own, other)
                             : NULL;
     if (truth) return truth;
-    if ((op == OP_MAX && keep_above(edges, own, other, false)) || (op == OP_MIN && keep_below(edges, own, other, false)))
+    if ((op == OP_MAX && keep_above(edges, own, other, false)) ||
+        (op == OP_MIN && keep_below(edges, own, other, false)))
       return own;
   }
   return NULL;
@@ -211,7 +214,8 @@ static Instruction *over_copies(const Edges *edges, Op op, const Expr *expr) {
   Lowering *lowering = edges->lowering;
   first_copy(lowering, lowering->schedule->leaves.items[edges->loop->first], expr->free);
   Instruction *all = lower_expr(lowering, expr).value;
-  while (next_copy(lowering, expr->free)) all = build_binary(&lowering->builder, op, all, lower_expr(lowering, expr).value);
+  while (next_copy(lowering, expr->free))
+    all = build_binary(&lowering->builder, op, all, lower_expr(lowering, expr).value);
   return all;
 }
 
@@ -249,13 +253,15 @@ const Expr *read_in_branches(Lowering *lowering, const Expr *read) {
   if (!lanes || !tensor->rank || lowering->machine->has_fixed_lanes) return NULL;
   const Expr *last = read->operands[tensor->rank];
   const Lowered place = lower_expr(lowering, last);
-  const Branches branches = place.value->varying && !place.slope ? list_branches(pool, last, lanes->index) : (Branches){0};
+  const Branches branches =
+      place.value->varying && !place.slope ? list_branches(pool, last, lanes->index) : (Branches){0};
   const Expr *choice = NULL, *subscripts[CKGEN_MAX_RANK];
   for (int at = 0; at < tensor->rank; at++) subscripts[at] = read_subscripts(read)[at];
   for (int at = 0; at < branches.count && branches.count > 1; at++) {
     const Branch branch = branches.items[at];
     subscripts[tensor->rank - 1] = poly_canonical(pool, branch.subscript);
-    const Expr *own = expr_read(pool, tensor, expr_binary(pool, OP_AND, read_guard(read), branch.condition), subscripts);
+    const Expr *own =
+        expr_read(pool, tensor, expr_binary(pool, OP_AND, read_guard(read), branch.condition), subscripts);
     choice = choice ? expr_select(pool, branch.condition, own, choice) : own;
   }
   return choice;

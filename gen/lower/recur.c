@@ -23,7 +23,8 @@ void open_recurrences(Lowering *lowering, const Nest *loop) {
     do {
       Instruction *start = build_convert(builder, TYPE_F64, lower_expr(lowering, stage->body->operands[2]).value);
       if (lane_loop(leaf) && lane_loop(leaf) != loop) start = build_varying(builder, TYPE_F64, start);
-      PUSH(lowering->arena, *states, declare_variable(builder, format(lowering->arena, "%s_state", stage->target->name), start));
+      PUSH(lowering->arena, *states,
+           declare_variable(builder, format(lowering->arena, "%s_state", stage->target->name), start));
     } while (next_copy(lowering, other_axes(stage)));
     map_put(lowering->arena, &lowering->states, leaf, states);
   }
@@ -46,7 +47,8 @@ static void advance(Builder *builder, Instruction *state, Step step) {
 }
 
 static Instruction *rearrange(Builder *builder, Op op, Instruction *a, Instruction *b, uint64_t pattern) {
-  return build(builder, (Instruction){.op = op, .type = a->type, .operands = {a, b}, .number.integer = (int64_t)pattern});
+  return build(builder,
+               (Instruction){.op = op, .type = a->type, .operands = {a, b}, .number.integer = (int64_t)pattern});
 }
 
 static Instruction *rotate_up(Builder *builder, Instruction *value, int distance) {
@@ -61,7 +63,8 @@ static Instruction *shift_up(Builder *builder, Instruction *value, int distance,
 }
 
 static Step rotate_step(Builder *builder, Step step, int distance) {
-  return (Step){step.factor ? rotate_up(builder, step.factor, distance) : NULL, rotate_up(builder, step.term, distance)};
+  return (Step){step.factor ? rotate_up(builder, step.factor, distance) : NULL,
+                rotate_up(builder, step.term, distance)};
 }
 
 static Step first_step(Builder *builder, Step step) {
@@ -73,7 +76,8 @@ static Step compose_lanes(Builder *builder, Step step) {
   for (int distance = 1; distance < builder->function->lanes; distance *= 2) {
     step.term = apply_step(builder, step, shift_up(builder, step.term, distance, on_lanes(builder, 0)));
     if (step.factor)
-      step.factor = build_binary(builder, OP_MULTIPLY, step.factor, shift_up(builder, step.factor, distance, on_lanes(builder, 1)));
+      step.factor = build_binary(builder, OP_MULTIPLY, step.factor,
+                                 shift_up(builder, step.factor, distance, on_lanes(builder, 1)));
   }
   return step;
 }
@@ -88,9 +92,11 @@ static void step_through_lanes(Builder *builder, Step step, Instruction *state, 
   const int lanes = builder->function->lanes;
   const Step left = {declare_variable(builder, "factors", step.factor), declare_variable(builder, "terms", step.term)};
   open_loop(builder, "lane", build_integer(builder, 0), build_integer(builder, lanes), 1);
-  const Step now = {get_variable(builder, left.factor), get_variable(builder, left.term)}, next = rotate_step(builder, now, -1);
+  const Step now = {get_variable(builder, left.factor), get_variable(builder, left.term)},
+             next = rotate_step(builder, now, -1);
   advance(builder, state, first_step(builder, now));
-  Instruction *with_first = rearrange(builder, OP_BLEND, get_variable(builder, results), spread_state(builder, state), 1);
+  Instruction *with_first =
+      rearrange(builder, OP_BLEND, get_variable(builder, results), spread_state(builder, state), 1);
   set_variable(builder, results, rotate_up(builder, with_first, -1));
   set_variable(builder, left.factor, next.factor);
   set_variable(builder, left.term, next.term);
@@ -106,7 +112,8 @@ static Instruction *advance_lanes(Builder *builder, Step step, Instruction *stat
     return after;
   }
   Instruction *results = declare_variable(builder, "states", after);
-  Instruction *is_finite = build_binary(builder, OP_LESS, build_unary(builder, OP_ABS, after), on_lanes(builder, INFINITY));
+  Instruction *is_finite =
+      build_binary(builder, OP_LESS, build_unary(builder, OP_ABS, after), on_lanes(builder, INFINITY));
   Instruction *overflows = build_unary(builder, OP_ANY, build_unary(builder, OP_NOT, is_finite));
   suggest_name(overflows, "overflows");
   open_if(builder, build_unary(builder, OP_NOT, overflows));
@@ -140,5 +147,7 @@ Instruction *lower_recurrence(Lowering *lowering, const Expr *recurrence) {
     if (live) *part = build_select(builder, live, *part, on_lanes(builder, !at));
   }
   Instruction *after = advance_lanes(builder, step, state, before);
-  return moment == MOMENT_LAST ? get_variable(builder, state) : moment == MOMENT_AFTER ? after : shift_up(builder, after, 1, before);
+  return moment == MOMENT_LAST    ? get_variable(builder, state)
+         : moment == MOMENT_AFTER ? after
+                                  : shift_up(builder, after, 1, before);
 }

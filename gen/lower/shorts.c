@@ -34,7 +34,8 @@ static Instruction *subtract_shorts(Lowering *lowering, const Expr *a, const Exp
   if (type_of(a) != TYPE_I64 ||
       !range_within(range_of_op(OP_SUBTRACT, (Range[]){a->range, b->range}, &wraps), -INT16_MAX, INT16_MAX))
     return NULL;
-  Instruction *first = short_bits(lowering, lower_expr(lowering, a)), *second = short_bits(lowering, lower_expr(lowering, b));
+  Instruction *first = short_bits(lowering, lower_expr(lowering, a)),
+              *second = short_bits(lowering, lower_expr(lowering, b));
   return first && second ? build_short(lowering, OP_SUBTRACT, first, second) : NULL;
 }
 
@@ -45,7 +46,12 @@ static Instruction *sign_of_test(Lowering *lowering, const Expr *test, int depth
   if (op == OP_AND || op == OP_OR || op == OP_NOT) {
     Instruction *a = depth ? sign_of_test(lowering, test->operands[0], depth - 1) : NULL,
                 *b = a && op != OP_NOT ? sign_of_test(lowering, test->operands[1], depth - 1) : ones;
-    return a && b ? build_short(lowering, op == OP_AND ? OP_BIT_AND : op == OP_OR ? OP_BIT_OR : OP_BIT_XOR, a, b) : NULL;
+    return a && b ? build_short(lowering,
+                                op == OP_AND  ? OP_BIT_AND
+                                : op == OP_OR ? OP_BIT_OR
+                                              : OP_BIT_XOR,
+                                a, b)
+                  : NULL;
   }
   if (op < OP_LESS || op > OP_NOT_EQUAL) return NULL;
   const bool mirrors = op == OP_GREATER || op == OP_LESS_EQUAL;
@@ -53,7 +59,8 @@ static Instruction *sign_of_test(Lowering *lowering, const Expr *test, int depth
   if (!difference || op == OP_LESS || op == OP_GREATER) return difference;
   if (op != OP_EQUAL && op != OP_NOT_EQUAL) return build_short(lowering, OP_BIT_XOR, difference, ones);
   Instruction *distance = build_short(lowering, OP_ABS, difference, NULL);
-  return op == OP_EQUAL ? build_short(lowering, OP_ADD, distance, ones) : build_short(lowering, OP_NEGATE, distance, NULL);
+  return op == OP_EQUAL ? build_short(lowering, OP_ADD, distance, ones)
+                        : build_short(lowering, OP_NEGATE, distance, NULL);
 }
 
 static Instruction *choose_short(Lowering *lowering, const Expr *test, Instruction *then, Instruction *otherwise) {

@@ -43,8 +43,9 @@ static Outcome map_for_call(const void *mapper, const Kernel *form) {
 
 Class rewrite_class(Arena *arena, Class start, Occasion occasion, int64_t most_effort) {
   const Call call = {arena, start.mapping.assumptions};
-  const Search search = {call.assumptions.machine, map_for_call, &call, most_effort == EVERY_EFFORT,
-                         call.assumptions.effort,  most_effort, &call.assumptions};
+  const Search search = {
+      call.assumptions.machine, map_for_call, &call, most_effort == EVERY_EFFORT, call.assumptions.effort, most_effort,
+      &call.assumptions};
   const Outcome best = best_form(&search, outcome_of(arena, start), occasion);
   return (Class){.mapping = *(const Mapping *)best.mapping, .purpose = best.purpose, .needs = best.form.needs};
 }

@@ -30,7 +30,8 @@ static int64_t last_term(const Expr *subscript) {
   if (is_constant(subscript)) return integer_of(subscript);
   const Op op = op_of(subscript);
   for (int at = 1; (op == OP_ADD && at >= 0) || (op == OP_SUBTRACT && at == 1); at--)
-    if (is_constant(subscript->operands[at])) return (op == OP_ADD ? 1 : -1) * (integer_of(subscript->operands[at]) % INT16_MAX);
+    if (is_constant(subscript->operands[at]))
+      return (op == OP_ADD ? 1 : -1) * (integer_of(subscript->operands[at]) % INT16_MAX);
   return 0;
 }
 
@@ -119,7 +120,8 @@ static double count_crossings(const Machine *machine, const Home *home, Use use,
 // Nothing is forwarded from a masked store, so the first reader of such rows waits for them to reach the cache.
 static bool follows_masked_stores(const Home *home, Use use) {
   const Use writer = home->uses.items[0];
-  return home->kind == HOME_STACK && home->uses.count > 1 && home->uses.items[1].leaf == use.leaf && home->uses.items[1].access->subscripts == use.access->subscripts &&
+  return home->kind == HOME_STACK && home->uses.count > 1 && home->uses.items[1].leaf == use.leaf &&
+         home->uses.items[1].access->subscripts == use.access->subscripts &&
          ragged_row(home, writer, place(writer.leaf, writer.access->axes));
 }
 

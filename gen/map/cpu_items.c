@@ -41,8 +41,8 @@ static bool list_passes(Planner *planner, const Nest *outer, double entries) {
 
 static int64_t item_bytes(const Planner *planner, const Home *home, Use use, const Nest *items) {
   const Tensor *tensor = home->tensor;
-  if (home->kind != HOME_PARAMETER || home->streams || tensor->strided || tensor->rank < 2 || !encloses(items, use.leaf) ||
-      inner_index(use.access->subscripts[0]) != items->index)
+  if (home->kind != HOME_PARAMETER || home->streams || tensor->strided || tensor->rank < 2 ||
+      !encloses(items, use.leaf) || inner_index(use.access->subscripts[0]) != items->index)
     return 0;
   const Expr *bytes = tensor_bytes(planner->assumptions->kernel->pool, tensor, 1);
   const int64_t most = planner->assumptions->machine->caches[1].bytes / 16;
@@ -68,7 +68,8 @@ static void share_out(const Planner *planner, Items items, double lines, const E
     pass.loop->fetches_items_if = is_uncached;
     while (at < items.count && (wanted > 0 || (pass_at == planner->passes.count - 1 && wanted > -MOST_LINES_AT_ONCE))) {
       const Item item = items.items[at];
-      const double left = (double)divide_up(item.bytes - done, line), each = fmin(ceil(left / pass.runs), fmax(wanted, 1));
+      const double left = (double)divide_up(item.bytes - done, line),
+                   each = fmin(ceil(left / pass.runs), fmax(wanted, 1));
       PUSH(planner->arena, pass.loop->portions, (Portion){item.use, item.bytes + done, (int)each});
       wanted -= each;
       lines -= fmin(each * pass.runs, left);
@@ -106,6 +107,7 @@ static bool plan_loop(Planner planner, Nest *loop) {
 
 bool plan_items(Arena *arena, const Assumptions *assumptions, const Homes *homes, Nest *root) {
   Nest *loop = root;
-  if (loop->kind == NEST_LOOP && loop->index->origin.length && loop->children.count == 1) loop = loop->children.items[0];
+  if (loop->kind == NEST_LOOP && loop->index->origin.length && loop->children.count == 1)
+    loop = loop->children.items[0];
   return loop->kind == NEST_LOOP && plan_loop((Planner){arena, assumptions, homes, {0}}, loop);
 }

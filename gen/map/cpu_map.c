@@ -139,7 +139,8 @@ static void add_candidate(const Mapper *mapper, Group *group, const char *name, 
 // Whether no stage has it as the last axis of its results.
 static bool is_outer_axis(const Group *group, const Index *axis) {
   FOR_EACH (const Profile *, profile, group->stages)
-    if (find_index(profile->stage->axes, axis) + 1 == profile->stage->axes.count - profile->stage->reduced) return false;
+    if (find_index(profile->stage->axes, axis) + 1 == profile->stage->axes.count - profile->stage->reduced)
+      return false;
   return true;
 }
 
@@ -164,8 +165,8 @@ static void add_lane_candidates(const Mapper *mapper, Group *group, const Index 
         add_candidate(mapper, group, format(mapper->arena, "%s-groups", name), lane_axes, FUSE_ROWS_INSIDE);
       if (group->has_small_products && fusion == FUSE_ALL && !split && axis && !is_outer_axis(group, axis)) {
         add_candidate(mapper, group, format(mapper->arena, "%s-apart", name), lane_axes, FUSE_ALIKE);
-add_candidate(mapper, group, format(mapper->arena, "%s-singly", name), lane_axes, FUSE_ONE_SUM);
-}
+        add_candidate(mapper, group, format(mapper->arena, "%s-singly", name), lane_axes, FUSE_ONE_SUM);
+      }
     }
 }
 

@@ -81,8 +81,8 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
   place_homes(assumptions->machine, &candidate->homes);
   FOR_EACH (const Nest *, root, candidate->roots) {
     const Cost cost = estimate(assumptions, &candidate->homes, root);
-    total.cycles +=
-        cost.cycles * (is_rare(root) ? SELDOM : 1) * scarcity(assumptions->machine, root) * (lacks_tasks(assumptions, root) ? ONE_TASK : 1);
+    total.cycles += cost.cycles * (is_rare(root) ? SELDOM : 1) * scarcity(assumptions->machine, root) *
+                    (lacks_tasks(assumptions, root) ? ONE_TASK : 1);
     total.instructions += cost.instructions;
     for (int at = 0; at < LIMIT_COUNT; at++) total.by_limit[at] += cost.by_limit[at];
   }
@@ -176,7 +176,8 @@ static bool set_copies(const Machine *machine, Nest *loop, int copies) {
     if (gives_tasks(loop) && loop->lanes == 1) return false;
     if (registers < 1 || registers > (loop->pinned || gives_tasks(loop) ? 1 : MAX_UNROLLED)) return false;
   } else {
-    if (registers == 1 || (copies > 1 && (is_pinned_loop || copies >= registers || counts_sequences(loop)))) return false;
+    if (registers == 1 || (copies > 1 && (is_pinned_loop || copies >= registers || counts_sequences(loop))))
+      return false;
     const bool is_usual = copies <= (loop->lanes > 1 ? MAX_LANE_COPIES : MAX_ROW_COPIES);
     if (!is_usual && copies != transposing_copies(machine, loop) &&
         !(copies == WIDE_TILE && machine->fetches_ahead && sums_columns(loop)))

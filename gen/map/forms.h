@@ -19,9 +19,9 @@ typedef struct {
   const Machine *machine;
   Outcome (*map)(const void *mapper, const Kernel *form);
   const void *mapper;
-  bool keeps_all;        // whatever they cost
-  const int64_t *effort; // as in Assumptions
-  int64_t most_effort;   // past which only the likeliest forms are tried
+  bool keeps_all;          // whatever they cost
+  const int64_t *effort;   // as in Assumptions
+  int64_t most_effort;     // past which only the likeliest forms are tried
   const Assumptions *call; // that a form should serve; or NULL
 } Search;
 

@@ -139,7 +139,8 @@ double typical_value(const Assumptions *assumptions, const Expr *expr) {
 
 bool fails_in_call(const Assumptions *assumptions, const Expr *condition) {
   Pool *pool = assumptions->kernel->pool;
-  return condition && typical_value(assumptions, expr_select(pool, condition, expr_integer(pool, 1), expr_integer(pool, 2))) > 1;
+  return condition &&
+         typical_value(assumptions, expr_select(pool, condition, expr_integer(pool, 1), expr_integer(pool, 2))) > 1;
 }
 
 // The extent at its longest, as an expression of the sizes; or NULL.

@@ -283,10 +283,9 @@ static bool is_free_of_order(Arena *arena, const Block *block, Group *const *gro
       if (group->count != size || (size != 2 && size != 4) || value->block != block || value->operands[ACCESS_MASK] ||
           fits_lanes(group) || !is_number(value->operands[ACCESS_SPREAD], size))
         return false;
-    } else if (value->op >= OP_BLEND && value->op <= OP_REORDER) {
-      return false;
-    } else if (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON && kind != KIND_CONVERSION &&
-               value->op != OP_SELECT && value->op != OP_CALL) {
+    } else if ((value->op >= OP_BLEND && value->op <= OP_REORDER) ||
+               (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON && kind != KIND_CONVERSION &&
+                value->op != OP_SELECT && value->op != OP_CALL)) {
       return false;
     }
     for (int at = 0; at < MAX_INPUTS; at++)

@@ -16,7 +16,9 @@ static bool depends(const Finder *finder, const Expr *expr) {
   return false;
 }
 
-static bool is_real_constant(const Expr *expr, double value) { return is_constant(expr) && expr->head.number.real == value; }
+static bool is_real_constant(const Expr *expr, double value) {
+  return is_constant(expr) && expr->head.number.real == value;
+}
 
 // The zeros and ones here stand for parts that are missing, so they vanish whatever they meet.
 static const Expr *combine(Pool *pool, Op op, const Expr *a, const Expr *b) {
@@ -36,7 +38,8 @@ static Affine take_apart_read(const Finder *finder, const Expr *read, int depth)
   const Stage *update = finder->update, *let = map_get(&finder->lets, read->head.tensor);
   if (!is_true(read_guard(read))) return (Affine){0};
   if (let) return take_apart(finder, value_at(pool, let, read_guard(read), read_subscripts(read)), depth + 1);
-  if (read->head.tensor != update->target || !same_subscripts(read_subscripts(read), update->subscripts, update->target->rank))
+  if (read->head.tensor != update->target ||
+      !same_subscripts(read_subscripts(read), update->subscripts, update->target->rank))
     return (Affine){0};
   return (Affine){expr_real(pool, finder->kernel->real, 1), expr_real(pool, finder->kernel->real, 0)};
 }
@@ -49,10 +52,13 @@ static Affine take_apart(const Finder *finder, const Expr *node, int depth) {
   if (!depends(finder, node)) return (Affine){expr_real(pool, real, 0), expr_convert(pool, OP_CONVERT, real, node)};
   if (op == OP_READ) return take_apart_read(finder, node, depth);
   if (op == OP_CONVERT || op == OP_ROUNDED) return take_apart(finder, node->operands[0], depth + 1);
-  if (op == OP_NEGATE) return take_apart(finder, expr_binary(pool, OP_MULTIPLY, node->operands[0], expr_real(pool, type_of(node), -1)), depth);
+  if (op == OP_NEGATE)
+    return take_apart(finder, expr_binary(pool, OP_MULTIPLY, node->operands[0], expr_real(pool, type_of(node), -1)),
+                      depth);
   if (op != OP_ADD && op != OP_SUBTRACT && op != OP_MULTIPLY && op != OP_DIVIDE) return (Affine){0};
   const int side = op == OP_MULTIPLY && depends(finder, node->operands[1]);
-  const Affine a = take_apart(finder, node->operands[side], depth + 1), b = take_apart(finder, node->operands[!side], depth + 1);
+  const Affine a = take_apart(finder, node->operands[side], depth + 1),
+               b = take_apart(finder, node->operands[!side], depth + 1);
   const bool adds = op == OP_ADD || op == OP_SUBTRACT;
   if (!a.factor || !b.factor || (!adds && depends(finder, node->operands[!side]))) return (Affine){0};
   return (Affine){combine(pool, op, a.factor, adds ? b.factor : b.term), combine(pool, op, a.term, b.term)};
@@ -64,7 +70,8 @@ static bool stores_each_once(const Stage *stage) {
   for (int at = 0; at < stage->target->rank; at++) {
     const Index *index = bare_index(stage->subscripts[at]);
     if (index == stage->scan->index) continue;
-    if (axes == kept || index != stage->axes.items[axes++] || !spans(stage->subscripts[at], stage->target, at)) return false;
+    if (axes == kept || index != stage->axes.items[axes++] || !spans(stage->subscripts[at], stage->target, at))
+      return false;
   }
   return axes == kept && is_true(stage->guard);
 }
@@ -73,7 +80,8 @@ static bool can_run_in_parallel(const Kernel *kernel, const Stage *stage) {
   enum { MORE_AXES = 2 };
   bool parallel = !stage->accumulates && stage->axes.count + MORE_AXES <= CKGEN_MAX_RANK &&
                   !has_varying_extents(stage, stage_nodes(kernel->pool->arena, stage));
-  FOR_EACH (const Index *, axis, stage->axes) parallel &= is_reduced(stage, axis_at) || is_parallel(kernel->pool, stage, axis);
+  FOR_EACH (const Index *, axis, stage->axes)
+    parallel &= is_reduced(stage, axis_at) || is_parallel(kernel->pool, stage, axis);
   return parallel && (is_parameter(stage->target) || stores_each_once(stage));
 }
 
@@ -96,7 +104,8 @@ bool find_affine_scan(const Kernel *kernel, int place, AffineScan *found) {
   const bool has_carries = finder.dependent.count > 0;
   FOR_EACH (const Stage *, stage, stages) {
     finder.update = stage;
-    if (stage->target->role == ROLE_CARRY && !(found->updates[stage_at] = take_apart(&finder, stage->body, 0)).factor) return false;
+    if (stage->target->role == ROLE_CARRY && !(found->updates[stage_at] = take_apart(&finder, stage->body, 0)).factor)
+      return false;
     found->is_free[stage_at] = stage->target->role == ROLE_LET && !depends(&finder, stage->body);
     if (found->is_free[stage_at]) continue;
     map_put(arena, &finder.dependent, stage->target, stage);

@@ -53,6 +53,7 @@ Form with_components_apart(const Kernel *old, const Machine *machine, int place)
                *is_own = expr_binary(pool, OP_EQUAL, expr_index(pool, component), expr_integer(pool, number));
     vector->body = number ? expr_select(pool, is_own, own, vector->body) : own;
   }
-  for (int at = place; at < old->stages.count; at++) PUSH(pool->arena, kernel->stages, at == place ? vector : old->stages.items[at]);
+  for (int at = place; at < old->stages.count; at++)
+    PUSH(pool->arena, kernel->stages, at == place ? vector : old->stages.items[at]);
   return (Form){kernel, NULL};
 }

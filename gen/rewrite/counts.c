@@ -1,5 +1,6 @@
 // A scatter of rows, such as an embedding's gradient, adds in wide copies for the sake of the rows that get many terms.
-// Most get few, and for those a sum in place is as good. So it counts each row's terms first, and copies only the crowded.
+// Most get few, and for those a sum in place is as good. So it counts each row's terms first, and copies only the
+// crowded.
 #include "gen/rewrite/parts.h"
 
 enum {
@@ -10,8 +11,8 @@ enum {
 typedef struct {
   Kernel *kernel;
   const Stage *scatter;
-  Indices keys;            // the axes along which terms may meet
-  const Expr *is_inside;   // the bounds tests of the subscripts that those give
+  Indices keys;          // the axes along which terms may meet
+  const Expr *is_inside; // the bounds tests of the subscripts that those give
   const Expr *subscripts[CKGEN_MAX_RANK];
   Tensor *counts;
 } Counter;
@@ -28,8 +29,8 @@ static bool find_rows(Counter *counter) {
   const Stage *scatter = counter->scatter;
   FOR_EACH (const Index *, axis, scatter->axes)
     if (!is_parallel(pool, scatter, axis)) PUSH(pool->arena, counter->keys, axis);
-  Tensor *counts = counter->counts =
-      add_temporary(counter->kernel, format(pool->arena, "%s_count", scatter->target->name), ROLE_CARRY, TYPE_I64, (Indices){0});
+  Tensor *counts = counter->counts = add_temporary(
+      counter->kernel, format(pool->arena, "%s_count", scatter->target->name), ROLE_CARRY, TYPE_I64, (Indices){0});
   for (int at = 0; at < scatter->target->rank; at++) {
     const Expr *subscript = scatter->subscripts[at];
     if (!has_key(counter, subscript)) continue;
@@ -65,12 +66,14 @@ static Stage *add_only_if(const Counter *counter, const Stage *old, const Expr *
 Form with_counted_rows(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
   const Stage *scatter = old->stages.items[place];
-  if (machine->workers || !scatter->is_staged || scatter->scan || old->stages.count > MOST_COPIED_STAGES) return (Form){0};
+  if (machine->workers || !scatter->is_staged || scatter->scan || old->stages.count > MOST_COPIED_STAGES)
+    return (Form){0};
   const Stage *last = old->stages.items[place + 1];
   const Expr *update = scatter->body;
   Counter counter = {.kernel = begin_form(old), .scatter = scatter};
   const Exprs nodes = stage_nodes(pool->arena, scatter);
-  if (!is_real(last->target->type) || op_of(update) != OP_ADD || has_varying_extents(scatter, nodes) || !find_rows(&counter))
+  if (!is_real(last->target->type) || op_of(update) != OP_ADD || has_varying_extents(scatter, nodes) ||
+      !find_rows(&counter))
     return (Form){0};
   FOR_EACH (const Expr *, node, nodes)
     if (node->head.tensor == last->target) return (Form){0};
@@ -92,10 +95,13 @@ Form with_counted_rows(const Kernel *old, const Machine *machine, int place) {
     rare->is_rare = true;
     take_twins(pool, &(Map){0}, rare, 0);
   }
-  for (int at = place + 2; at < old->stages.count; at++) PUSH(pool->arena, counter.kernel->stages, old->stages.items[at]);
+  for (int at = place + 2; at < old->stages.count; at++)
+    PUSH(pool->arena, counter.kernel->stages, old->stages.items[at]);
 
   const Expr *terms = expr_integer(pool, 1), *room = expr_integer(pool, most > 1 ? TERMS_FOR_A_ROW : 1);
   FOR_EACH (const Index *, key, counter.keys) terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, key->extent);
-  for (int at = 0; at < counter.counts->rank; at++) room = expr_binary(pool, OP_COUNT_PRODUCT, room, counter.counts->dimensions[at]);
-  return (Form){counter.kernel, expr_binary(pool, OP_LESS_EQUAL, terms, expr_binary(pool, OP_MAX, room, expr_integer(pool, most)))};
+  for (int at = 0; at < counter.counts->rank; at++)
+    room = expr_binary(pool, OP_COUNT_PRODUCT, room, counter.counts->dimensions[at]);
+  return (Form){counter.kernel,
+                expr_binary(pool, OP_LESS_EQUAL, terms, expr_binary(pool, OP_MAX, room, expr_integer(pool, most)))};
 }

@@ -19,7 +19,8 @@ static Form split_at(const Kernel *old, int place, int shift) {
   const Index *axis = first_reduced(old->stages.items[place]);
   for (int at = 0; at < place && axis; at++)
     if (first_reduced(old->stages.items[at]) == axis) axis = NULL;
-  return (Form){axis ? with_split_axis(old, axis, expr_integer(old->pool, INT64_C(1) << shift), SPLIT_ALL) : NULL, NULL};
+  return (Form){axis ? with_split_axis(old, axis, expr_integer(old->pool, INT64_C(1) << shift), SPLIT_ALL) : NULL,
+                NULL};
 }
 
 Form with_short_parts(const Kernel *old, const Machine *machine, int place) {
@@ -41,7 +42,8 @@ Form with_spread_totals(const Kernel *old, const Machine *machine, int place) {
   FOR_EACH (const Stage *, stage, old->stages) {
     const Index *axis = stage->reduced == stage->axes.count ? first_reduced(stage) : NULL;
     if (!axis || has_index(done, axis) || done.count == MOST_SPLITS) continue;
-    const Kernel *further = with_split_axis(form.kernel, axis, expr_integer(pool, stage->reduced > 1 ? 1 : 1 << BLOCK_SHIFT), SPLIT_ALL);
+    const Kernel *further =
+        with_split_axis(form.kernel, axis, expr_integer(pool, stage->reduced > 1 ? 1 : 1 << BLOCK_SHIFT), SPLIT_ALL);
     if (!further) continue;
     PUSH(pool->arena, done, axis);
     const Expr *least = expr_integer(pool, stage->reduced > 1 ? 2 : 2 << BLOCK_SHIFT);
@@ -67,16 +69,16 @@ static const Expr *task_length(Pool *pool, const Stage *stage, const Index *axis
   enum { FEWEST_TERMS = 4096, TERMS_FOR_A_BIN = 8, TERMS_FOR_A_RESULT = 1024, MOST_SETS_SHIFT = 6 };
   const Expr *each = expr_integer(pool, 1), *terms = expr_integer(pool, TERMS_FOR_A_BIN);
   FOR_EACH (const Index *, other, stage->axes)
-    if (other != axis)
-      each = expr_binary(pool, OP_COUNT_PRODUCT, each, other->extent);
+    if (other != axis) each = expr_binary(pool, OP_COUNT_PRODUCT, each, other->extent);
   for (int at = 0; at < stage->target->rank && stage->scatters; at++)
     terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, stage->target->dimensions[at]);
   terms = expr_binary(pool, OP_MAX, terms, expr_integer(pool, FEWEST_TERMS));
   const Expr *length = expr_binary(pool, OP_FLOOR_DIVIDE, terms, count_of(pool, each));
   if (stage->scatters)
-    length = expr_binary(pool, OP_MAX, length,
-                         expr_binary(pool, OP_ADD, expr_integer(pool, 1),
-                                     expr_binary(pool, OP_SHIFT_RIGHT, axis->extent, expr_integer(pool, MOST_SETS_SHIFT))));
+    length =
+        expr_binary(pool, OP_MAX, length,
+                    expr_binary(pool, OP_ADD, expr_integer(pool, 1),
+                                expr_binary(pool, OP_SHIFT_RIGHT, axis->extent, expr_integer(pool, MOST_SETS_SHIFT))));
   else if (stage->reduced < stage->axes.count)
     length = expr_binary(pool, OP_MAX, length, expr_integer(pool, TERMS_FOR_A_RESULT));
   length = count_of(pool, length);

@@ -17,7 +17,8 @@ static Stage *keep_to_range(Pool *pool, const Stage *old, int dimension, const I
   const Expr *zero = expr_integer(pool, 0), *one = expr_integer(pool, 1);
   const Expr *length = expr_binary(pool, OP_FLOOR_DIVIDE, expr_clamp(pool, count, 0, INT64_MAX / 2), share->extent);
   length = expr_binary(pool, OP_ADD, length, one);
-  const Expr *begin = expr_clamp(pool, expr_binary(pool, OP_MULTIPLY, expr_index(pool, share), length), 0, INT64_MAX / 2);
+  const Expr *begin =
+      expr_clamp(pool, expr_binary(pool, OP_MULTIPLY, expr_index(pool, share), length), 0, INT64_MAX / 2);
   length = expr_binary(pool, OP_MIN, length, expr_binary(pool, OP_SUBTRACT, count, begin));
   expr_suggest_name(begin, "own_begin", false);
   expr_suggest_name(length, "own_count", false);
@@ -27,7 +28,8 @@ static Stage *keep_to_range(Pool *pool, const Stage *old, int dimension, const I
                                   expr_binary(pool, OP_LESS, place, length));
   const Exprs tests = conjuncts(pool->arena, old->guard);
   FOR_EACH (const Expr *, test, tests)
-    if (test != expr_binary(pool, OP_GREATER_EQUAL, subscript, zero) && test != expr_binary(pool, OP_LESS, subscript, count))
+    if (test != expr_binary(pool, OP_GREATER_EQUAL, subscript, zero) &&
+        test != expr_binary(pool, OP_LESS, subscript, count))
       guard = expr_binary(pool, OP_AND, guard, test);
 
   Stage *stage = NEW(pool->arena, Stage);

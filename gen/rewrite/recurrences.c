@@ -78,7 +78,8 @@ static Stage *add_value(const Pass *pass, const Stage *like, const char *suffix,
   const Indices shape = axes_with(pass, like, steps);
   const char *name = format(pass->pool->arena, "%s%s", like->target->name, suffix);
   const Type type = like->reduction ? like->target->type : type_of(body);
-  return add_stage(pass, new_stage(pass->pool, add_temporary(pass->kernel, name, ROLE_LET, type, shape), shape, NULL, body), like);
+  return add_stage(
+      pass, new_stage(pass->pool, add_temporary(pass->kernel, name, ROLE_LET, type, shape), shape, NULL, body), like);
 }
 
 static const Expr *result_of(const Pass *pass, const Stage *stage) {
@@ -109,13 +110,15 @@ static void add_step_stage(Pass *pass, const Stage *old, bool is_final) {
   stage->reduction = old->reduction;
   stage->reduced = old->reduced;
   stage->in_order = old->in_order;
-  for (int at = old->axes.count - old->reduced; at < old->axes.count; at++) PUSH(pass->pool->arena, stage->axes, old->axes.items[at]);
+  for (int at = old->axes.count - old->reduced; at < old->axes.count; at++)
+    PUSH(pass->pool->arena, stage->axes, old->axes.items[at]);
 }
 
 // Recurrences ---------------------------------------------------------------------------------------------------------
 
 static const Expr *recurrence(Pool *pool, Affine step, const Expr *start, const Index *axis, Moment moment) {
-  const Head head = {.op = OP_RECUR, .type = moment == MOMENT_LAST ? TYPE_F64 : type_of(step.term), .number.integer = moment};
+  const Head head = {
+      .op = OP_RECUR, .type = moment == MOMENT_LAST ? TYPE_F64 : type_of(step.term), .number.integer = moment};
   return expr_make(pool, head, (const Expr *[]){step.factor, step.term, start, expr_index(pool, axis)}, 4);
 }
 
@@ -123,10 +126,11 @@ static Affine step_of_pass(Pass *pass, Affine step) {
   return (Affine){rewrite(&pass->rewriter, step.factor), rewrite(&pass->rewriter, step.term)};
 }
 
-static const Expr *add_last_state(const Pass *pass, const Stage *update, const char *suffix, Affine step, const Expr *start,
-                                  int level) {
+static const Expr *add_last_state(const Pass *pass, const Stage *update, const char *suffix, Affine step,
+                                  const Expr *start, int level) {
   const Index *axis = pass->steps.items[level];
-  return reduce_steps(pass, add_value(pass, update, suffix, level, recurrence(pass->pool, step, start, axis, MOMENT_LAST)),
+  return reduce_steps(pass,
+                      add_value(pass, update, suffix, level, recurrence(pass->pool, step, start, axis, MOMENT_LAST)),
                       REDUCE_LAST, axis);
 }
 
@@ -143,8 +147,9 @@ static Affine sum_up_blocks(const Pass *pass, const Stage *update, Affine step) 
   // A product that has overflowed must leave a state of 0 alone. A NaN among the factors shows in the term too.
   const Expr *finite = expr_binary(pool, OP_MIN, expr_real(pool, TYPE_F64, DBL_MAX),
                                    expr_binary(pool, OP_MAX, expr_real(pool, TYPE_F64, -DBL_MAX), product));
-  return (Affine){expr_select(pool, expr_binary(pool, OP_EQUAL, product, product), finite, expr_real(pool, TYPE_F64, 0)),
-                  add_last_state(pass, update, "_block", step, zero, 1)};
+  return (Affine){
+      expr_select(pool, expr_binary(pool, OP_EQUAL, product, product), finite, expr_real(pool, TYPE_F64, 0)),
+      add_last_state(pass, update, "_block", step, zero, 1)};
 }
 
 typedef struct {
@@ -161,11 +166,13 @@ static void add_free_stages(const Converter *converter, Pass *pass, bool is_fina
   FOR_EACH (const Stage *, stage, converter->scan.stages)
     if (converter->scan.is_free[stage_at]) add_step_stage(pass, stage, is_final);
   FOR_EACH (const Stage *, stage, converter->scan.stages)
-    if (stage->target->role == ROLE_CARRY) converter->carries[stage_at].step = step_of_pass(pass, converter->scan.updates[stage_at]);
+    if (stage->target->role == ROLE_CARRY)
+      converter->carries[stage_at].step = step_of_pass(pass, converter->scan.updates[stage_at]);
 }
 
 static const Expr *with_block(const Pass *from, const Pass *to, const Expr *value) {
-  return replace_node(from->pool, value, expr_index(from->pool, from->steps.items[0]), expr_index(to->pool, to->steps.items[0]));
+  return replace_node(from->pool, value, expr_index(from->pool, from->steps.items[0]),
+                      expr_index(to->pool, to->steps.items[0]));
 }
 
 static void find_starts(const Converter *converter, const Pass *final) {
@@ -180,21 +187,24 @@ static void find_starts(const Converter *converter, const Pass *final) {
   FOR_EACH (const Stage *, stage, converter->scan.stages) {
     Carry *carry = &converter->carries[stage_at];
     if (stage->target->role != ROLE_CARRY) continue;
-    const Affine block = {with_block(&first, &middle, carry->block.factor), with_block(&first, &middle, carry->block.term)};
+    const Affine block = {with_block(&first, &middle, carry->block.factor),
+                          with_block(&first, &middle, carry->block.term)};
     const Expr *starts = recurrence(final->pool, block, carry->start, middle.steps.items[0], MOMENT_BEFORE);
     if (carry->last) carry->last = add_last_state(&middle, stage, "_last", block, carry->start, 0);
     carry->start = with_block(&middle, final, result_of(&middle, add_value(&middle, stage, "_start", 1, starts)));
   }
   // A loop over rows around all three phases would leave only the rows as tasks.
   Map twins = {0};
-  for (int at = begin; at < final->kernel->stages.count; at++) take_twins(final->pool, &twins, final->kernel->stages.items[at], 0);
+  for (int at = begin; at < final->kernel->stages.count; at++)
+    take_twins(final->pool, &twins, final->kernel->stages.items[at], 0);
 }
 
 static void add_state(const Converter *converter, Pass *pass, int place, Moment moment) {
   const Stage *update = converter->scan.stages.items[place];
   const Carry carry = converter->carries[place];
   const Expr *state = recurrence(pass->pool, carry.step, carry.start, LAST(pass->steps), moment);
-  note_value(pass, update->target, add_value(pass, update, moment == MOMENT_BEFORE ? "_before" : "", pass->steps.count, state));
+  note_value(pass, update->target,
+             add_value(pass, update, moment == MOMENT_BEFORE ? "_before" : "", pass->steps.count, state));
 }
 
 static void add_steps(const Converter *converter, Pass *pass) {
@@ -207,7 +217,8 @@ static void add_steps(const Converter *converter, Pass *pass) {
     add_state(converter, pass, stage_at, MOMENT_AFTER);
     after[stage_at] = LAST(pass->kernel->stages)->target;
     add_state(converter, pass, stage_at, MOMENT_BEFORE);
-    if (carry->last && pass->steps.count == 1) carry->last = add_last_state(pass, stage, "_last", carry->step, carry->start, 0);
+    if (carry->last && pass->steps.count == 1)
+      carry->last = add_last_state(pass, stage, "_last", carry->step, carry->start, 0);
   }
   FOR_EACH (const Stage *, stage, converter->scan.stages)
     if (after[stage_at])
@@ -219,7 +230,8 @@ static void add_steps(const Converter *converter, Pass *pass) {
 static Form convert_scan(const Kernel *old, const Machine *machine, int place, bool in_blocks) {
   Pool *pool = old->pool;
   Converter converter = {0};
-  if (machine->workers || old->stages.count > MOST_COPIED_STAGES || !find_affine_scan(old, place, &converter.scan)) return (Form){0};
+  if (machine->workers || old->stages.count > MOST_COPIED_STAGES || !find_affine_scan(old, place, &converter.scan))
+    return (Form){0};
   const Stages stages = converter.scan.stages;
   const Scan *scan = stages.items[0]->scan;
   const Lifetime *lives = find_lifetimes(old);
@@ -229,7 +241,8 @@ static Form convert_scan(const Kernel *old, const Machine *machine, int place, b
   FOR_EACH (const Stage *, stage, stages) {
     const Expr *start = expr_read(pool, stage->target, stage->guard, stage->subscripts);
     if (stage->target->role == ROLE_CARRY)
-      converter.carries[stage_at] = (Carry){.start = start, .last = lives[stage->target->id].last >= place + stages.count ? start : NULL};
+      converter.carries[stage_at] =
+          (Carry){.start = start, .last = lives[stage->target->id].last >= place + stages.count ? start : NULL};
   }
 
   Pass pass;
@@ -241,9 +254,13 @@ static Form convert_scan(const Kernel *old, const Machine *machine, int place, b
     const Expr *last = converter.carries[stage_at].last;
     if (last) needs = expr_binary(pool, OP_GREATER, scan->index->extent, expr_integer(pool, 0));
     if (last)
-      add_stage(&pass, new_stage(pool, stage->target, stage->axes, NULL, expr_convert(pool, OP_CONVERT, stage->target->type, last)), stage);
+      add_stage(
+          &pass,
+          new_stage(pool, stage->target, stage->axes, NULL, expr_convert(pool, OP_CONVERT, stage->target->type, last)),
+          stage);
   }
-  for (int at = place + stages.count; at < old->stages.count; at++) PUSH(pool->arena, kernel->stages, old->stages.items[at]);
+  for (int at = place + stages.count; at < old->stages.count; at++)
+    PUSH(pool->arena, kernel->stages, old->stages.items[at]);
   remove_dead_stages(kernel);
   return (Form){kernel, needs};
 }

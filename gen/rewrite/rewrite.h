@@ -32,7 +32,7 @@ typedef enum {
   AT_THE_KERNEL, // it ignores the place
   AT_ANY_STAGE,
   AT_CONTESTED_STAGES, // contractions and scans, which other rewrites want too
-  AT_STORED_VALUES, // the stages whose values have to wait in a workspace
+  AT_STORED_VALUES,    // the stages whose values have to wait in a workspace
 } Sites;
 
 typedef struct {

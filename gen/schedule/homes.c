@@ -153,7 +153,9 @@ static bool fits_registers(const Home *home) {
   if (!home->uses.items[0].access->writes) return false;
   // A store that may be skipped needs memory to mask.
   FOR_EACH (Use, use, home->uses)
-    if (use.leaf->cooperates || takes_lanes_in_turn(use.leaf) || (use.access->writes && !is_true(use.leaf->profile->stage->guard))) return false;
+    if (use.leaf->cooperates || takes_lanes_in_turn(use.leaf) ||
+        (use.access->writes && !is_true(use.leaf->profile->stage->guard)))
+      return false;
   return true;
 }
 

@@ -46,7 +46,9 @@ static bool is_ready(const Nester *nester, int place, const Index *index) {
     if (axis_bit(profile->stage, needed) & ~nester->bound[place] & ~SCAN_AXIS) return false;
   const AxisSet earlier = ((1U << axis) - 1) & ~nester->bound[place];
   const bool is_serial = profile->serial & 1U << axis && takes_lanes(nester, place, index);
-  if (is_serial || is_reduced(profile->stage, axis) || index == recurring_axis(profile->stage) || nester->fusion < FUSE_ALL) return !earlier;
+  if (is_serial || is_reduced(profile->stage, axis) || index == recurring_axis(profile->stage) ||
+      nester->fusion < FUSE_ALL)
+    return !earlier;
   return !(profile->ordered & 1U << axis) || !(earlier & profile->ordered);
 }
 
@@ -130,7 +132,8 @@ static Run gather_run(const Nester *nester, const Item *items, int count, const 
   for (int at = 0; at < limit && at - run.taken < MAX_SKIPPED; at++) {
     const Item item = items[at];
     const bool waits = at && conflicts(nester, &after, item, NULL);
-    if (!waits && is_welcome(nester, items->first, item.first) && can_enter(nester, item, index, run.lanes) && !conflicts(nester, &inside, item, index)) {
+    if (!waits && is_welcome(nester, items->first, item.first) && can_enter(nester, item, index, run.lanes) &&
+        !conflicts(nester, &inside, item, index)) {
       PUSH(nester->arena, run.inside, item);
       record(nester, &inside, item, index, true);
       run.taken = at + 1;

@@ -72,8 +72,10 @@ static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tens
     if (has_rows_to_group(tensor) && !has_index(subscripts[tensor->rank - 1]->free, axis) &&
         inner_slope(pool, subscripts[tensor->rank - 2], axis) == 1)
       access.grouped |= 1U << axis_at;
-    const int64_t slope = tensor->rank && !(access.outer_axes >> axis_at & 1) ? poly_slope(pool, subscripts[tensor->rank - 1], axis) : 0;
-    if (is_shuffled_size(slope) && slope <= MOST_INTERLEAVED && has_plain_layout(tensor) && tensor->dtype != CKGEN_I64 && !access.grouped) {
+    const int64_t slope =
+        tensor->rank && !(access.outer_axes >> axis_at & 1) ? poly_slope(pool, subscripts[tensor->rank - 1], axis) : 0;
+    if (is_shuffled_size(slope) && slope <= MOST_INTERLEAVED && has_plain_layout(tensor) &&
+        tensor->dtype != CKGEN_I64 && !access.grouped) {
       access.grouped = 1U << axis_at;
       access.stride = (int)slope;
     }
