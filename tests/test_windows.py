@@ -92,3 +92,14 @@ def test_check_allows_for_terms_that_cancel_in_a_row(ckgen):
 
 def test_the_places_of_pairs_are_not_stored(ckgen):
     assert "count_at" not in ckgen("explain", SPEC, "-k", "pairs", "-t", "c,avx2").stdout
+
+
+def test_integers_on_their_way_to_reals_keep_their_sums(ckgen):
+    text = """kernel scaled[N, B](in x: f32[B, 4, 16], in w: i8[N, B, 4, 16], in s: u8[N, B, 4], out y: f32[N]) {
+      let q[b, g, i] = i8(round(x[b, g, i]))
+      let part[n, b, g] = sum(i: q[b, g, i] * w[n, b, g, i])
+      let block[n, b] = sum(g: part[n, b, g] * s[n, b, g])
+      y[n] = sum(b: 0.5 * block[n, b])
+    }"""
+    explained = ckgen("explain", ckgen.write("scaled.ck", text), "-t", "avx512", "-DN=512", "-DB=64").stdout
+    assert "block: sum" in explained

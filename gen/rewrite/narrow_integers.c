@@ -1,8 +1,7 @@
 // Stores each integer `let` in as few bits as its range allows.
-#include "gen/rewrite/rewrite.h"
+#include "gen/rewrite/parts.h"
 
-// Whether a stage that writes or reads it works on reals.
-static bool meets_reals(const Kernel *kernel, const Tensor *tensor) {
+bool meets_reals(const Kernel *kernel, const Tensor *tensor) {
   FOR_EACH (const Stage *, stage, kernel->stages) {
     bool uses = stage->target == tensor, has_reals = false;
     const Exprs nodes = stage_nodes(kernel->pool->arena, stage);

@@ -53,4 +53,7 @@ bool is_slight(const Contraction *contraction);
 // Marks the panel that `copy` stores as one whose readers have their lanes along `side`.
 void lay_in_strips(const Stage *copy, const Index *side);
 
+// Whether a stage that writes or reads `tensor` works on reals.
+bool meets_reals(const Kernel *kernel, const Tensor *tensor);
+
 #endif

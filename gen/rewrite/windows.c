@@ -124,6 +124,20 @@ static bool is_small_window(Arena *arena, const Stage *stage) {
   return taps <= MOST_TAPS && stage->reduced < stage->axes.count && !has_varying_extents(stage, nodes);
 }
 
+// Whether a subscript has both a reduced axis and one of the result's.
+static bool slides(Arena *arena, const Stage *stage) {
+  const Exprs nodes = stage_nodes(arena, stage);
+  FOR_EACH (const Expr *, node, nodes) {
+    for (int at = 1; op_of(node) == OP_READ && at <= node->head.tensor->rank; at++) {
+      bool has[2] = {false, false};
+      FOR_EACH (const Index *, axis, stage->axes)
+        has[is_reduced(stage, axis_at)] |= has_index(node->operands[at]->free, axis);
+      if (has[0] && has[1]) return true;
+    }
+  }
+  return false;
+}
+
 static const Expr *spell_out(Pool *pool, const Stage *stage, Map *taps, int axis) {
   if (axis == stage->axes.count) return substitute_indices(pool, taps, stage->body);
   const Expr *all = NULL;
@@ -142,6 +156,8 @@ Form with_taps_spelt_out(const Kernel *old, const Machine *machine, int place) {
   if (!machine->has_short_lanes || !whole->reduction || whole->reduction >= REDUCE_ARGMAX ||
       !is_small_window(pool->arena, whole))
     return (Form){0};
+  // Any other short sum on its way to reals, as over the parts of a quantised block, gains from neither.
+  if (!slides(pool->arena, whole) && meets_reals(old, whole->target)) return (Form){0};
   Stage *stage = NEW(pool->arena, Stage);
   *stage = *whole;
   stage->axes.count -= whole->reduced;
