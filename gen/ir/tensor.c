@@ -211,6 +211,22 @@ Kernel *begin_form(const Kernel *old) {
   return kernel;
 }
 
+Kernel *begin_form_at(const Kernel *old, int place) {
+  Kernel *kernel = begin_form(old);
+  for (int at = 0; at < place; at++) PUSH(old->pool->arena, kernel->stages, old->stages.items[at]);
+  return kernel;
+}
+
+Kernel *end_form_with(Kernel *kernel, const Kernel *old, int place, Stage *stage) {
+  for (int at = place; at < old->stages.count; at++)
+    PUSH(old->pool->arena, kernel->stages, at == place ? stage : old->stages.items[at]);
+  return kernel;
+}
+
+Kernel *with_stage(const Kernel *old, int place, Stage *stage) {
+  return end_form_with(begin_form_at(old, place), old, place, stage);
+}
+
 void remove_dead_stages(Kernel *kernel) {
   Arena *arena = kernel->pool->arena;
   Stages *writers = NEW_ARRAY(arena, Stages, kernel->tensors.count);

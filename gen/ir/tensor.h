@@ -180,6 +180,11 @@ bool spans(const Expr *subscript, const Tensor *tensor, int dimension);
 // A copy with no stages and its own list of tensors, to become another form of the kernel.
 Kernel *begin_form(const Kernel *old);
 
+// These replace the stage at `place`. The stages that the new one needs are added between the first two.
+Kernel *begin_form_at(const Kernel *old, int place);
+Kernel *end_form_with(Kernel *kernel, const Kernel *old, int place, Stage *stage);
+Kernel *with_stage(const Kernel *old, int place, Stage *stage);
+
 // Drops the stages that no output depends on.
 void remove_dead_stages(Kernel *kernel);
 

@@ -41,8 +41,7 @@ Form with_components_apart(const Kernel *old, const Machine *machine, int place)
       !range_within(component->extent->range, 2, MOST_COMPONENTS) || is_constant(LAST(whole->axes)->extent) ||
       !shares_terms(pool->arena, whole, component))
     return (Form){0};
-  Kernel *kernel = begin_form(old);
-  for (int at = 0; at < place; at++) PUSH(pool->arena, kernel->stages, old->stages.items[at]);
+  Kernel *kernel = begin_form_at(old, place);
   Stage *vector = NEW(pool->arena, Stage);
   *vector = *whole;
   vector->axes = (Indices){whole->axes.items, kept, 0};
@@ -53,7 +52,5 @@ Form with_components_apart(const Kernel *old, const Machine *machine, int place)
                *is_own = expr_binary(pool, OP_EQUAL, expr_index(pool, component), expr_integer(pool, number));
     vector->body = number ? expr_select(pool, is_own, own, vector->body) : own;
   }
-  for (int at = place; at < old->stages.count; at++)
-    PUSH(pool->arena, kernel->stages, at == place ? vector : old->stages.items[at]);
-  return (Form){kernel, NULL};
+  return (Form){end_form_with(kernel, old, place, vector), NULL};
 }

@@ -50,8 +50,5 @@ Form with_owned_ranges(const Kernel *old, const Machine *machine, int place) {
   if (dimension < 0 || has_varying_extents(site, stage_nodes(pool->arena, site))) return (Form){0};
   Index *share = new_index(pool, "owner", expr_clamp(pool, expr_shares(old), 1, INT32_MAX));
   share->counts_shares = true;
-  Kernel *kernel = begin_form(old);
-  FOR_EACH (Stage *, stage, old->stages)
-    PUSH(pool->arena, kernel->stages, stage == site ? keep_to_range(pool, stage, dimension, share) : stage);
-  return (Form){kernel, NULL};
+  return (Form){with_stage(old, place, keep_to_range(pool, site, dimension, share)), NULL};
 }

@@ -35,8 +35,7 @@ Form with_sums_apart(const Kernel *old, const Machine *machine, int place) {
   if (machine->workers || !machine->register_bytes || whole->reduction != REDUCE_SUM ||
       op_of(whole->body) == OP_MULTIPLY || !may_reorder(old, whole) || whole->axes.count > CKGEN_MAX_RANK)
     return (Form){0};
-  Kernel *kernel = begin_form(old);
-  for (int at = 0; at < place; at++) PUSH(pool->arena, kernel->stages, old->stages.items[at]);
+  Kernel *kernel = begin_form_at(old, place);
   Stage *total = NEW(pool->arena, Stage);
   *total = *whole;
   total->body = sum_apart(kernel, whole, whole->body, 0);
@@ -44,7 +43,5 @@ Form with_sums_apart(const Kernel *old, const Machine *machine, int place) {
   total->axes = (Indices){whole->axes.items, whole->axes.count - 1, 0};
   total->reduction = REDUCE_NONE;
   total->reduced = 0;
-  for (int at = place; at < old->stages.count; at++)
-    PUSH(pool->arena, kernel->stages, at == place ? total : old->stages.items[at]);
-  return (Form){kernel, NULL};
+  return (Form){end_form_with(kernel, old, place, total), NULL};
 }

@@ -4,13 +4,6 @@
 
 enum { MOST_TAPS = 49, LONGEST_SIDE_OF_TAPS = 7, SLACK = 64 };
 
-static Form with_stage(const Kernel *old, int place, Stage *stage, const Expr *needs) {
-  Kernel *kernel = begin_form(old);
-  FOR_EACH (Stage *, original, old->stages)
-    PUSH(old->pool->arena, kernel->stages, original_at == place ? stage : original);
-  return (Form){kernel, needs};
-}
-
 // Whole windows -------------------------------------------------------------------------------------------------------
 
 // The range from the greatest of `begins` to the least of `ends`. Either list may repeat its first.
@@ -104,7 +97,7 @@ Form with_whole_windows(const Kernel *old, const Machine *machine, int place) {
     FOR_EACH (const Expr *, node, nodes)
       if (op_of(node) == OP_SIZE && !is_constant(length))
         needs = both_needs(pool, needs, expr_binary(pool, OP_LESS, node, expr_integer(pool, INT64_C(1) << 48)));
-    return with_stage(old, place, widen_window(pool, stage, window, begin, end, length), needs);
+    return (Form){with_stage(old, place, widen_window(pool, stage, window, begin, end, length)), needs};
   }
   return (Form){0};
 }
@@ -164,5 +157,5 @@ Form with_taps_spelt_out(const Kernel *old, const Machine *machine, int place) {
   stage->axes.capacity = stage->reduced = 0;
   stage->reduction = REDUCE_NONE;
   stage->body = spell_out(pool, whole, &(Map){0}, stage->axes.count);
-  return with_stage(old, place, stage, NULL);
+  return (Form){with_stage(old, place, stage), NULL};
 }
