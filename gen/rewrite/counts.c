@@ -70,7 +70,7 @@ Form with_counted_rows(const Kernel *old, const Machine *machine, int place) {
     return (Form){0};
   const Stage *last = old->stages.items[place + 1];
   const Expr *update = scatter->body;
-  Counter counter = {.kernel = begin_form(old), .scatter = scatter};
+  Counter counter = {.kernel = begin_form_at(old, place - 1), .scatter = scatter};
   const Exprs nodes = stage_nodes(pool->arena, scatter);
   if (!is_real(last->target->type) || op_of(update) != OP_ADD || has_varying_extents(scatter, nodes) ||
       !find_rows(&counter))
@@ -84,12 +84,10 @@ Form with_counted_rows(const Kernel *old, const Machine *machine, int place) {
   const Expr *count = expr_read(pool, counter.counts, counter.is_inside, counter.subscripts);
   const int most = last->target->dtype == dtype_of_real(old->real) ? SHORT_SUM : 1;
   const Expr *is_crowded = expr_binary(pool, OP_GREATER, count, expr_integer(pool, most));
-  for (int at = 0; at < place - 1; at++) PUSH(pool->arena, counter.kernel->stages, old->stages.items[at]);
   add_count(&counter, expr_integer(pool, 0));
   add_count(&counter, expr_binary(pool, OP_ADD, count, expr_integer(pool, 1)));
-  add_only_if(&counter, last, expr_unary(pool, OP_NOT, is_crowded))->body =
-      expr_binary(pool, OP_ADD, expr_read(pool, last->target, last->guard, last->subscripts),
-                  expr_convert(pool, OP_CONVERT, last->target->type, update->operands[1]));
+  add_only_if(&counter, last, expr_unary(pool, OP_NOT, is_crowded))->body = expr_binary(
+      pool, OP_ADD, result_of(pool, last), expr_convert(pool, OP_CONVERT, last->target->type, update->operands[1]));
   for (int at = place - 1; at <= place + 1; at++) {
     Stage *rare = add_only_if(&counter, old->stages.items[at], is_crowded);
     rare->is_rare = true;

@@ -37,8 +37,8 @@ static Stage *keep_to_range(Pool *pool, const Stage *old, int dimension, const I
   stage->axes = (Indices){0};
   for (int at = -1; at < old->axes.count; at++) PUSH(pool->arena, stage->axes, at < 0 ? share : old->axes.items[at]);
   stage->guard = guard;
-  stage->body = replace_node(pool, old->body, expr_read(pool, old->target, old->guard, old->subscripts),
-                             expr_read(pool, old->target, guard, old->subscripts));
+  stage->body =
+      replace_node(pool, old->body, result_of(pool, old), expr_read(pool, old->target, guard, old->subscripts));
   stage->scatters = REDUCE_NONE;
   return stage;
 }

@@ -72,10 +72,6 @@ static Stage *reducing(const Joiner *joiner, Stage *stage, Reduction reduction, 
   return stage;
 }
 
-static const Expr *result_of(const Joiner *joiner, const Stage *stage) {
-  return expr_read(joiner->pool, stage->target, stage->guard, stage->subscripts);
-}
-
 // Reductions ----------------------------------------------------------------------------------------------------------
 
 static Indices kept_axes(const Joiner *joiner, const Stage *stage) {
@@ -94,7 +90,7 @@ static const Expr *reduce_blocks(const Joiner *joiner, const Stage *whole, Reduc
   Stage *partial = new_part(joiner, whole, "parts", type_of(whole->body), shape, whole->body);
   for (int at = kept.count + 1; at < whole->axes.count; at++)
     reducing(joiner, partial, reduction, whole->axes.items[at]);
-  return result_of(joiner, add_stage(joiner, partial, whole->texts));
+  return result_of(joiner->pool, add_stage(joiner, partial, whole->texts));
 }
 
 static void add_join(Joiner *joiner, Stage *join, Strings texts) {
@@ -121,14 +117,14 @@ static void search_in_blocks(Joiner *joiner, Stage *whole) {
 
   // Without terms there is no best block, and the first is empty.
   Map values = {0};
-  map_put(pool->arena, &values, block, expr_binary(pool, OP_MAX, result_of(joiner, best), expr_integer(pool, 0)));
+  map_put(pool->arena, &values, block, expr_binary(pool, OP_MAX, result_of(joiner->pool, best), expr_integer(pool, 0)));
   Index *within = new_index(pool, part->name, substitute_indices(pool, &values, part->extent));
   within->bound = part->bound;
   map_put(pool->arena, &values, part, expr_index(pool, within));
   Stage *search = new_part(joiner, whole, "within", TYPE_I64, kept, substitute_indices(pool, &values, whole->body));
   add_stage(joiner, reducing(joiner, search, REDUCE_ARGMAX, within), texts);
 
-  map_put(pool->arena, &values, part, result_of(joiner, search));
+  map_put(pool->arena, &values, part, result_of(joiner->pool, search));
   whole->body = substitute_indices(pool, &values, part->whole);
   whole->axes = kept;
   whole->reduction = REDUCE_NONE;
@@ -156,15 +152,16 @@ static void scatter_in_blocks(Joiner *joiner, Stage *scatter, const Stage *last)
   for (int at = target->rank; at >= 0; at--)
     scatter->subscripts[at] = at ? scatter->subscripts[at - 1] : empty->subscripts[0];
   scatter->target = empty->target;
-  scatter->body = expr_make(pool, update->head, (const Expr *[]){result_of(joiner, scatter), update->operands[1]}, 2);
+  scatter->body =
+      expr_make(pool, update->head, (const Expr *[]){result_of(joiner->pool, scatter), update->operands[1]}, 2);
   scatter->scatters = REDUCE_NONE;
   scatter->is_staged = false;
   add_stage(joiner, scatter, scatter->texts);
 
   Stage *store = new_stage(pool, target, bins, NULL, NULL);
-  Stage *total = new_part(joiner, store, "total", type, bins, result_of(joiner, empty));
+  Stage *total = new_part(joiner, store, "total", type, bins, result_of(joiner->pool, empty));
   const Strings texts = describe(joiner, "Join the blocks", store);
-  const Expr *old = result_of(joiner, store), *terms = result_of(joiner, total);
+  const Expr *old = result_of(joiner->pool, store), *terms = result_of(joiner->pool, total);
   store->body = expr_binary(pool, reduction_op(reduction), expr_convert(pool, OP_CONVERT, type, old), terms);
   store->body = expr_convert(pool, OP_CONVERT, target->type, store->body);
   if (!is_real(type))

@@ -53,6 +53,11 @@ bool is_slight(const Contraction *contraction);
 // Marks the panel that `copy` stores as one whose readers have their lanes along `side`.
 void lay_in_strips(const Stage *copy, const Index *side);
 
+// A read of the element that the stage stores.
+static inline const Expr *result_of(Pool *pool, const Stage *stage) {
+  return expr_read(pool, stage->target, stage->guard, stage->subscripts);
+}
+
 // Whether a stage that writes or reads `tensor` works on reals.
 bool meets_reals(const Kernel *kernel, const Tensor *tensor);
 

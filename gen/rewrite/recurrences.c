@@ -82,15 +82,11 @@ static Stage *add_value(const Pass *pass, const Stage *like, const char *suffix,
       pass, new_stage(pass->pool, add_temporary(pass->kernel, name, ROLE_LET, type, shape), shape, NULL, body), like);
 }
 
-static const Expr *result_of(const Pass *pass, const Stage *stage) {
-  return expr_read(pass->pool, stage->target, stage->guard, stage->subscripts);
-}
-
 static const Expr *reduce_steps(const Pass *pass, Stage *stage, Reduction reduction, const Index *axis) {
   PUSH(pass->pool->arena, stage->axes, axis);
   stage->reduction = reduction;
   stage->reduced = 1;
-  return result_of(pass, stage);
+  return result_of(pass->pool, stage);
 }
 
 // A stage that is no update. A `let` with a dimension for the steps keeps that, if it may be read after the scan.
@@ -191,7 +187,7 @@ static void find_starts(const Converter *converter, const Pass *final) {
                           with_block(&first, &middle, carry->block.term)};
     const Expr *starts = recurrence(final->pool, block, carry->start, middle.steps.items[0], MOMENT_BEFORE);
     if (carry->last) carry->last = add_last_state(&middle, stage, "_last", block, carry->start, 0);
-    carry->start = with_block(&middle, final, result_of(&middle, add_value(&middle, stage, "_start", 1, starts)));
+    carry->start = with_block(&middle, final, result_of(middle.pool, add_value(&middle, stage, "_start", 1, starts)));
   }
   // A loop over rows around all three phases would leave only the rows as tasks.
   Map twins = {0};
@@ -235,8 +231,7 @@ static Form convert_scan(const Kernel *old, const Machine *machine, int place, b
   const Stages stages = converter.scan.stages;
   const Scan *scan = stages.items[0]->scan;
   const Lifetime *lives = find_lifetimes(old);
-  Kernel *kernel = begin_form(old);
-  for (int at = 0; at < place; at++) PUSH(pool->arena, kernel->stages, old->stages.items[at]);
+  Kernel *kernel = begin_form_at(old, place);
   converter.carries = NEW_ARRAY(pool->arena, Carry, stages.count);
   FOR_EACH (const Stage *, stage, stages) {
     const Expr *start = expr_read(pool, stage->target, stage->guard, stage->subscripts);
