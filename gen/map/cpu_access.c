@@ -103,18 +103,18 @@ static int gather_slots(const Machine *machine, const Access *access) {
   return is_slow ? machine->scatter_slots : machine->gather_slots;
 }
 
-// The constant length of the rows that an access takes in registers, if those do not fill the last; otherwise 0.
+// What the last register holds of a row of constant length, if that does not fill it; otherwise 0.
 static int64_t ragged_row(const Home *home, Use use, Placement at) {
   const Expr *extent = at.lanes > 1 ? lane_loop(use.leaf)->index->extent : NULL;
   const bool is_padded = home->padding > 1 || (home->tensor->rank && home->tiles[home->innermost]);
-  return extent && is_constant(extent) && !is_padded && integer_of(extent) % at.lanes ? integer_of(extent) : 0;
+  return extent && is_constant(extent) && !is_padded ? integer_of(extent) % at.lanes : 0;
 }
 
 // Such rows begin within a line, and a register that spans two takes two turns.
 static double count_crossings(const Machine *machine, const Home *home, Use use, Placement at) {
-  const int64_t bytes = ckgen_dtype(home->tensor->dtype)->bytes, row = ragged_row(home, use, at) * bytes;
-  if (!machine->line_bytes || !use.access->outer_axes || !row) return 0;
-  return (double)(at.lanes * bytes - (row & -row)) / machine->line_bytes / (use.access->writes ? 2 : 1);
+  const int64_t bytes = ckgen_dtype(home->tensor->dtype)->bytes, rest = ragged_row(home, use, at);
+  if (!machine->line_bytes || !use.access->outer_axes || !rest) return 0;
+  return (double)((at.lanes - (rest & -rest)) * bytes) / machine->line_bytes / (use.access->writes ? 2 : 1);
 }
 
 // Nothing is forwarded from a masked store, so the first reader of such rows waits for them to reach the cache.
