@@ -35,6 +35,16 @@ static void prefetch_rows(Lowering *lowering, const Nest *loop, const Index *alo
   map_put(lowering->arena, &lowering->cursors, along, NULL);
 }
 
+// A loop over one block of a sum's terms fetches on into the next block.
+static Instruction *lower_reach(Lowering *lowering, const Nest *loop) {
+  Pool *pool = lowering->kernel->pool;
+  const Index *index = loop->index;
+  if (!loop->sequential || loop->scan || !index->divided || !is_static(index->divided->extent))
+    return lower_extent(lowering, loop);
+  const Expr *begin = replace_node(pool, index->whole, expr_index(pool, index), expr_integer(pool, 0));
+  return lower_expr(lowering, expr_binary(pool, OP_SUBTRACT, index->divided->extent, begin)).value;
+}
+
 // The iteration that is fetched is kept within the extent, so that every address is one of the tensor's.
 static void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) {
   Builder *builder = &lowering->builder;
@@ -42,7 +52,7 @@ static void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) 
   Instruction *distance = build_integer(builder, (int64_t)loop->prefetch_steps * cursor.copies);
   Instruction *limit =
       reverse ? build_integer(builder, 0)
-              : build_binary(builder, OP_SUBTRACT, lower_extent(lowering, loop), build_integer(builder, cursor.copies));
+              : build_binary(builder, OP_SUBTRACT, lower_reach(lowering, loop), build_integer(builder, cursor.copies));
   cursor.start = build_binary(builder, reverse ? OP_MAX : OP_MIN,
                               build_binary(builder, reverse ? OP_SUBTRACT : OP_ADD, cursor.start, distance), limit);
   suggest_name(limit, format(lowering->arena, "%s_last", loop->index->name));

@@ -18,13 +18,7 @@ enum {
   NEAR_BYTES = 256, // the more streams there are, the fewer lines of each can be on their way
 };
 
-static bool all_bare(const Access *access) {
-  for (int at = 0; at < access->tensor->rank; at++)
-    if (!bare_index(access->subscripts[at])) return false;
-  return access->tensor->rank > 0;
-}
-
-// As all_bare, but an axis before the last may have been cut into blocks.
+// Each subscript is a bare index, but an axis before the last may have been cut into blocks.
 static bool is_in_order(const Access *access) {
   for (int at = 0; at < access->tensor->rank; at++)
     if (!inner_index(access->subscripts[at])) return false;
@@ -81,7 +75,7 @@ static void add_prefetch(Arena *arena, Nest *loop, Prefetch kind, Use use) {
 static Nest *find_prefetching_loop(const Assumptions *assumptions, Use use) {
   const Machine *machine = assumptions->machine;
   if (!is_parameter(use.access->tensor)) return NULL;
-  Nest *loop = all_bare(use.access) ? jumping_loop(use) : loop_down_block(use);
+  Nest *loop = is_in_order(use.access) ? jumping_loop(use) : loop_down_block(use);
   if (!loop || iteration_count(assumptions, loop) < SHORTEST_PREFETCHED_LOOP) return NULL;
   // What comes round again may still have left the caches.
   return is_fresh(machine, use) ||
@@ -138,7 +132,7 @@ static Nest *loop_along_rows(const Assumptions *assumptions, Use use) {
 
 // A copy of a block has no arithmetic to hide its stalls behind, so its prefetches only shorten them.
 bool is_prefetched(const Assumptions *assumptions, Use use) {
-  return loop_along_rows(assumptions, use) || (all_bare(use.access) && find_prefetching_loop(assumptions, use));
+  return loop_along_rows(assumptions, use) || (is_in_order(use.access) && find_prefetching_loop(assumptions, use));
 }
 
 bool can_stream(const Kernel *kernel, const Home *home) {
