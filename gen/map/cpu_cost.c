@@ -112,6 +112,11 @@ static void count_reduction(Estimator *estimator, const Nest *leaf) {
     tally->latency = fmax(tally->latency, machine->latency * terms.copies / accumulators);
     tally->carried += results.copies * accumulators;
     tally->updates += all.copies;
+  } else if (results.copies > machine->registers && !machine->single_issue) {
+    // Unrolled terms are taken for all the results in turn, so those wait on the stack.
+    const double spilled = all.copies * (1 - (double)(machine->registers - SPARE_REGISTERS) / results.copies);
+    tally_of(estimator, all.loop)->loads += spilled;
+    tally_of(estimator, all.loop)->stores += spilled;
   }
   const bool across =
       terms.lanes > 1 ? !lane_sum_heir(estimator->homes, leaf) : inherits_lane_sum(estimator->homes, leaf);
