@@ -247,6 +247,24 @@ static bool try_pair(Climb *climb, Nests first, Nests second) {
   return improved;
 }
 
+// One product's row may be another's depth, so moves by index can leave both with poor tiles.
+static void try_tiles_apart(Climb *climb) {
+  Nests depths = {0};
+  FOR_EACH (Nest *, loop, climb->loops)
+    if (is_innermost(loop) && !loop->unrolled && loop->lanes == 1 && loop->depth > 1 && loop->parent->lanes > 1 &&
+        loop->children.items[0]->profile->stage->reduction)
+      PUSH(climb->arena, depths, loop);
+  for (int at = 0; at < depths.count && depths.count > 1; at++) {
+    Nest *columns = depths.items[at]->parent, *rows = columns->parent;
+    for (int tile = 0; tile < COUNT_OF(OPTIONS) * COUNT_OF(OPTIONS); tile++) {
+      move(climb, (Nests){&rows, 1, 0}, OPTIONS[tile / COUNT_OF(OPTIONS)]);
+      move(climb, (Nests){&columns, 1, 0}, OPTIONS[tile % COUNT_OF(OPTIONS)]);
+      move(climb, (Nests){&depths.items[at], 1, 0}, 2);
+      judge(climb);
+    }
+  }
+}
+
 void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candidate, Tuning tuning, double rival) {
   Climb climb = {.assumptions = assumptions, .candidate = candidate, .arena = arena};
   collect_loops(arena, candidate->roots, &climb.loops);
@@ -280,6 +298,7 @@ void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candida
     for (int at = first_paired; at < kinds.count && !round; at++)
       for (int other = at + 1; other < kinds.count; other++)
         improved |= try_pair(&climb, kinds.items[at], kinds.items[other]);
+    if (tuning == TUNE_IN_PAIRS && !round && !is_large) try_tiles_apart(&climb);
     for (int at = kinds.count - 1; at >= 0; at--) {
       const Nests alike = kinds.items[at];
       improved |= try_singly(&climb, alike);
