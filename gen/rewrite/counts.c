@@ -11,6 +11,9 @@ enum {
 typedef struct {
   Kernel *kernel;
   const Stage *scatter;
+  const Stage *last;     // which stores the copies back
+  const Expr *terms;     // that may meet
+  int most;              // of them that may be added in place
   Indices keys;          // the axes along which terms may meet
   const Expr *is_inside; // the bounds tests of the subscripts that those give
   const Expr *subscripts[CKGEN_MAX_RANK];
@@ -23,12 +26,38 @@ static bool has_key(const Counter *counter, const Expr *expr) {
   return false;
 }
 
+// False unless the stage at `place` is a scatter of reals into wide copies, which could add in place instead.
+static bool begin_counter(Counter *counter, const Kernel *old, const Machine *machine, int place) {
+  Pool *pool = old->pool;
+  const Stage *scatter = old->stages.items[place];
+  if (machine->workers || !scatter->is_staged || scatter->scan || old->stages.count > MOST_COPIED_STAGES) return false;
+  const Stage *last = old->stages.items[place + 1];
+  const Exprs nodes = stage_nodes(pool->arena, scatter);
+  if (old->stages.items[place - 1]->target != scatter->target || !is_real(last->target->type) ||
+      op_of(scatter->body) != OP_ADD || has_varying_extents(scatter, nodes))
+    return false;
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor == last->target) return false;
+  // Rows may have been merged in the scatter and not in its copies, or the other way round.
+  FOR_EACH (const Index *, axis, scatter->axes)
+    if (!has_index(last->axes, axis)) return false;
+  *counter = (Counter){.kernel = begin_form_at(old, place - 1),
+                       .scatter = scatter,
+                       .last = last,
+                       .terms = expr_integer(pool, 1),
+                       .most = last->target->dtype == dtype_of_real(old->real) ? SHORT_SUM : 1};
+  FOR_EACH (const Index *, axis, scatter->axes) {
+    if (is_parallel(pool, scatter, axis)) continue;
+    PUSH(pool->arena, counter->keys, axis);
+    counter->terms = expr_binary(pool, OP_COUNT_PRODUCT, counter->terms, axis->extent);
+  }
+  return true;
+}
+
 // False unless the keys alone choose a row, and some other axis runs along it.
 static bool find_rows(Counter *counter) {
   Pool *pool = counter->kernel->pool;
   const Stage *scatter = counter->scatter;
-  FOR_EACH (const Index *, axis, scatter->axes)
-    if (!is_parallel(pool, scatter, axis)) PUSH(pool->arena, counter->keys, axis);
   Tensor *counts = counter->counts = add_temporary(
       counter->kernel, format(pool->arena, "%s_count", scatter->target->name), ROLE_CARRY, TYPE_I64, (Indices){0});
   for (int at = 0; at < scatter->target->rank; at++) {
@@ -63,43 +92,44 @@ static Stage *add_only_if(const Counter *counter, const Stage *old, const Expr *
   return stage;
 }
 
+static void add_in_place(const Counter *counter, const Expr *condition) {
+  Pool *pool = counter->kernel->pool;
+  const Stage *last = counter->last;
+  const Expr *term = expr_convert(pool, OP_CONVERT, last->target->type, counter->scatter->body->operands[1]);
+  add_only_if(counter, last, condition)->body = expr_binary(pool, OP_ADD, result_of(pool, last), term);
+}
+
+static Form end_counter(const Counter *counter, const Kernel *old, int place, const Expr *room) {
+  Pool *pool = old->pool;
+  for (int at = place + 2; at < old->stages.count; at++)
+    PUSH(pool->arena, counter->kernel->stages, old->stages.items[at]);
+  room = expr_binary(pool, OP_MAX, room, expr_integer(pool, counter->most));
+  return (Form){counter->kernel, expr_binary(pool, OP_LESS_EQUAL, counter->terms, room)};
+}
+
+Form with_few_terms_in_place(const Kernel *old, const Machine *machine, int place) {
+  Counter counter;
+  if (!begin_counter(&counter, old, machine, place) || counter.most == 1) return (Form){0};
+  add_in_place(&counter, expr_truth(old->pool, true));
+  return end_counter(&counter, old, place, expr_integer(old->pool, 0));
+}
+
 Form with_counted_rows(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
-  const Stage *scatter = old->stages.items[place];
-  if (machine->workers || !scatter->is_staged || scatter->scan || old->stages.count > MOST_COPIED_STAGES)
-    return (Form){0};
-  const Stage *last = old->stages.items[place + 1];
-  const Expr *update = scatter->body;
-  Counter counter = {.kernel = begin_form_at(old, place - 1), .scatter = scatter};
-  const Exprs nodes = stage_nodes(pool->arena, scatter);
-  if (!is_real(last->target->type) || op_of(update) != OP_ADD || has_varying_extents(scatter, nodes) ||
-      !find_rows(&counter))
-    return (Form){0};
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor == last->target) return (Form){0};
-  // Rows may have been merged in the scatter and not in its copies, or the other way round.
-  FOR_EACH (const Index *, axis, scatter->axes)
-    if (!has_index(last->axes, axis)) return (Form){0};
-
+  Counter counter;
+  if (!begin_counter(&counter, old, machine, place) || !find_rows(&counter)) return (Form){0};
   const Expr *count = expr_read(pool, counter.counts, counter.is_inside, counter.subscripts);
-  const int most = last->target->dtype == dtype_of_real(old->real) ? SHORT_SUM : 1;
-  const Expr *is_crowded = expr_binary(pool, OP_GREATER, count, expr_integer(pool, most));
+  const Expr *is_crowded = expr_binary(pool, OP_GREATER, count, expr_integer(pool, counter.most));
   add_count(&counter, expr_integer(pool, 0));
   add_count(&counter, expr_binary(pool, OP_ADD, count, expr_integer(pool, 1)));
-  add_only_if(&counter, last, expr_unary(pool, OP_NOT, is_crowded))->body = expr_binary(
-      pool, OP_ADD, result_of(pool, last), expr_convert(pool, OP_CONVERT, last->target->type, update->operands[1]));
+  add_in_place(&counter, expr_unary(pool, OP_NOT, is_crowded));
   for (int at = place - 1; at <= place + 1; at++) {
     Stage *rare = add_only_if(&counter, old->stages.items[at], is_crowded);
     rare->is_rare = true;
     take_twins(pool, &(Map){0}, rare, 0);
   }
-  for (int at = place + 2; at < old->stages.count; at++)
-    PUSH(pool->arena, counter.kernel->stages, old->stages.items[at]);
-
-  const Expr *terms = expr_integer(pool, 1), *room = expr_integer(pool, most > 1 ? TERMS_FOR_A_ROW : 1);
-  FOR_EACH (const Index *, key, counter.keys) terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, key->extent);
+  const Expr *room = expr_integer(pool, counter.most > 1 ? TERMS_FOR_A_ROW : 1);
   for (int at = 0; at < counter.counts->rank; at++)
     room = expr_binary(pool, OP_COUNT_PRODUCT, room, counter.counts->dimensions[at]);
-  return (Form){counter.kernel,
-                expr_binary(pool, OP_LESS_EQUAL, terms, expr_binary(pool, OP_MAX, room, expr_integer(pool, most)))};
+  return end_counter(&counter, old, place, room);
 }

@@ -69,7 +69,8 @@ Form with_components_apart(const Kernel *old, const Machine *machine, int place)
 Form with_whole_windows(const Kernel *old, const Machine *machine, int place);
 Form with_taps_spelt_out(const Kernel *old, const Machine *machine, int place);
 
-// Adds in place to the rows of a scatter's target that get few terms.
+// These add in place to a scatter's target: all the terms if they are few, or those of the rows that get few.
+Form with_few_terms_in_place(const Kernel *old, const Machine *machine, int place);
 Form with_counted_rows(const Kernel *old, const Machine *machine, int place);
 
 // Merges the last two axes of stages, where rows may not fill the lanes.

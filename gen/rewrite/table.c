@@ -30,6 +30,8 @@ const Rewrite REWRITES[] = {
     {"packed", with_packed_operands, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"prepacked", with_operands_packed_first, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"counted", with_counted_rows, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
+    // It is one task, which costs only at the longest rows, and the samples with few terms have those.
+    {"direct", with_few_terms_in_place, AT_CONTESTED_STAGES, FOR_A_CLASS, 2},
     {"binned", with_private_bins, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"chunked", with_steps_in_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"along", with_lanes_along_steps, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
