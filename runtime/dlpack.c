@@ -159,10 +159,13 @@ static bool check_shape(const Binding *binding, int at, CkgenError *error) {
   for (int dimension = 0; dimension < parameter->rank; dimension++) {
     const int64_t length = binding->tensors[at].shape[dimension], wanted = binding->shapes[at].dimensions[dimension];
     const int size = parameter->bare_sizes[dimension], origin = size < 0 ? -1 : binding->origins[size];
+    const char *text = parameter->dimensions[dimension];
+    const bool is_number = !text[strspn(text, "0123456789")];
     if (length != wanted)
-      return refuse(error, "kernel '%s': dimension %d of '%s' is %" PRId64 ", but it must be %s = %" PRId64 "%s%s%s",
-                    binding->kernel->name, dimension, parameter->name, length, parameter->dimensions[dimension], wanted,
-                    origin < 0 ? "" : ", as in '", origin < 0 ? "" : parameters[origin].name, origin < 0 ? "" : "'");
+      return refuse(error, "kernel '%s': dimension %d of '%s' is %" PRId64 ", but it must be %s%s%" PRId64 "%s%s%s",
+                    binding->kernel->name, dimension, parameter->name, length, is_number ? "" : text,
+                    is_number ? "" : " = ", wanted, origin < 0 ? "" : ", as in '",
+                    origin < 0 ? "" : parameters[origin].name, origin < 0 ? "" : "'");
   }
   return true;
 }

@@ -28,8 +28,9 @@ const Expr *as_integer(const Checker *checker, Operand operand, const char *what
   if (!is_real(type_of(operand.expr))) return as_number(checker, operand.expr);
   const bool divides = memchr(operand.span.source->text + operand.span.offset, '/', operand.span.length);
   fail_at(checker->arena, operand.span, "%s must be an integer, but this is real; %s", what,
-          divides ? "'/' is real division and '//' is integer division"
-                  : "int(...) truncates it, and int(round(...)) rounds it");
+          divides               ? "'/' is real division and '//' is integer division"
+          : strstr(what, "'%'") ? "the remainder of reals is x - y * floor(x / y)"
+                                : "int(...) truncates it, and int(round(...)) rounds it");
 }
 
 // Integers become real where they meet a real.

@@ -33,7 +33,7 @@ static int64_t constant_subscript(Arena *arena, const Symbol *symbol, const Expr
   if (!is_constant(count))
     fail_at(arena, span,
             "'%s' is not yet full, and a subscript that is the constant %s cannot cover a dimension of %s; assign all "
-            "of it first, at indices that are no constant's names",
+            "of it first, with a new index in this place",
             symbol->name->text, expr_text(arena, place), expr_text(arena, count));
   if (!range_within(place->range, 0, integer_of(count) - 1))
     fail_at(arena, span, "the subscript %s is outside the dimension of '%s', which is %s", expr_text(arena, place),

@@ -1,6 +1,8 @@
 // Advice for names that people bring from other languages, where the nearest name in this one would mislead.
 #include "gen/front/checker.h"
 
+static const char COMPLEX[] = "give complex numbers a last dimension of 2, as in f64[N, 2]";
+
 void fail_with_idiom(Arena *arena, const Token *name, const char *fault) {
   static const struct {
     const char *fault, *name, *advice;
@@ -9,6 +11,9 @@ void fail_with_idiom(Arena *arena, const Token *name, const char *fault) {
       {"unknown type", "double", "did you mean 'f64'?"},
       {"unknown type", "half", "did you mean 'f16'?"},
       {"unknown type", "int", "did you mean 'i32'?"},
+      {"unknown type", "c64", COMPLEX},
+      {"unknown type", "c128", COMPLEX},
+      {"unknown type", "complex", COMPLEX},
       {"unknown function", "float", "an integer becomes real where it meets a real, or in f32(...)"},
       {"unknown function", "clamp", "write min(max(x, low), high)"},
       {"unknown function", "where", "write condition ? a : b"},

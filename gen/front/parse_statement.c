@@ -9,6 +9,9 @@ static Subscript parse_subscript(Parser *parser, bool binder_only) {
   Subscript subscript = {0};
   const bool named =
       first->kind == TOKEN_NAME && (token_is(first + 1, "<") || token_is(first + 1, ",") || token_is(first + 1, "]"));
+  if (first->kind == TOKEN_NAME && token_is(first + 1, "in"))
+    fail_at(parser->arena, first[1].span,
+            "an index on the left starts at 0; assign all of the tensor, and then store to a part, as in v[i + 1]");
   if (binder_only || named) subscript.name = expect_name(parser, "the name of an index");
   if (!subscript.name || accept(parser, "<")) subscript.code = parse_code(parser);
   subscript.span = span_since(parser, first);
@@ -71,6 +74,8 @@ static void parse_assignment(Parser *parser, Statement *statement) {
   }
   do PUSH(parser->arena, statement->lefts, parse_left(parser, defines));
   while (accept(parser, ","));
+  if (!defines && token_is(parser->next, "-") && token_is(parser->next + 1, "="))
+    fail_at(parser->arena, parser->next->span, "there is no '-='; write += -(...)");
   if (!defines && accept(parser, "+=")) {
     statement->combines = REDUCE_SUM;
   } else {
@@ -118,6 +123,7 @@ static bool starts_assignment(const Token *name) {
   const Token *token = name + 1;
   for (int depth = 0; token->kind != TOKEN_END && (depth || token_is(token, "[")); token++)
     depth += token_is(token, "[") - token_is(token, "]");
+  if (token_is(token, "-") && token_is(token + 1, "=")) return true;
   return token_is(token, "=") || token_is(token, "+=") || token_is(token, ".") || token_is(token, ",") ||
          is_extreme_store(token) || (token == name + 1 && token_is(token, "(") && token_is(name - 1, ")"));
 }

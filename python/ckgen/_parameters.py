@@ -86,7 +86,12 @@ def check_kind(kernel: str, parameter: Parameter, value: Any) -> None:
             f"{subject} have the {parameter.record.itemsize} bytes of a record as its last dimension, not {width}"
         )
     if dtype != parameter.dtype:
-        raise Error(f"{subject} hold {parameter.dtype}, not {dtype}; convert it, or load with another `type`")
+        advice = (
+            "view its real and imaginary parts as a last dimension of 2"
+            if "complex" in dtype
+            else "convert it, or load with another `type`"
+        )
+        raise Error(f"{subject} hold {parameter.dtype}, not {dtype}; {advice}")
     if value.ndim != len(parameter.sizes):
         raise Error(f"{subject} have rank {len(parameter.sizes)}, not {value.ndim}")
 
