@@ -97,7 +97,15 @@ def test_scatters_of_integers_saturate_once(run):
 
 
 def test_scatters_of_rows(run):
-    for count, bins, width in [(0, 3, 5), (40, 3, 0), (40, 70, 70), (9000, 5, 37), (9000, 300, 1)]:
+    for count, bins, width in [
+        (0, 3, 5),
+        (40, 3, 0),
+        (40, 70, 70),
+        (256, 2, 9),
+        (257, 2, 9),
+        (9000, 5, 37),
+        (9000, 300, 1),
+    ]:
         group, x, w = random_groups(count, bins, "i4"), whole(count, width), whole(bins, width)
         same(run("add_rows", group=group, x=x, w=w), scattered(np.add, w, group, x))
     run("add_rows", group=np.zeros(9000), x=np.random.default_rng(0).normal(size=(9000, 3)), w=whole(2, 3))

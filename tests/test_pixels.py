@@ -25,6 +25,8 @@ def every_short(count):
         ("signed", "i16[]", "gather"),
         ("divided", "shift_right", "[] = floor_divide"),
         ("gray", "reorder", "load_strided"),
+        ("over_rgb", "shift_left", "store_strided"),
+        ("rgb_edges", "i16[]", "load_strided"),
         ("cross", "reorder", "store_strided"),
         ("fives", "reorder", "store_strided"),
         ("reversed", "reorder", "gather"),
@@ -59,3 +61,25 @@ def test_odd_rows_and_reversals(run):
         same(run("cross", a=a, b=b), np.cross(a, b))
         same(run("fives", x=x), x[:, ::-1] ^ x[:, :1])
         same(run("reversed", x=every_short(count)), every_short(count)[::-1])
+
+
+def test_parts_of_rows(run):
+    for count in COUNTS:
+        over, under = np.split(np.random.default_rng(0).integers(0, 256, (count, 7)), [4], 1)
+        alpha, p = over[:, 3:], whole(count, 4)
+        same(run("over_rgb", over=over, under=under), (over[:, :3] * alpha + under * (255 - alpha)) >> 8)
+        same(run("lengths", p=p), p[:, 0] ** 2 + p[:, 2] ** 2)
+
+
+def test_pixels_at_the_ends_of_rows(run):
+    for width in [0, 1, 2, 3, 4, 11, 43, 150]:
+        p, x = np.random.default_rng(0).integers(0, 256, (3, width, 3)), np.arange(width)
+        left, right = p[:, np.maximum(x - 2, 0)], p[:, np.minimum(x + 2, width - 1)]
+        same(run("rgb_edges", p=p), (left + right + 2 * p[:, x - 1]) >> 2)
+
+
+def test_remainders_that_are_mostly_inside(run):
+    at = np.arange(200) % 50
+    at[[3, 70, 199]] = -1, 50, 2**31 - 1
+    for period in [0, 1, 50]:
+        same(run("wrapped", at=at, g=np.zeros(period)), at % period if period else 0 * at)

@@ -163,14 +163,16 @@ static Value move_first_lanes(Printer *printer, Transfer transfer, int count, Va
 static Value move_rows(Printer *printer, Transfer transfer, int width, Value type, Value value) {
   const Value stored = {"i8", width * type.lanes, NULL}, spread = {"i8", 4 * type.lanes, NULL};
   int places[MOST_SPREAD_LANES];
+  for (int at = 0; at < stored.lanes; at++) places[at] = at / width;
+  transfer.stored = stored;
+  if (transfer.mask.text) transfer.mask = shuffled(printer, transfer.mask, transfer.mask, places, stored.lanes);
   for (int at = 0; at < spread.lanes; at++)
     places[at] = value.text ? at / width * 4 + at % width : at / 4 * width + at % 4 % width;
   if (value.text) {
     value = emit(printer, spread, "bitcast %s to %s", typed(printer, value), type_text(printer, spread));
-    store_whole(printer, shuffled(printer, value, value, places, stored.lanes), transfer.address);
-    return NOTHING;
+    return move_adjacent(printer, transfer, shuffled(printer, value, value, places, stored.lanes));
   }
-  value = load_whole(printer, stored, transfer.address);
+  value = move_adjacent(printer, transfer, value);
   value = shuffled(printer, value, value, places, spread.lanes);
   return emit(printer, type, "bitcast %s to %s", typed(printer, value), type_text(printer, type));
 }

@@ -333,16 +333,10 @@ static const AccessRow SHORT_ACCESSES[] = {
 
 // And for three bytes in each lane.
 static const AccessRow TRIPLE_ACCESSES[] = {
-    {OP_LOAD, Z32, CKGEN_U8,
-     "const __m512i words = _mm512_setr_epi32(0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0);\n"
-     "const __m512i bytes = _mm512_setr4_epi32(0x020100, 0x050403, 0x080706, 0x0B0A09);\n"
-     "return _mm512_shuffle_epi8(_mm512_permutexvar_epi32(words, _mm512_maskz_loadu_epi32(0x0FFF, $a)), bytes);",
-     NULL},
-    {OP_STORE, Z32, CKGEN_U8,
-     "const __m512i words = _mm512_setr_epi32(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);\n"
-     "const __m512i bytes = _mm512_setr4_epi32(0x04020100, 0x09080605, 0x0E0D0C0A, 0);\n"
-     "_mm512_mask_storeu_epi32($a, 0x0FFF, _mm512_permutexvar_epi32(words, _mm512_shuffle_epi8($4, bytes)));",
-     NULL},
+    {OP_LOAD, Z32, CKGEN_U8, "return ckg_spread_triples_16f(_mm512_maskz_loadu_epi32(0x0FFF, $a));",
+     "return ckg_spread_triples_16f(_mm512_maskz_loadu_epi8(ckg_live_triples_16f($2), $a));"},
+    {OP_STORE, Z32, CKGEN_U8, "_mm512_mask_storeu_epi32($a, 0x0FFF, ckg_pack_triples_16f($4));",
+     "_mm512_mask_storeu_epi8($a, ckg_live_triples_16f($2), ckg_pack_triples_16f($4));"},
     {OP_LOAD, Y32, CKGEN_U8,
      "const __m256i bytes = _mm256_setr_epi32(0x020100, 0x050403, 0x080706, 0x0B0A09, 0x060504, 0x090807, 0x0C0B0A, "
      "0x0F0E0D);\n"

@@ -192,6 +192,24 @@ CKG_AVX2 CKG_INLINE __m128i ckg_pack_bytes_8f(__m256i a) {
   return _mm_packus_epi16(ckg_pack_8f(_mm256_and_si256(a, _mm256_set1_epi32(0xFF))), _mm_setzero_si128());
 }
 
+// Each three bytes to a lane.
+CKG_AVX512 CKG_INLINE __m512i ckg_spread_triples_16f(__m512i a) {
+  const __m512i words = _mm512_setr_epi32(0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 9, 10, 11, 0);
+  const __m512i bytes = _mm512_setr4_epi32(0x020100, 0x050403, 0x080706, 0x0B0A09);
+  return _mm512_shuffle_epi8(_mm512_permutexvar_epi32(words, a), bytes);
+}
+
+// The low three bytes of each lane, side by side.
+CKG_AVX512 CKG_INLINE __m512i ckg_pack_triples_16f(__m512i a) {
+  const __m512i words = _mm512_setr_epi32(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
+  const __m512i bytes = _mm512_setr4_epi32(0x04020100, 0x09080605, 0x0E0D0C0A, 0);
+  return _mm512_permutexvar_epi32(words, _mm512_shuffle_epi8(a, bytes));
+}
+
+CKG_AVX512 CKG_INLINE __mmask64 ckg_live_triples_16f(__mmask16 live) {
+  return _mm512_movepi8_mask(ckg_pack_triples_16f(_mm512_movm_epi32(live))) & 0xFFFFFFFFFFFF;
+}
+
 CKG_AVX2 CKG_INLINE __m256 ckg_from_bf16_8f(__m128i bits) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
 }

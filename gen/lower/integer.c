@@ -128,12 +128,29 @@ static Instruction *wrap_lanes(Builder *builder, Instruction *start, Instruction
                       build_binary(builder, OP_ADD, sum, divisor), sum);
 }
 
+// Data that is wrapped into a period mostly lies there already, and then no lane need divide.
+static Instruction *wrap_if_outside(Builder *builder, Instruction model) {
+  Instruction *dividend = model.operands[0], *result = declare_variable(builder, "wrapped", dividend);
+  Instruction *is_below = build_binary(builder, OP_LESS, dividend, build_integer(builder, 0));
+  Instruction *is_outside =
+      build_binary(builder, OP_OR, is_below, build_binary(builder, OP_GREATER_EQUAL, dividend, model.operands[1]));
+  open_if(builder, build_unary(builder, OP_ANY, is_outside));
+  model.varying = true;
+  model.operands[1] = build_varying(builder, TYPE_I64, model.operands[1]);
+  set_variable(builder, result, append(builder, model));
+  close_block(builder);
+  return result;
+}
+
 Lowered lower_integer_op(Lowering *lowering, const Expr *expr, const Lowered *operands) {
   Builder *builder = &lowering->builder;
   const Instruction model = choose_operation(lowering, expr, operands);
   if (model.op == OP_MODULO && operands[0].slope == 1 && !operands[1].value->varying && !expr->operands[0]->wraps &&
       expr->operands[1]->range.low >= 0)
     return lowered_from(lowering, wrap_lanes(builder, operands[0].start, operands[1].value));
+  if (model.op == OP_MODULO && expr->reads && operands[0].value->varying && is_static(expr->operands[1]) &&
+      !is_constant(expr->operands[1]) && lowering->leaf && !has_only_lanes(lowering))
+    return lowered_from(lowering, wrap_if_outside(builder, model));
   Lowered result = {.value = build(builder, model)};
   result.value->is_data = true;
   if (!result.value->varying) return result;

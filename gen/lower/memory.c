@@ -13,12 +13,18 @@ static void raise_floor(Permit *permit, Block *block) {
   if (!permit->floor || permit->floor->depth < block->depth) permit->floor = block;
 }
 
+static bool has_factor(const Expr *count, const Expr *factor) {
+  return count == factor ||
+         (op_of(count) == OP_COUNT_PRODUCT && (count->operands[1] == factor || has_factor(count->operands[0], factor)));
+}
+
 // The open loop whose body proves `condition`, which says that an extent is positive.
 static const Cursor *proving_loop(const Lowering *lowering, const Expr *condition) {
   if (op_of(condition) != OP_GREATER || !is_integer_constant(condition->operands[1], 0)) return NULL;
   for (const Nest *loop = lowering->leaf->parent; loop; loop = loop->parent) {
     const Cursor *cursor = cursor_of(lowering, loop->index);
-    if (loop->index->extent == condition->operands[0] && cursor && (!cursor->threads || cursor->sure)) return cursor;
+    if (has_factor(loop->index->extent, condition->operands[0]) && cursor && (!cursor->threads || cursor->sure))
+      return cursor;
   }
   return NULL;
 }
@@ -181,6 +187,20 @@ static Instruction *load_from_table(Lowering *lowering, const Storage *storage, 
   return build_permute(builder, build_load(builder, load, permit.floor, storage->version, NULL), keys);
 }
 
+// Loads all of the short row that holds an element of an input, so that shuffles can serve even if only a part of it is
+// used. What is not used dies later.
+static void load_row(Lowering *lowering, const Expr *read, Instruction load, Block *floor, int version) {
+  const Tensor *tensor = read->head.tensor;
+  if (load.op != OP_LOAD_STRIDED || !is_read_in_rows(tensor) || lowering->machine->has_fixed_lanes) return;
+  const int64_t length = integer_of(tensor->dimensions[tensor->rank - 1]);
+  const Instruction *place = lower_expr(lowering, read_subscripts(read)[tensor->rank - 1]).value;
+  if (!is_number(load.operands[ACCESS_SPREAD], length) || place->op != OP_CONSTANT || place->number.integer < 0 ||
+      place->number.integer >= length)
+    return;
+  load.number.integer -= place->number.integer;
+  for (int at = 0; at < length; at++, load.number.integer++) build_load(&lowering->builder, load, floor, version, NULL);
+}
+
 Lowered lower_read(Lowering *lowering, const Expr *read) {
   Builder *builder = &lowering->builder;
   const Tensor *tensor = read->head.tensor;
@@ -204,6 +224,7 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
   if (load.op == OP_LOAD_GROUP)
     return (Lowered){.value = build_part(builder, build_load(builder, load, permit.floor, storage->version, NULL),
                                          tensor->type, load.dtype, part)};
+  load_row(lowering, read, load, permit.floor, storage->version);
   Instruction *picked = load_from_table(lowering, storage, read, load, permit);
   Lowered element = (tensor->dtype == CKGEN_U32 ? lowered_from_unsigned : lowered_from)(
       lowering, picked ? picked : build_load(builder, load, permit.floor, storage->version, NULL));

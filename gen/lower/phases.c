@@ -196,7 +196,7 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
   }
   fence_streams(&lowering);
   simplify_offsets(builder);
-  group_accesses(builder, schedule->machine->shuffles_halves);
+  group_accesses(builder, schedule->machine);
   if (schedule->machine->has_narrow_registers)
     unmask_tails(builder->function, builder->function->body, schedule->machine->cheap_masks);
   finish_function(builder);

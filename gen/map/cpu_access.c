@@ -40,10 +40,12 @@ static int count_row(const Home *home, Use use) {
   const int last = home->tensor->rank - 1;
   const int length = use.access->stride ? use.access->stride : (int)integer_of(home->tensor->dimensions[last]);
   const Indices parts = use.access->subscripts[last]->free;
+  const bool takes_all = !use.access->stride && is_read_in_rows(home->tensor);
   FOR_EACH (const Index *, part, parts) {
     const Nest *loop = enclosing_loop(use.leaf, part);
-    if (loop && loop->lanes == 1) return loop->unrolled && loop->copies >= length ? length : 0;
+    if (loop && loop->lanes == 1) return loop->unrolled && (takes_all || loop->copies >= length) ? length : 0;
   }
+  if (takes_all && is_constant(use.access->subscripts[last])) return length;
   uint32_t taken = 0;
   for (int at = 0; at < home->uses.count && at < 4 * LARGEST_GROUP; at++) {
     const Access *other = home->uses.items[at].access;

@@ -37,6 +37,28 @@ int *count_axes(Arena *arena, const Kernel *kernel) {
   return most;
 }
 
+typedef struct {
+  const int *most;     // by size, as `count_axes` gives them
+  const int *families; // by size: the first of those that it shares a stage with, at any remove
+} Axes;
+
+static Axes find_axes(Arena *arena, const Kernel *kernel) {
+  int *families = NEW_ARRAY(arena, int, kernel->sizes.count);
+  for (int at = 0; at < kernel->sizes.count; at++) families[at] = at;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    int joined = -1;
+    for (int axis = 0; axis <= stage->axes.count; axis++) {
+      const int size = size_of_axis(arena, stage, axis);
+      if (size < 0) continue;
+      const int own = families[size], other = joined < 0 ? own : joined;
+      joined = (int)lesser(own, other);
+      for (int at = 0; at < kernel->sizes.count; at++)
+        if (families[at] == own || families[at] == other) families[at] = joined;
+    }
+  }
+  return (Axes){count_axes(arena, kernel), families};
+}
+
 int64_t rung(int number) { return number < 1 ? 1 : (int64_t)(2 + (number + 1) % 2) << (number - 1) / 2; }
 
 // The logarithm of the elements that each value of a size stands for, as a number of blocks does.
@@ -62,12 +84,14 @@ static bool may_be_short(CkgenSize size) { return !size.specialized_count || siz
 
 // Fills in the open sizes that are not short. Each has a place from 0 to 1 in a range that goes from a call that the
 // nearest cache holds to one that none does; or that lies about the values that the spec names for it.
-static void draw_long_sizes(const Kernel *kernel, const int *axes, const double *places, int64_t *sizes) {
-  int count = 0;
+static void draw_long_sizes(Arena *arena, const Kernel *kernel, Axes all, const double *places, int64_t *sizes) {
+  const int *axes = all.most;
+  int *counts = NEW_ARRAY(arena, int, kernel->sizes.count); // of the long axes that multiply, by family
   for (int at = 0; at < kernel->sizes.count; at++)
-    count += sizes[at] ? 0 : kernel->sizes.items[at].specialized_count ? axes[at] > 0 : axes[at];
+    counts[all.families[at]] += sizes[at] ? 0 : kernel->sizes.items[at].specialized_count ? axes[at] > 0 : axes[at];
   FOR_EACH (CkgenSize, size, kernel->sizes) {
     if (!axes[size_at] || sizes[size_at]) continue;
+    const int count = counts[all.families[size_at]];
     const double block = count_block_octaves(kernel, size_at);
     double low = counts_steps(kernel, size_at) ? log2(LONGEST_SHORT_SCAN + 1)
                  : count > 3 || block > 2      ? 3
@@ -81,7 +105,7 @@ static void draw_long_sizes(const Kernel *kernel, const int *axes, const double 
   }
 }
 
-static Sample make_sample(Arena *arena, const Kernel *kernel, const int *axes, Shape shape, int short_size) {
+static Sample make_sample(Arena *arena, const Kernel *kernel, Axes axes, Shape shape, int short_size) {
   Sample sample = {NEW_ARRAY(arena, int64_t, kernel->sizes.count), short_size, shape.name, false};
   double *places = NEW_ARRAY(arena, double, kernel->sizes.count);
   for (int at = 0; at < kernel->sizes.count; at++) places[at] = shape.place;
@@ -91,19 +115,19 @@ static Sample make_sample(Arena *arena, const Kernel *kernel, const int *axes, S
     sample.name =
         sample.is_short_scan ? "short" : format(arena, "%s_%s", shape.name, kernel->sizes.items[short_size].name);
   }
-  if (!sample.is_short_scan) draw_long_sizes(kernel, axes, places, sample.sizes);
+  if (!sample.is_short_scan) draw_long_sizes(arena, kernel, axes, places, sample.sizes);
   return sample;
 }
 
 Samples list_samples(Arena *arena, const Kernel *kernel) {
   static const Shape SHAPES[] = {
       {"large", 0, 0.9}, {"one", 1, 0.5}, {"usual", 0, 0.5}, {"few", 4, 0.7}, {"several", 8, 0.7}};
-  const int *axes = count_axes(arena, kernel);
+  const Axes axes = find_axes(arena, kernel);
   Samples samples = {0};
   for (const Shape *shape = SHAPES; shape < SHAPES + COUNT_OF(SHAPES); shape++) {
     if (!shape->length) PUSH(arena, samples, make_sample(arena, kernel, axes, *shape, -1));
     for (int at = 0; shape->length && at < kernel->sizes.count && at < MOST_TESTED_SIZES; at++)
-      if (axes[at] && may_be_short(kernel->sizes.items[at]) && (shape->length == 1 || !counts_steps(kernel, at)))
+      if (axes.most[at] && may_be_short(kernel->sizes.items[at]) && (shape->length == 1 || !counts_steps(kernel, at)))
         PUSH(arena, samples, make_sample(arena, kernel, axes, *shape, at));
   }
   const Scan *scan = find_open_scan(kernel);
@@ -124,18 +148,18 @@ static double spread(int point, int dimension) {
 }
 
 // A size is short in a third of the calls. Short scans have a class apart.
-static int64_t *draw_sizes(Arena *arena, const Kernel *kernel, const int *axes, int point) {
+static int64_t *draw_sizes(Arena *arena, const Kernel *kernel, Axes axes, int point) {
   static const int64_t SHORTS[] = {1, 1, 1, 1, 2, 3, 4, 4, 6, 8, 8, 12};
   int64_t *sizes = NEW_ARRAY(arena, int64_t, kernel->sizes.count);
   double *places = NEW_ARRAY(arena, double, kernel->sizes.count);
   for (int at = 0, open = 0; at < kernel->sizes.count; at++) {
-    if (!axes[at]) continue;
+    if (!axes.most[at]) continue;
     const double place = 3 * spread(point, open++);
     if (place < 1 && may_be_short(kernel->sizes.items[at]) && !counts_steps(kernel, at))
       sizes[at] = SHORTS[(int)(place * COUNT_OF(SHORTS))];
     places[at] = fabs(place - 1) / 2;
   }
-  draw_long_sizes(kernel, axes, places, sizes);
+  draw_long_sizes(arena, kernel, axes, places, sizes);
   return sizes;
 }
 
@@ -160,10 +184,10 @@ double *cost_calls(Arena *arena, const Survey *survey, Mapping mapping, const Ex
 
 Survey survey_calls(Arena *arena, Mapping general) {
   const Kernel *kernel = general.assumptions.kernel;
-  const int *axes = count_axes(arena, kernel);
+  const Axes axes = find_axes(arena, kernel);
   Survey survey = {.best_rate = INFINITY};
   int count = 0;
-  for (int at = 0; at < kernel->sizes.count; at++) count += axes[at] ? CALLS_FOR_A_SIZE : 0;
+  for (int at = 0; at < kernel->sizes.count; at++) count += axes.most[at] ? CALLS_FOR_A_SIZE : 0;
   for (int point = 0; point < lesser(greater(count, 1), MOST_CALLS); point++)
     PUSH(arena, survey.calls, assume_sizes(arena, general.assumptions, draw_sizes(arena, kernel, axes, point)));
   survey.cycles = cost_calls(arena, &survey, general, NULL);

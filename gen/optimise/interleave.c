@@ -14,14 +14,23 @@ enum { LANE_BYTES = 4 };
 typedef struct {
   Instruction *members[LARGEST_GROUP]; // by displacement
   int count;
+  bool is_in_lanes;         // each lane takes a whole row
   bool in_halves;           // its lanes may come in another order
   const Instruction *place; // where all of them are made: the first load, or the last store
 } Group;
 
-static int group_size(const Function *function, const Instruction *access) {
+// Whether the access is to a row of bytes, which one lane can take whole.
+static bool fits_lanes(const Machine *machine, const Instruction *access) {
+  const Instruction *step = access->operands[ACCESS_SPREAD];
+  return ckgen_dtype(access->dtype)->bytes == 1 && step->op == OP_CONSTANT && step->number.integer > 1 &&
+         step->number.integer <= LANE_BYTES && (!access->operands[ACCESS_MASK] || machine->cheap_masks);
+}
+
+static int group_size(const Function *function, const Machine *machine, const Instruction *access) {
   const Instruction *step = access->operands[ACCESS_SPREAD], *mask = access->operands[ACCESS_MASK];
   if ((access->op != OP_LOAD_STRIDED && access->op != OP_STORE_STRIDED) ||
-      (access->type != function->real && access->type != TYPE_I32) || (mask && mask->op != OP_LANES_BELOW))
+      (access->type != function->real && access->type != TYPE_I32) ||
+      (mask && mask->op != OP_LANES_BELOW && !fits_lanes(machine, access)))
     return 0;
   if (is_number(step, -1)) return !mask;
   return step->op == OP_CONSTANT && is_shuffled_size(step->number.integer)   ? (int)step->number.integer
@@ -210,12 +219,6 @@ static void move_by_shuffles(Builder *builder, const Group *group, Instruction *
   for (int at = 0; at < group->count && stores; at++) append_whole(builder, group, at, live, values[at]);
 }
 
-static bool fits_lanes(const Group *group) {
-  const Instruction *access = group->place;
-  return ckgen_dtype(access->dtype)->bytes == 1 && group->count > 1 && group->count <= LANE_BYTES &&
-         !access->operands[ACCESS_MASK] && is_number(access->operands[ACCESS_SPREAD], group->count);
-}
-
 static Instruction *shift_lanes(Builder *builder, Op op, Instruction *value, int bytes) {
   return bytes ? append_binary(builder, op, value, build_integer(builder, INT64_C(8) * bytes)) : value;
 }
@@ -243,7 +246,7 @@ static void replace_group(Builder *builder, const Group *group) {
   builder->purpose = group->place->name;
   Instruction *values[LARGEST_GROUP];
   for (int at = 0; at < group->count; at++) values[at] = group->members[at]->operands[ACCESS_VALUE];
-  (fits_lanes(group) ? move_within_lanes : move_by_shuffles)(builder, group, values, stores);
+  (group->is_in_lanes ? move_within_lanes : move_by_shuffles)(builder, group, values, stores);
   const Instructions *all = &builder->block->instructions;
   for (int at = 0; at < group->count; at++) {
     // A pointer still lists the old stores, which must keep nothing alive. The loads become the last instructions that
@@ -281,7 +284,7 @@ static bool is_free_of_order(Arena *arena, const Block *block, Group *const *gro
     if (group) {
       size = size ? size : group->count;
       if (group->count != size || (size != 2 && size != 4) || value->block != block || value->operands[ACCESS_MASK] ||
-          fits_lanes(group) || !is_number(value->operands[ACCESS_SPREAD], size))
+          group->is_in_lanes || !is_number(value->operands[ACCESS_SPREAD], size))
         return false;
     } else if ((value->op >= OP_BLEND && value->op <= OP_REORDER) ||
                (kind != KIND_ARITHMETIC && kind != KIND_COMPARISON && kind != KIND_CONVERSION &&
@@ -294,19 +297,20 @@ static bool is_free_of_order(Arena *arena, const Block *block, Group *const *gro
   return true;
 }
 
-static void find_groups(Builder *builder, const Block *block, Group **groups, bool prefers_halves) {
+static void find_groups(Builder *builder, const Block *block, Group **groups, const Machine *machine) {
   bool any = false;
   FOR_EACH (Instruction *, instruction, block->instructions) {
-    if (instruction->body) find_groups(builder, instruction->body, groups, prefers_halves);
-    const int count = groups[instruction->id] ? 0 : group_size(builder->function, instruction);
+    if (instruction->body) find_groups(builder, instruction->body, groups, machine);
+    const int count = groups[instruction->id] ? 0 : group_size(builder->function, machine, instruction);
     Group *group = NULL;
     for (int in_one_row = 1; count && !group && in_one_row >= 0; in_one_row--)
       group = find_group(builder->arena, block->instructions, instruction_at, count, builder->function->lanes,
                          in_one_row, groups);
     for (int at = 0; group && at < count; at++) groups[group->members[at]->id] = group;
+    if (group) group->is_in_lanes = fits_lanes(machine, instruction);
     any |= group != NULL;
   }
-  if (!any || !prefers_halves || !is_free_of_order(builder->arena, block, groups)) return;
+  if (!any || !machine->shuffles_halves || !is_free_of_order(builder->arena, block, groups)) return;
   FOR_EACH (const Instruction *, instruction, block->instructions)
     if (groups[instruction->id]) groups[instruction->id]->in_halves = true;
 }
@@ -325,8 +329,8 @@ static void replace_groups(Builder *builder, Block *block, Group *const *groups)
   }
 }
 
-void group_accesses(Builder *builder, bool prefers_halves) {
+void group_accesses(Builder *builder, const Machine *machine) {
   Group **groups = NEW_ARRAY(builder->arena, Group *, builder->function->instruction_count);
-  find_groups(builder, builder->function->body, groups, prefers_halves);
+  find_groups(builder, builder->function->body, groups, machine);
   replace_groups(builder, builder->function->body, groups);
 }

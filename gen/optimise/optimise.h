@@ -3,13 +3,14 @@
 #define CKGEN_OPTIMISE_OPTIMISE_H
 
 #include "gen/ir/loop.h"
+#include "gen/ir/machine.h"
 
 // finish.c. Drops what has no effect on memory or on the result.
 void finish_function(Builder *builder);
 
 // interleave.c. Makes whole registers of strided accesses that fill one another's gaps. Only `finish_function` may
 // follow.
-void group_accesses(Builder *builder, bool prefers_halves);
+void group_accesses(Builder *builder, const Machine *machine);
 
 // tails.c. For machines whose registers have narrower forms. It comes before `finish_function`.
 void unmask_tails(const Function *function, const Block *block, bool has_cheap_masks);

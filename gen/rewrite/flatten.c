@@ -1,8 +1,11 @@
 // Merges the last two axes of the stages that only ever use them together, so that short rows fill whole registers. The
 // tensors that those stages touch lose a dimension, and other stages subscript them by `row * length + column`.
 #include "gen/ir/contraction.h"
+#include "gen/ir/edges.h"
 #include "gen/ir/poly.h"
 #include "gen/rewrite/rewrite.h"
+
+#include <stdlib.h>
 
 typedef struct {
   Pool *pool;
@@ -29,6 +32,37 @@ static const Expr *row_offset(Pool *pool, const Tensor *tensor, const Expr *cons
   const bool is_small = range_within(offset->range, INT16_MIN, INT16_MAX) && !offset->reads;
   return is_small && !mentions(offset, rows, columns) && (is_constant(columns->extent) || !offset->free.count) ? offset
                                                                                                                : NULL;
+}
+
+// The same for a read that stays within the rows at their ends, by a clamp or by wrapping around; or NULL.
+static const Expr *edge_offset(Pool *pool, const Tensor *tensor, const Expr *const *subscripts, const Index *rows,
+                               const Index *columns) {
+  enum { FARTHEST = 2 }; // a clamp becomes a choice for each row that it may stand for
+  if (tensor->rank < 2 || !is_constant(columns->extent)) return NULL;
+  const int row = tensor->rank - 2;
+  const Expr *own = subscripts[row], *count = tensor->dimensions[row], *inside[CKGEN_MAX_RANK];
+  const Expr *last = expr_binary(pool, OP_SUBTRACT, count, expr_integer(pool, 1));
+  const Expr *offset = offset_in_period(pool, own, rows);
+  for (int at = 0; at < tensor->rank; at++) inside[at] = at == row ? expr_index(pool, rows) : subscripts[at];
+  if (rows->extent != count || rows->divided || !row_offset(pool, tensor, inside, rows, columns)) return NULL;
+  if (!offset) {
+    bool is_clamped[2] = {false, false}; // from below, and from above
+    for (Op op; ((op = op_of(own)) == OP_MAX || op == OP_MIN) && !is_clamped[op == OP_MIN];) {
+      const Expr *limit = op == OP_MIN ? last : expr_integer(pool, 0);
+      if (own->operands[0] != limit && own->operands[1] != limit) return NULL;
+      own = own->operands[own->operands[0] == limit];
+      is_clamped[op == OP_MIN] = true;
+    }
+    offset = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, own, expr_index(pool, rows)));
+    if (!is_constant(offset) || (integer_of(offset) && !is_clamped[integer_of(offset) > 0])) return NULL;
+  }
+  return is_constant(offset) && range_within(offset->range, -FARTHEST, FARTHEST) ? offset : NULL;
+}
+
+static bool can_merge(Pool *pool, const Expr *read, const Index *rows, const Index *columns) {
+  const Tensor *tensor = read->head.tensor;
+  return tensor && (row_offset(pool, tensor, read_subscripts(read), rows, columns) ||
+                    edge_offset(pool, tensor, read_subscripts(read), rows, columns));
 }
 
 static bool is_count(const Expr *extent) { return extent->range.low >= 0 || op_of(extent) == OP_COUNT_PRODUCT; }
@@ -61,9 +95,7 @@ static bool can_flatten(Pool *pool, const Stage *stage, Exprs nodes, int lanes) 
               bounds_test(pool, node->operands[tensor->rank - 1], tensor->dimensions[tensor->rank - 2], side), node);
   }
   FOR_EACH (const Expr *, node, nodes) {
-    const Tensor *tensor = node->head.tensor;
-    const int count =
-        tensor && row_offset(pool, tensor, read_subscripts(node), rows, columns) ? node->count - 2 : node->count;
+    const int count = can_merge(pool, node, rows, columns) ? node->count - 2 : node->count;
     bool holds = bare_index(node) == rows || bare_index(node) == columns;
     for (int at = 0; at < count && !map_get(&tests, node); at++) holds |= map_get(&holders, node->operands[at]) != NULL;
     if (holds) map_put(pool->arena, &holders, node, node);
@@ -92,12 +124,30 @@ static const Expr *merged_subscript(const Flattener *flattener, const Tensor *te
                      expr_binary(pool, OP_MULTIPLY, offset, flattener->columns->extent));
 }
 
+// Likewise for a read that has an `edge_offset`.
+static const Expr *merged_at_edges(const Flattener *flattener, const Tensor *tensor, const Expr *const *subscripts) {
+  Pool *pool = flattener->pool;
+  const Expr *offset =
+      flattener->both ? edge_offset(pool, tensor, subscripts, flattener->rows, flattener->columns) : NULL;
+  if (!offset) return NULL;
+  const int64_t rows = integer_of(offset), length = integer_of(flattener->columns->extent);
+  const Expr *own = expr_index(pool, flattener->both), *count = flattener->both->extent, *merged = own;
+  if (op_of(subscripts[tensor->rank - 2]) == OP_MODULO)
+    return expr_binary(pool, OP_MODULO, expr_binary(pool, OP_ADD, own, expr_integer(pool, rows * length)), count);
+  for (int64_t step = 1; step <= llabs(rows); step++) {
+    const Expr *further = expr_binary(pool, OP_ADD, own, expr_integer(pool, (rows < 0 ? -step : step) * length));
+    merged = expr_select(pool, bounds_test(pool, further, count, rows > 0), further, merged);
+  }
+  return merged;
+}
+
 // Merges the last two subscripts in place, and gives the tensor that they are then for.
 static const Tensor *flatten_access(const Flattener *flattener, const Tensor *tensor, const Expr **subscripts) {
   Pool *pool = flattener->pool;
   if (!flattener->flat[tensor->id]) return tensor;
   const int last = tensor->rank - 1;
   const Expr *merged = merged_subscript(flattener, tensor, subscripts);
+  if (!merged) merged = merged_at_edges(flattener, tensor, subscripts);
   subscripts[last - 1] =
       merged ? merged
              : expr_binary(pool, OP_ADD, expr_binary(pool, OP_MULTIPLY, subscripts[last - 1], tensor->dimensions[last]),
@@ -198,8 +248,7 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
     const Index *const *axes = stage->axes.items + find_rows(stage);
     if (!is_reduced(stage, find_rows(stage))) flatten_tensor(&flattener, stage->target);
     FOR_EACH (const Expr *, node, nodes)
-      if (node->head.tensor && row_offset(old->pool, node->head.tensor, read_subscripts(node), axes[0], axes[1]))
-        flatten_tensor(&flattener, node->head.tensor);
+      if (can_merge(old->pool, node, axes[0], axes[1])) flatten_tensor(&flattener, node->head.tensor);
   }
   FOR_EACH (InPlacePair, pair, old->in_place)
     if (!flattener.flat[pair.input] != !flattener.flat[pair.output]) return (Form){0};

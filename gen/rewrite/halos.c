@@ -7,7 +7,7 @@
 #include "gen/ir/poly.h"
 #include "gen/rewrite/parts.h"
 
-enum { WIDEST_HALO = 256, ROWS_FOR_A_HALO = 8, LONGEST_BLOCK = 1 << 14 };
+enum { WIDEST_HALO = 256, ROWS_FOR_A_HALO = 4, LONGEST_BLOCK = 1 << 14 };
 
 // The rows that a stage computes for a block: those of the block, and so many more at either end.
 typedef struct {

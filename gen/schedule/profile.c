@@ -50,6 +50,11 @@ static bool has_rows_to_group(const Tensor *tensor) {
   return is_constant(length) && is_shuffled_size(integer_of(length));
 }
 
+bool is_read_in_rows(const Tensor *tensor) {
+  return tensor->role == ROLE_IN && has_rows_to_group(tensor) &&
+         integer_of(tensor->dimensions[tensor->rank - 1]) <= MOST_INTERLEAVED;
+}
+
 bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes) {
   return is_parameter(tensor) && ckgen_dtype(tensor->dtype)->bytes <= 4 &&
          range_within(subscripts[tensor->rank - 1]->range, 0, lanes - 1) &&

@@ -58,6 +58,9 @@ typedef VECTOR(const Profile *) Profiles;
 
 Profiles profile_stages(Arena *arena, const Kernel *kernel);
 
+// Whether lanes that go down a tensor's rows load all of each, whichever elements they use.
+bool is_read_in_rows(const Tensor *tensor);
+
 // Whether a read takes from one register's worth of an input's row, so that a permute can do for a gather.
 bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes);
 

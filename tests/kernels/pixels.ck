@@ -20,3 +20,15 @@ kernel cross[N](in a, b: f32[N, 3], out c: f32[N, 3]) {
 kernel fives[N](in x: i32[N, 5], out y: i32[N, 5]) { y[n, i] = x[n, 4 - i] ^ x[n, 0] }
 
 kernel reversed[N](in x: i16[N], out y: i16[N]) { y[i] = x[N - 1 - i] }
+
+kernel over_rgb[N](in over: u8[N, 4], in under: u8[N, 3], out q: u8[N, 3]) {
+  q[i, c] = (over[i, c] * over[i, 3] + under[i, c] * (255 - over[i, 3])) >> 8
+}
+
+kernel lengths[N](in p: f32[N, 4], out y: f32[N]) { y[i] = p[i, 0] * p[i, 0] + p[i, 2] * p[i, 2] }
+
+kernel rgb_edges[H, W](in p: u8[H, W, 3], out q: u8[H, W, 3]) {
+  q[y, x, c] = (p[y, max(x - 2, 0), c] + p[y, min(max(x + 2, 0), W - 1), c] + 2 * p[y, (x - 1) % W, c]) >> 2
+}
+
+kernel wrapped[N, G](in at: i32[N], in g: u8[G], out y: i32[N]) { y[i] = at[i] % G }
