@@ -355,9 +355,10 @@ typedef struct {
   CkgenConditions conditions; // of its specialization
 } CkgenVariant;
 
-// The variant that ckgen_generate's code takes at these sizes.
-bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy,
-                            CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant, CkgenError *error);
+// The variant that ckgen_generate's code takes at these sizes. The extension of AVX-512 is VNNI.
+bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, bool has_extension,
+                            const char *strategy, CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant,
+                            CkgenError *error);
 
 // Generated code describes each kernel to the runtime with a signature, which is a spec without statements. Its first
 // kernel has the parameters, and the length of the second one's output is the cost. A comment at its end has the

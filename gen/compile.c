@@ -39,6 +39,7 @@ typedef struct {
   Strings strategies;
   bool is_for_one_call; // only the variant that `sizes` take is wanted
   const int64_t *sizes;
+  bool has_extension;         // the CPU that makes that call
   CkgenConditions conditions; // that chose it
   CkgenDeviceCode *code;
   CkgenFiles files; // allocated last, when nothing else can fail
@@ -159,33 +160,32 @@ static Schedules keep_wanted(Job *job, Schedules schedules) {
   return (Schedules){&schedules.items[choose_variant(job->arena, job->conditions, job->sizes)], 1, 0};
 }
 
-static void lower_for_cpu(Job *job, const Routines *routines, CkgenTarget target, Variant variant,
+static void lower_for_cpu(Job *job, const Routines *routines, const Target *target, Variant variant,
                           const Schedule *schedule) {
   Arena *arena = job->variant_arena;
   const Program program = lower(arena, schedule, routines);
   verify_function(arena, program.function);
   if (dumps(job, PASS_LOWER)) dump_function(&job->text, program.function);
   if (job->goal == GOAL_CODE)
-    write_cpu_variant(&job->cpu, arena, target_of(target)->cpu, variant.sizes, calls_served(job, variant, schedule),
-                      &program);
+    write_cpu_variant(&job->cpu, arena, target->cpu, variant.sizes, calls_served(job, variant, schedule), &program);
   if (job->goal == GOAL_LLVM) text_add(&job->text, write_llvm_module(job->kernel, arena, &program));
 }
 
-static void lower_for_device(Job *job, const Routines *routines, CkgenTarget target, Variant variant,
+static void lower_for_device(Job *job, const Routines *routines, const Target *target, Variant variant,
                              const Schedule *schedule) {
   Arena *arena = job->variant_arena;
-  const GridProgram program = device_of(target)->lower(arena, schedule, routines);
+  const GridProgram program = target->device->lower(arena, schedule, routines);
   FOR_EACH (Launch, launch, program.launches)
     if (dumps(job, PASS_LOWER)) dump_function(&job->text, launch.function);
   if (job->goal != GOAL_DUMP)
     write_device_variant(&job->device, arena, variant.sizes, calls_served(job, variant, schedule), &program);
 }
 
-static Schedules map_variant(const Job *job, CkgenTarget target, Variant variant) {
+static Schedules map_variant(const Job *job, const Target *target, Variant variant) {
   Arena *arena = job->variant_arena;
   Schedules all = {0};
   FOR_EACH (Order, order, variant.orders) {
-    const Schedules own = target_of(target)->map(arena, order.kernel, machine_of(target), job->options.strategy);
+    const Schedules own = target->map(arena, order.kernel, machine_in(target), job->options.strategy);
     FOR_EACH (Schedule *, schedule, own) {
       schedule->only_if = both_needs(variant.kernel->pool, order.only_if, schedule->only_if);
       PUSH(arena, all, schedule);
@@ -194,9 +194,9 @@ static Schedules map_variant(const Job *job, CkgenTarget target, Variant variant
   return all;
 }
 
-static void compile_variant(Job *job, const Routines *routines, CkgenTarget target, Variant variant) {
+static void compile_variant(Job *job, const Routines *routines, const Target *target, Variant variant) {
   Arena *arena = job->variant_arena;
-  const Machine *machine = machine_of(target);
+  const Machine *machine = machine_in(target);
   const Schedules schedules = keep_wanted(job, map_variant(job, target, variant));
   FOR_EACH (const Schedule *, schedule, schedules) {
     verify_schedule(arena, schedule);
@@ -207,7 +207,7 @@ static void compile_variant(Job *job, const Routines *routines, CkgenTarget targ
     if (job->goal == GOAL_EXPLANATION) explain_schedule(&job->text, schedule);
     if (dumps(job, PASS_MAP)) dump_schedule(&job->text, schedule);
     if (job->last_pass == PASS_MAP) continue;
-    (device_of(target) ? lower_for_device : lower_for_cpu)(job, routines, target, variant, schedule);
+    (target->device ? lower_for_device : lower_for_cpu)(job, routines, target, variant, schedule);
   }
   arena_clear(arena);
 }
@@ -248,16 +248,30 @@ static void introduce(Text *out, const Kernel *kernel) {
                kernel->tensors.items[pair.input]->name);
 }
 
+static bool wants_extension(const Job *job, Variants variants) {
+  if ((job->is_for_one_call && !job->has_extension) ||
+      (job->options.strategy && same_name(job->options.strategy, EVERY_CPU)))
+    return false;
+  FOR_EACH (Variant, variant, variants)
+    if (has_dot_products(variant.kernel)) return true;
+  return false;
+}
+
 static void compile_for_cpu(Job *job, const Kernel *kernel, const Routines *routines, Variants variants) {
   if (job->goal == GOAL_CODE) {
     begin_cpu_kernel(&job->cpu, &job->cpu_output, kernel);
     describe_kernel(&job->cpu.writer);
   }
   job->kernel = kernel;
-  for (int target = CKGEN_TARGET_COUNT - 1; target >= 0; target--)
+  for (int number = CKGEN_TARGET_COUNT - 1; number >= 0; number--) {
+    if (!(job->options.targets & CKGEN_CPU_TARGETS & 1U << number)) continue;
+    const Target *target = target_of((CkgenTarget)number), extended = {target->map, target->cpu->extension, NULL};
+    const bool extends = extended.cpu && wants_extension(job, variants);
     FOR_EACH (Variant, variant, variants)
-      if (job->options.targets & CKGEN_CPU_TARGETS & 1U << target)
-        compile_variant(job, routines, (CkgenTarget)target, variant);
+      if (extends) compile_variant(job, routines, &extended, variant);
+    FOR_EACH (Variant, variant, variants)
+      if (!extends || !job->is_for_one_call) compile_variant(job, routines, target, variant);
+  }
   if (job->goal == GOAL_CODE) end_cpu_kernel(&job->cpu);
 }
 
@@ -282,7 +296,7 @@ static void compile_for_device(Job *job, CkgenTarget target, const Kernel *kerne
   if (job->goal == GOAL_CODE || job->goal == GOAL_DEVICE) begin_device_kernel(&job->device, output, kernel);
   if (job->goal == GOAL_CODE && describes) describe_kernel(&job->device.writer);
   const Routines own = routines_for(job, kernel, *routines, machine_of(target));
-  FOR_EACH (Variant, variant, variants) compile_variant(job, &own, target, variant);
+  FOR_EACH (Variant, variant, variants) compile_variant(job, &own, target_of(target), variant);
   if (job->goal == GOAL_CODE) device->write_launcher(&job->device);
   if (job->goal != GOAL_DEVICE) return;
   job->code = NEW(job->arena, CkgenDeviceCode);
@@ -337,6 +351,7 @@ static void require_strategy(Job *job) {
   PUSH(job->arena, job->strategies, EVERY_FORM);
   PUSH(job->arena, job->strategies, EVERY_CLASS);
   PUSH(job->arena, job->strategies, EVERY_PIECE);
+  PUSH(job->arena, job->strategies, EVERY_CPU);
   for (int at = 0; at < COUNT_OF(CONTRACTION_STRATEGIES) && has_string(job->strategies, "1d"); at++)
     if (!has_string(job->strategies, CONTRACTION_STRATEGIES[at]))
       PUSH(job->arena, job->strategies, CONTRACTION_STRATEGIES[at]);
@@ -500,14 +515,16 @@ static void run_for_variant(Arena *arena, void *data) {
   job->conditions.data = memcpy(copy, job->conditions.data, job->conditions.bytes);
 }
 
-bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, const char *strategy,
-                            CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant, CkgenError *error) {
+bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, bool has_extension,
+                            const char *strategy, CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant,
+                            CkgenError *error) {
   Job job = {.spec = spec,
              .options = {.targets = 1U << target, .kernel = kernel, .strategy = strategy},
              .goal = language == CKGEN_LANGUAGE_LLVM ? GOAL_LLVM : GOAL_CODE,
              .last_pass = PASS_LOWER,
              .is_for_one_call = true,
-             .sizes = sizes};
+             .sizes = sizes,
+             .has_extension = has_extension};
   const bool done = protect(run_for_variant, &job, NULL, error);
   *variant = done ? (CkgenVariant){take_text(&job), job.conditions} : (CkgenVariant){0};
   return done;

@@ -19,8 +19,8 @@ const CpuFamily *const NATIVE_FAMILY = &X86_FAMILY;
 
 const Target *target_of(CkgenTarget target) { return &TARGETS[target]; }
 
-const Machine *machine_of(CkgenTarget target) {
-  return (TARGETS[target].cpu ? TARGETS[target].cpu->dialect : TARGETS[target].device->dialect)->machine;
+const Machine *machine_in(const Target *target) {
+  return (target->cpu ? target->cpu->dialect : target->device->dialect)->machine;
 }
 
 const char *ckgen_target_name(CkgenTarget target) { return machine_of(target)->name; }

@@ -64,6 +64,7 @@ static bool describe_entry(Order order, const char *engine, const char *folder, 
                           BUILD,
                           engine,
                           ckgen_target_name(order.target),
+                          order.has_extension ? "extended" : "",
                           order.strategy ? order.strategy : "",
                           ckgen_kernel(order.spec, order.kernel)->name};
   bool whole = true;

@@ -17,7 +17,10 @@ static bool has_avx512(void) {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
+
+static bool has_vnni(void) { return __builtin_cpu_supports("avx512vnni"); }
 #else
+static bool has_vnni(void) { return false; }
 bool cpu_has_fma(void) { return true; }
 static bool has_avx2(void) { return false; }
 static bool has_avx512(void) { return false; }
@@ -31,6 +34,8 @@ bool ckrt_cpu_runs(CkgenTarget target) {
   default: return false;
   }
 }
+
+bool cpu_has_extension(CkgenTarget target) { return target == CKGEN_TARGET_AVX512 && has_vnni(); }
 
 CkgenTarget ckrt_best_target(void) {
   return has_avx512() ? CKGEN_TARGET_AVX512 : has_avx2() ? CKGEN_TARGET_AVX2 : CKGEN_TARGET_C;

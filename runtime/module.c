@@ -164,7 +164,8 @@ static bool choose_engine(CkrtEngine wanted, const Engine **engine, CkgenError *
 }
 
 static bool take_from_spec(const CkrtModule *module, CkrtKernel *kernel, CkgenError *error) {
-  const Order order = {module->spec, kernel->number, module->target, module->strategy};
+  const Order order = {module->spec, kernel->number, module->target, module->strategy,
+                       cpu_has_extension(module->target)};
   const Engine *engine;
   kernel->spec = module->spec;
   kernel->description = ckgen_kernel(module->spec, kernel->number);

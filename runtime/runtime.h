@@ -99,6 +99,7 @@ typedef struct {
   int kernel;
   CkgenTarget target;
   const char *strategy;
+  bool has_extension; // of that target, as this CPU does
 } Order;
 
 // The code of a kernel, or of one of its variants, in this process.
@@ -233,5 +234,6 @@ int device_for(const CkrtCall *call);
 
 // cpu.c
 bool cpu_has_fma(void);
+bool cpu_has_extension(CkgenTarget target);
 
 #endif

@@ -58,8 +58,9 @@ typedef struct {
 
 static bool generate(const Job *job, CkgenError *error) {
   const Order order = job->variants->order;
-  return job->source->text || ckgen_generate_variant(order.spec, order.kernel, order.target, order.strategy,
-                                                     job->variants->engine->language, job->sizes, job->source, error);
+  return job->source->text ||
+         ckgen_generate_variant(order.spec, order.kernel, order.target, order.has_extension, order.strategy,
+                                job->variants->engine->language, job->sizes, job->source, error);
 }
 
 static bool build_conditions(const void *context, Blob *built, CkgenError *error) {

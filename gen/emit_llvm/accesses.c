@@ -145,6 +145,36 @@ static Value load_pair(Printer *printer, Transfer transfer) {
   return cast(printer, "zext", load_whole(printer, (Value){"i16", 1, NULL}, transfer.address), "i64");
 }
 
+// Each lane has its own address, unless all have the same.
+static Value load_word(Printer *printer, Transfer transfer, Value type, Value spread) {
+  const Value words = with_element(type, "i32");
+  if (type.lanes == 1)
+    return cast(printer, "zext", move_adjacent(printer, (Transfer){words, transfer.address, transfer.mask}, NOTHING),
+                "i64");
+  if (!spread.text || spread.lanes == 1) {
+    const Value lanes = lane_numbers(printer, with_element(type, "i64"));
+    spread = spread.text ? binary(printer, "mul", splat(printer, spread, type.lanes), lanes) : lanes;
+  }
+  const Value places = cast(printer, "bitcast", advance(printer, transfer, spread), "i32*");
+  return move_masked(printer, (Transfer){words, transfer.address, transfer.mask}, places, NOTHING);
+}
+
+static Value load_chunks(Printer *printer, Transfer transfer, Value type, Value step) {
+  enum { CHUNK_LANES = 4 };
+  Value all = NOTHING;
+  int lanes[MOST_SPREAD_LANES];
+  for (int first = 0; first < type.lanes; first += CHUNK_LANES) {
+    if (first) transfer.address = advance(printer, transfer, step);
+    Value chunk = load_whole(printer, (Value){"i32", CHUNK_LANES, NULL}, transfer.address);
+    for (int lane = 0; lane < type.lanes; lane++) lanes[lane] = lane % CHUNK_LANES;
+    chunk = shuffled(printer, chunk, chunk, lanes, type.lanes);
+    for (int lane = 0; lane < type.lanes; lane++)
+      lanes[lane] = lane + (lane / CHUNK_LANES * CHUNK_LANES == first ? type.lanes : 0);
+    all = first ? shuffled(printer, all, chunk, lanes, type.lanes) : chunk;
+  }
+  return all;
+}
+
 // A load if `value` has no text. It gives 0 in the other lanes.
 static Value move_first_lanes(Printer *printer, Transfer transfer, int count, Value value) {
   Value result = real_like(printer, transfer.stored, 0);
@@ -190,6 +220,8 @@ Value print_access(Printer *printer, const Instruction *instruction, Value type,
   if (is_cache_control(op)) return prefetch(printer, transfer.address, operands[2]);
   if (instruction->width) return move_rows(printer, transfer, instruction->width, type, operands[ACCESS_VALUE]);
   if (op == OP_LOAD_PAIR) return load_pair(printer, transfer);
+  if (op == OP_LOAD_WORD) return load_word(printer, transfer, type, operands[ACCESS_SPREAD]);
+  if (op == OP_LOAD_CHUNKS) return load_chunks(printer, transfer, type, operands[ACCESS_SPREAD]);
 
   const Value spread = operands[ACCESS_SPREAD],
               value = is_store(op) ? narrow_to_store(printer, operands[ACCESS_VALUE], dtype) : NOTHING;

@@ -210,7 +210,7 @@ static Value rearrange(Printer *printer, const Instruction *instruction, Value a
 
 static Value interleave(Printer *printer, const Instruction *instruction, Value a, Value b) {
   const Op op = instruction->op;
-  const int span = instruction->number.integer ? a.lanes / 2 : a.lanes;
+  const int span = instruction->number.integer ? 128 / bits_of(a) : a.lanes;
   int lanes[MOST_LANES];
   for (int lane = 0; lane < a.lanes; lane++) {
     const int own = lane % span, from = op == OP_EVENS || op == OP_ODDS
@@ -259,6 +259,7 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   const Value a = operands[0], b = operands[1], c = operands[2];
   const char *plain = plain_name(op, is_real_value(a));
   if (plain) return (op_info(op)->kind == KIND_COMPARISON ? compare : binary)(printer, plain, a, b);
+  if (is_on_words(op)) return print_on_words(printer, op, operands);
   if (op_info(op)->kind == KIND_CONVERSION) return print_conversion(printer, op, type, a);
   if (op_info(op)->kind == KIND_ELEMENTARY) return call_library(printer, instruction, operands);
   switch (op) {

@@ -73,6 +73,9 @@ Value print_conversion(Printer *printer, Op op, Value type, Value a);
 Value print_operation(Printer *printer, const Instruction *instruction, Value type, const Value *operands);
 Value print_access(Printer *printer, const Instruction *instruction, Value type, const Value *operands);
 
+// words.c
+Value print_on_words(Printer *printer, Op op, const Value *operands);
+
 // body.c: writes a function's instructions in place, and gives the values that it returns.
 typedef VECTOR(Value) Values;
 Values print_inline(Printer *printer, const Function *function, const Value *arguments);

@@ -70,6 +70,12 @@ static const Row OPERATIONS[] = {
     {OP_MULTIPLY, ALL, REAL, "@p_mul_@s($0, $1)"},
     {OP_MULTIPLY, W32 | Z64, WHOLE, "@p_mullo_@s($0, $1)"},
     {OP_MULTIPLY_SHORTS, W32, INTEGER, "@p_madd_epi16($0, $1)"},
+    {OP_DOT_BYTES, Z32, INTEGER, "_mm512_dpbusd_epi32($0, $1, $2)"},
+    {OP_PAIR_BYTES, W32, INTEGER, "@p_maddubs_epi16($0, $1)"},
+    {OP_ADD_SHORTS, W32, INTEGER, "@p_add_epi16($0, $1)"},
+    {OP_DOT_SHORTS, W32, INTEGER, "@p_madd_epi16($0, $1)"},
+    {OP_LOOK_UP, W32, INTEGER, "@p_shuffle_epi8($0, $1)"},
+    {OP_QUAD, W32, INTEGER, "return @p_unpacklo_epi64(@p_unpacklo_epi32($0, $1), @p_unpacklo_epi32($2, $3));"},
     {OP_DIVIDE, ALL, REAL, "@p_div_@s($0, $1)"},
     {OP_FMA, ALL, REAL, "@p_fmadd_@s($0, $1, $2)"},
     {OP_FMA_NEGATED, ALL, REAL, "@p_fnmadd_@s($0, $1, $2)"},
@@ -198,9 +204,9 @@ static const Row OPERATIONS[] = {
 };
 
 static const Row IN_HALVES[] = {
-    {OP_EVENS, Y32, REAL, "_mm256_shuffle_ps($0, $1, 0x88)"}, {OP_ODDS, Y32, REAL, "_mm256_shuffle_ps($0, $1, 0xDD)"},
-    {OP_EVENS, Y64, REAL, "_mm256_unpacklo_pd($0, $1)"},      {OP_ODDS, Y64, REAL, "_mm256_unpackhi_pd($0, $1)"},
-    {OP_ZIP_LOW, Y, REAL, "_mm256_unpacklo_@s($0, $1)"},      {OP_ZIP_HIGH, Y, REAL, "_mm256_unpackhi_@s($0, $1)"},
+    {OP_EVENS, W32, REAL, "@p_shuffle_ps($0, $1, 0x88)"}, {OP_ODDS, W32, REAL, "@p_shuffle_ps($0, $1, 0xDD)"},
+    {OP_EVENS, Y64, REAL, "_mm256_unpacklo_pd($0, $1)"},  {OP_ODDS, Y64, REAL, "_mm256_unpackhi_pd($0, $1)"},
+    {OP_ZIP_LOW, Y, REAL, "_mm256_unpacklo_@s($0, $1)"},  {OP_ZIP_HIGH, Y, REAL, "_mm256_unpackhi_@s($0, $1)"},
 };
 
 // Shifts by one constant.
@@ -351,6 +357,13 @@ static const AccessRow TRIPLE_ACCESSES[] = {
      NULL},
 };
 
+static const char TWO_CHUNKS[] = "return _mm256_loadu2_m128i((const void *)($a + $3), (const void *)$a);";
+static const char FOUR_CHUNKS[] =
+    "__m512i all = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)$a));\n"
+    "all = _mm512_mask_broadcast_i32x4(all, 0x00F0, _mm_loadu_si128((const void *)($a + $3)));\n"
+    "all = _mm512_mask_broadcast_i32x4(all, 0x0F00, _mm_loadu_si128((const void *)($a + 2 * $3)));\n"
+    "return _mm512_mask_broadcast_i32x4(all, 0xF000, _mm_loadu_si128((const void *)($a + 3 * $3)));";
+
 static int shape_of(const Speller *speller) {
   return is_avx512(speller) ? (speller->real == TYPE_F32 ? Z32 : Z64) : speller->real == TYPE_F32 ? Y32 : Y64;
 }
@@ -440,6 +453,7 @@ const char *find_intrinsics(const Speller *speller, const Instruction *instructi
     return format(speller->arena, op == OP_LOAD ? "ckg_load_first_%s($a, %d)" : "ckg_store_first_%s($a, %d, $4)",
                   x86_lane_suffix(speller), instruction->live_lanes);
   if (instruction->width == 3) return find_access(speller, instruction, TRIPLE_ACCESSES, COUNT_OF(TRIPLE_ACCESSES));
+  if (op == OP_LOAD_CHUNKS) return is_avx512(speller) ? FOUR_CHUNKS : TWO_CHUNKS;
   if (op == OP_BLEND) return spell_blend(speller, instruction);
   if (op == OP_REORDER) return spell_reorder(speller, instruction);
   if (is_load(op) || is_store(op))

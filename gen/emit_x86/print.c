@@ -23,6 +23,11 @@ static bool is_interleaved(const Speller *speller, const Instruction *access) {
   return speller->real == TYPE_F32 && speller->dialect->machine->interleaves && can_interleave(access);
 }
 
+// A target and its extension call the same routines.
+static const char *shared_attribute(const Speller *speller) {
+  return (is_avx512(speller) ? AVX512_CPU : AVX2_CPU).dialect->attribute;
+}
+
 // A support routine for one instruction. An access takes its address as one parameter.
 typedef struct {
   const Speller *speller;
@@ -46,6 +51,7 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
     if (instruction->type == TYPE_I16) text_add(&name, "_i16");
     if (instruction->width) text_print(&name, "_x%d", instruction->width);
     if (is_interleaved(speller, instruction)) text_add(&name, "_interleaved");
+    if (op == OP_LOAD_WORD && !spread) text_add(&name, "_adjacent");
     if (spread && spread->varying) text_print(&name, "_by_%s", type_name(spread->type));
   } else if (op == OP_CONVERT) {
     text_print(&name, "_%s_to_%s", type_name(first->type), type_name(instruction->type));
@@ -80,7 +86,7 @@ static void begin_routine(Routine *routine, const char *linkage) {
            format(routine->arena, "%s %s", c_type(speller, operand->type, operand->varying), name));
   }
   const char *result = is_store(instruction->op) ? "void" : c_type(speller, instruction->type, instruction->varying);
-  write_line(&routine->lines, "%s%s %s %s(%s) {", speller->dialect->attribute, linkage, result, routine->name,
+  write_line(&routine->lines, "%s%s %s %s(%s) {", shared_attribute(speller), linkage, result, routine->name,
              declarations.count ? join(routine->arena, declarations, ", ") : "void");
   routine->lines.depth++;
 }
@@ -247,7 +253,7 @@ static void define_routine(const Speller *speller, const Instruction *instructio
 // sleef.h hides its vector entries unless the whole file is built for their instructions, so they are declared here.
 static const char *declare_sleef(const Speller *speller, const Instruction *instruction) {
   Arena *arena = speller->arena;
-  const char *type = x86_lane_type(speller, instruction->type), *attribute = speller->dialect->attribute;
+  const char *type = x86_lane_type(speller, instruction->type), *attribute = shared_attribute(speller);
   const char *family = speller->dialect->machine->sleef_family;
   const bool is_binary = instruction->operands[1];
   const char *entry = sleef_symbol(arena, instruction->op, speller->real, lane_count(speller), family);

@@ -6,6 +6,8 @@
 
 #define CKG_AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")))
 
+#define CKG_VNNI __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
+
 // 3 with AVX-512, 2 with AVX2, else 1. The answer is kept, because CPUID is slow in a virtual machine.
 static int ckg_cpu_level(void) {
   static int known;
@@ -21,6 +23,8 @@ static int ckg_cpu_level(void) {
   __atomic_store_n(&known, level, __ATOMIC_RELAXED);
   return level;
 }
+
+CKG_INLINE int ckg_cpu_has_vnni(void) { return ckg_cpu_level() >= 3 && __builtin_cpu_supports("avx512vnni"); }
 
 CKG_AVX2 static inline int ckg_is_contracted_avx2(void) { return ckg_is_contracted(); }
 

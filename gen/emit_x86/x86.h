@@ -13,7 +13,7 @@ static inline bool is_paired(const Speller *speller, Type type) {
 }
 
 static inline int lane_count(const Speller *speller) { return machine_lanes(speller->dialect->machine, speller->real); }
-static inline bool is_avx512(const Speller *speller) { return speller->dialect == AVX512_CPU.dialect; }
+static inline bool is_avx512(const Speller *speller) { return speller->dialect->machine->register_bytes == 64; }
 
 const char *x86_lane_type(const Speller *speller, Type type);
 const char *x86_lane_suffix(const Speller *speller);

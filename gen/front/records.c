@@ -2,6 +2,7 @@
 // accesses go to a view of the records' bytes in the field's type; or, if it is not aligned for that, in smaller
 // pieces.
 #include "gen/front/checker.h"
+#include "gen/ir/words.h"
 
 void declare_fields(Checker *checker, Symbol *symbol, const CkgenRecord *record) {
   symbol->record = record;
@@ -49,27 +50,11 @@ Symbol *find_field(const Checker *checker, const Part *part, const Token *name) 
 
 // Bits ----------------------------------------------------------------------------------------------------------------
 
-static const Expr *with_integer(Pool *pool, Op op, const Expr *a, int64_t b) {
-  return expr_binary(pool, op, a, expr_integer(pool, b));
-}
-
-static const Expr *from_bits(Pool *pool, const Tensor *like, const Expr *bits) {
-  const int64_t lowest = ckgen_dtype(like->dtype)->lowest;
-  switch (like->dtype) {
-  case CKGEN_F16: return expr_convert(pool, OP_F16_FROM_BITS, like->type, bits);
-  case CKGEN_BF16: return expr_convert(pool, OP_F32_FROM_BITS, like->type, with_integer(pool, OP_SHIFT_LEFT, bits, 16));
-  case CKGEN_F32: return expr_convert(pool, OP_F32_FROM_BITS, like->type, bits);
-  case CKGEN_F64: return expr_convert(pool, OP_F64_FROM_BITS, like->type, bits);
-  case CKGEN_I64: return bits;
-  default: return with_integer(pool, OP_ADD, with_integer(pool, OP_BIT_XOR, bits, -lowest), lowest);
-  }
-}
-
 // Of a value that the type holds exactly.
 static const Expr *to_bits(Pool *pool, CkgenDtype dtype, const Expr *value) {
   if (!ckgen_dtype(dtype)->real) return value;
   const Op op = dtype == CKGEN_F16 ? OP_F16_BITS : dtype == CKGEN_F64 ? OP_F64_BITS : OP_F32_BITS;
-  return with_integer(pool, OP_SHIFT_RIGHT, expr_convert(pool, op, TYPE_I64, value), dtype == CKGEN_BF16 ? 16 : 0);
+  return expr_with_integer(pool, OP_SHIFT_RIGHT, expr_convert(pool, op, TYPE_I64, value), dtype == CKGEN_BF16 ? 16 : 0);
 }
 
 // Views ---------------------------------------------------------------------------------------------------------------
@@ -111,7 +96,7 @@ static const Tensor *view_of(Layout *layout, const Tensor *field) {
   view->type = is_whole ? field->type : TYPE_I64;
   view->range = (Range){ckgen_dtype(dtype)->lowest, ckgen_dtype(dtype)->highest};
   view->dimensions[view->rank - 1] =
-      with_integer(layout->pool, OP_FLOOR_DIVIDE, view->dimensions[view->rank - 1], bytes);
+      expr_with_integer(layout->pool, OP_FLOOR_DIVIDE, view->dimensions[view->rank - 1], bytes);
   PUSH(layout->pool->arena, layout->kernel->tensors, view);
   return view;
 }
@@ -123,8 +108,9 @@ static void locate(const Layout *layout, const Tensor *field, int piece, const E
   const Expr *place = expr_integer(pool, 0);
   for (int at = outer; at < field->rank; at++)
     place = expr_binary(pool, OP_ADD, expr_binary(pool, OP_MULTIPLY, place, field->dimensions[at]), subscripts[at]);
-  subscripts[outer] = with_integer(pool, OP_ADD, with_integer(pool, OP_MULTIPLY, place, count_pieces(layout, field)),
-                                   field->field->offset / piece_bytes(layout, field) + piece);
+  subscripts[outer] =
+      expr_with_integer(pool, OP_ADD, expr_with_integer(pool, OP_MULTIPLY, place, count_pieces(layout, field)),
+                        field->field->offset / piece_bytes(layout, field) + piece);
 }
 
 static const Expr *read_field(Layout *layout, const Tensor *field, const Expr *guard, const Expr *const *subscripts) {
@@ -136,12 +122,12 @@ static const Expr *read_field(Layout *layout, const Tensor *field, const Expr *g
     for (int at = 0; at < field->rank; at++) own[at] = subscripts[at];
     locate(layout, field, piece, own);
     const Expr *read = expr_read(pool, view_of(layout, field), guard, own);
-    bits = !piece
-               ? read
-               : expr_binary(pool, OP_BIT_OR, bits,
-                             with_integer(pool, OP_SHIFT_LEFT, read, INT64_C(8) * piece * piece_bytes(layout, field)));
+    bits = !piece ? read
+                  : expr_binary(
+                        pool, OP_BIT_OR, bits,
+                        expr_with_integer(pool, OP_SHIFT_LEFT, read, INT64_C(8) * piece * piece_bytes(layout, field)));
   }
-  return count > 1 ? from_bits(pool, field, bits) : bits;
+  return count > 1 ? element_from_bits(pool, field, bits) : bits;
 }
 
 static const Expr *lay_out_read(void *data, const Expr *old, const Expr *const *operands) {
@@ -155,7 +141,7 @@ static const Expr *lay_out_read(void *data, const Expr *old, const Expr *const *
                           : expr_read(layout->pool, map_get(&layout->bytes, tensor), operands[0], operands + 1);
   if (tensor->field)
     expr_suggest_name(value, format(layout->pool->arena, "%s_%s", tensor->name, tensor->field->name), true);
-  return tensor->dtype == CKGEN_BOOL ? with_integer(layout->pool, OP_MIN, value, 1) : value;
+  return tensor->dtype == CKGEN_BOOL ? expr_with_integer(layout->pool, OP_MIN, value, 1) : value;
 }
 
 // A subscript that is outside the field must not reach another.
@@ -202,8 +188,9 @@ static void end_waiting(Layout *layout, const Stage *first) {
   for (int piece = 0; piece < count_pieces(layout, field); piece++) {
     Stage *stage = add_copy(layout, field, first);
     const Expr *all = to_bits(pool, field->dtype, read_in_full(pool, map_get(&layout->waiting, field), stage->axes));
-    stage->body = with_integer(pool, OP_BIT_AND, with_integer(pool, OP_SHIFT_RIGHT, all, (int64_t)piece * bits),
-                               (INT64_C(1) << bits) - 1);
+    stage->body =
+        expr_with_integer(pool, OP_BIT_AND, expr_with_integer(pool, OP_SHIFT_RIGHT, all, (int64_t)piece * bits),
+                          (INT64_C(1) << bits) - 1);
     store_to_view(layout, stage, piece);
   }
 }

@@ -22,7 +22,7 @@ static bool find_operands(Arena *arena, const Expr *term, Contraction *contracti
     map_put(arena, &seen, node, node);
     if (has_row != has_column && is_real(type_of(node)))
       PUSH(arena, *(has_row ? &contraction->left : &contraction->right), node);
-    else if (op_of(node) == OP_REDUCE || (op_of(node) == OP_READ && has_row && has_column))
+    else if (op_of(node) == OP_REDUCE || is_on_words(op_of(node)) || (op_of(node) == OP_READ && has_row && has_column))
       return false;
     else if (op_of(node) != OP_READ)
       for (int at = node->count - 1; at >= 0; at--) PUSH(arena, pending, node->operands[at]);

@@ -94,6 +94,7 @@ static Range range_of_node(Head head, const Expr *const *operands, int count, bo
   case OP_REDUCE: return head.reduction == REDUCE_ARGMAX ? (Range){-1, range_of_index(head.index).high} : ANY_INTEGER;
   default: break;
   }
+  if (is_on_words(head.op)) return range_of_number(head.number);
   if (head.type == TYPE_BOOL && is_real(type_of(operands[0]))) return (Range){0, 1};
   Range ranges[MAX_OPERANDS] = {{0, 0}};
   for (int at = 0; at < count; at++) ranges[at] = operands[at]->range;
@@ -236,6 +237,7 @@ static const Expr *simplify(Pool *pool, Head head, const Expr *const *operands, 
   case OP_READ:
     return is_integer_constant(a, 0) ? constant(pool, head.type, (Number){0}) : look_up(pool, head.tensor, operands);
   case OP_REDUCE: return NULL;
+  case OP_WORD: return is_constant(a) ? expr_integer(pool, 0) : NULL; // its guard never holds
   case OP_CONVERT:
     if (head.type == TYPE_F32 && op_of(a) == OP_CONVERT && type_of(a) == TYPE_F64 &&
         type_of(a->operands[0]) == TYPE_F32)
@@ -288,6 +290,10 @@ const Expr *expr_unary(Pool *pool, Op op, const Expr *a) {
 const Expr *expr_binary(Pool *pool, Op op, const Expr *a, const Expr *b) {
   const Type type = op_info(op)->kind == KIND_COMPARISON ? TYPE_BOOL : type_of(a);
   return expr_make(pool, (Head){.op = op, .type = type}, (const Expr *[]){a, b}, 2);
+}
+
+const Expr *expr_with_integer(Pool *pool, Op op, const Expr *a, int64_t b) {
+  return expr_binary(pool, op, a, expr_integer(pool, b));
 }
 
 const Expr *expr_select(Pool *pool, const Expr *condition, const Expr *then, const Expr *otherwise) {

@@ -53,12 +53,15 @@ typedef struct {
   int owner;               // that parameter
   const CkgenField *field; // until the checker lays records out, each field is a view of its own
   bool is_plain;           // it passes between pieces that are mapped apart, so it is laid out as a parameter is
+  bool is_read_by_words;   // and so is one whose readers take several elements at once
   int side;                // of a panel in strips: the dimension that runs across them
   bool in_strips;          // its readers go down its columns, so each register's width of them should lie together
 } Tensor;
 
 static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }
-static inline bool has_plain_layout(const Tensor *tensor) { return is_parameter(tensor) || tensor->is_plain; }
+static inline bool has_plain_layout(const Tensor *tensor) {
+  return is_parameter(tensor) || tensor->is_plain || tensor->is_read_by_words;
+}
 static inline bool is_output(const Tensor *tensor) { return tensor->role == ROLE_OUT || tensor->role == ROLE_INOUT; }
 static inline bool is_by_value(const Tensor *tensor) { return tensor->role == ROLE_IN && tensor->rank == 0; }
 
@@ -117,6 +120,7 @@ const Expr *expr_size(Pool *pool, int place, const char *name);
 const Expr *expr_index(Pool *pool, const Index *index);
 const Expr *expr_unary(Pool *pool, Op op, const Expr *a);
 const Expr *expr_binary(Pool *pool, Op op, const Expr *a, const Expr *b);
+const Expr *expr_with_integer(Pool *pool, Op op, const Expr *a, int64_t b);
 const Expr *expr_select(Pool *pool, const Expr *condition, const Expr *then, const Expr *otherwise);
 const Expr *expr_convert(Pool *pool, Op op, Type type, const Expr *a);
 const Expr *expr_clamp(Pool *pool, const Expr *integer, int64_t low, int64_t high);

@@ -145,9 +145,7 @@ static inline bool meets_threads(Op op) { return op >= OP_ACROSS && op <= OP_BUL
 static inline bool is_pinned(Op op) { return meets_threads(op) || op == OP_OPAQUE || op == OP_OPAQUE_VALUE; }
 static inline bool writes_memory(Op op) { return is_store(op) || op == OP_APPLY || op == OP_BULK_COPY; }
 static inline bool is_cache_control(Op op) { return op == OP_PREFETCH || op == OP_PREFETCH_NEXT || op == OP_FENCE; }
-static inline bool is_load(Op op) {
-  return op == OP_LOAD || op == OP_LOAD_STRIDED || op == OP_LOAD_PAIR || op == OP_GATHER || op == OP_LOAD_GROUP;
-}
+static inline bool is_load(Op op) { return op >= OP_LOAD && op <= OP_LOAD_GROUP; }
 // Whether a strided access is one that a machine which `interleaves` can make without taking the lanes one by one.
 static inline bool can_interleave(const Instruction *access) {
   const Instruction *step = access->operands[ACCESS_SPREAD];

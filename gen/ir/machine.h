@@ -36,6 +36,8 @@ typedef struct {
   bool shuffles_halves;      // of a register apart, and takes more instructions to cross between them
   bool has_narrow_registers; // whose loads and stores move the first lanes alone
   bool has_short_lanes;      // of 16 bits
+  bool has_byte_pairs;       // it multiplies bytes and adds the products in pairs
+  bool has_byte_dots;        // or in fours, to a sum
   bool scales;               // by a power of two, in one instruction
   bool has_fixed_lanes;      // no instruction moves a value to any other lane
   bool has_only_lanes;       // for its reals, so that it has no scalar form of a function or a load

@@ -50,6 +50,8 @@ typedef struct {
 const OpInfo *op_info(Op op);
 bool is_function(Op op); // elementary or composite
 
+static inline bool is_on_words(Op op) { return op >= OP_WORD && op <= OP_ROW; }
+
 // `b op a` as a comparison of `a` with `b`.
 Op mirrored_comparison(Op op);
 
@@ -99,6 +101,14 @@ typedef struct {
 
 static inline bool range_within(Range range, int64_t low, int64_t high) {
   return range.low >= low && range.high <= high;
+}
+
+// An operation on words has the range of its result as its number. That fits 32 bits, with a sign or without.
+static inline Number number_of_range(Range range) {
+  return (Number){.integer = (int64_t)((uint64_t)range.low << 32 | (uint32_t)(range.high - range.low))};
+}
+static inline Range range_of_number(Number number) {
+  return (Range){number.integer >> 32, (number.integer >> 32) + (uint32_t)number.integer};
 }
 
 // The range of an integer operation or comparison. `*wraps` tells whether the exact result may leave 64 bits.

@@ -328,6 +328,7 @@ static const Scan *substitute_scan(Substitution *substitution, const Scan *old) 
 }
 
 static Range range_of_result(const Stage *stage) {
+  if (op_of(stage->body) == OP_ROW) return stage->target->range;
   if (stage->reduction != REDUCE_SUM) return stage->reduction ? ANY_INTEGER : stage->body->range;
   Range range = stage->body->range;
   FOR_EACH (const Index *, axis, stage->axes) {

@@ -19,15 +19,16 @@ static void lower_in_strand(Lowering *lowering, Strand *strand, const Expr *node
 }
 
 // The values of the chain, up to any arm that a branch may skip.
-static Exprs find_links(Arena *arena, const Expr *body) {
-  const Exprs nodes = postorder(arena, &body, 1);
+static Exprs find_links(Arena *arena, const Profile *profile) {
+  const Exprs nodes = postorder(arena, &profile->stage->body, 1);
   Exprs links = {0};
   Map later = {0};
   FOR_EACH (const Expr *, node, nodes) {
     bool waits = node->calls || is_saturation(node);
     for (int at = 0; at < node->count; at++) waits |= map_get(&later, node->operands[at]) != NULL;
     if (waits) map_put(arena, &later, node, node);
-    if (!waits && node->reads) PUSH(arena, links, node);
+    const bool is_value = op_of(node) != OP_ROW && (op_of(node) != OP_READ || !profile->has_words);
+    if (!waits && node->reads && is_value) PUSH(arena, links, node);
   }
   return links;
 }
@@ -43,9 +44,11 @@ void interleave_chains(Lowering *lowering, const Nest *leaf) {
   } while (next_copy(lowering, stage->axes));
   if (strands.count == 1 || !lane_cursor(lowering)) return;
 
-  const Exprs links = find_links(lowering->arena, stage->body);
-  for (int first = 0; first < strands.count; first += BATCH)
+  const Exprs links = find_links(lowering->arena, leaf->profile);
+  // A word that has been loaded serves a whole side of the tile at once.
+  const int together = leaf->profile->has_words ? strands.count : BATCH;
+  for (int first = 0; first < strands.count; first += together)
     FOR_EACH (const Expr *, link, links)
-      for (int at = first; at < first + BATCH && at < strands.count; at++)
+      for (int at = first; at < first + together && at < strands.count; at++)
         lower_in_strand(lowering, &strands.items[at], link);
 }

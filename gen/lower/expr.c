@@ -312,6 +312,7 @@ static Lowered lower_node(Lowering *lowering, const Expr *expr) {
   case OP_RECUR: return (Lowered){.value = lower_recurrence(lowering, expr)};
   default: break;
   }
+  if (is_on_words(op_of(expr))) return lower_word_op(lowering, expr);
   if (map_get(&lowering->given, expr)) return (Lowered){.value = map_get(&lowering->given, expr)};
   if (branches(lowering, expr)) return lower_branches(lowering, expr, recall(lowering, expr->operands[0])->value);
   Lowered operands[MAX_INPUTS] = {{0}};
@@ -328,6 +329,7 @@ static Lowered lower_node(Lowering *lowering, const Expr *expr) {
 // The first operand that must be lowered before `expr`, or NULL.
 static const Expr *missing_operand(const Lowering *lowering, const Expr *expr) {
   if (op_of(expr) == OP_REDUCE || branches(lowering, expr)) return NULL;
+  if (op_of(expr) == OP_WORD) expr = expr->operands[0];
   for (int at = 0; at < expr->count; at++)
     if (!recall(lowering, expr->operands[at])) return expr->operands[at];
   return NULL;

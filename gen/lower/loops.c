@@ -84,8 +84,12 @@ static void lower_stage(Lowering *lowering, const Nest *leaf) {
     return;
   }
   first_copy(lowering, leaf, stage->axes);
-  do lower_store(lowering, lower_expr(lowering, stage->body));
-  while (next_copy(lowering, stage->axes));
+  do {
+    if (op_of(stage->body) == OP_ROW)
+      store_row(lowering);
+    else
+      lower_store(lowering, lower_expr(lowering, stage->body));
+  } while (next_copy(lowering, stage->axes));
   finish_stores(lowering);
 }
 

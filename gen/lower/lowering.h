@@ -222,7 +222,15 @@ Instruction *stride_of(Lowering *lowering, const Tensor *tensor, int dimension);
 void open_homes(Lowering *lowering, const Nest *scope);
 
 // memory.c
+typedef struct {
+  Instruction access;
+  Block *floor; // the loop that it may not leave
+  int version;
+} Load;
+
+Load describe_load(Lowering *lowering, const Expr *read); // of a tensor in memory
 Lowered lower_read(Lowering *lowering, const Expr *read);
+void lower_store_at(Lowering *lowering, const Expr *const *subscripts, Lowered value); // to the current stage's target
 void lower_store(Lowering *lowering, Lowered value);
 void finish_stores(Lowering *lowering);
 void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead);
@@ -245,6 +253,10 @@ const Expr *count_tasks(Pool *pool, Phase phase);
 // loads.c. Each gives NULL for any other expression.
 Instruction *load_either(Lowering *lowering, const Expr *choice, Instruction *condition); // `x[t - 1, c] ?? first[c]`
 Instruction *load_pair(Lowering *lowering, const Expr *sum); // `bytes[k] | (bytes[k + 1] << 8)`
+
+// words.c
+Lowered lower_word_op(Lowering *lowering, const Expr *expr);
+void store_row(Lowering *lowering);
 
 // recur.c
 void open_recurrences(Lowering *lowering, const Nest *loop);

@@ -172,8 +172,7 @@ static Instruction describe_thread_access(Lowering *lowering, const Storage *sto
 }
 
 // A gather within one register's worth of elements is a load of those, and a permute. NULL for any other load.
-static Instruction *load_from_table(Lowering *lowering, const Storage *storage, const Expr *read, Instruction load,
-                                    Permit permit) {
+static Instruction *load_from_table(Lowering *lowering, const Expr *read, Instruction load, Block *floor, int version) {
   Builder *builder = &lowering->builder;
   const Tensor *tensor = read->head.tensor;
   Instruction *keys = load.operands[ACCESS_SPREAD];
@@ -184,7 +183,7 @@ static Instruction *load_from_table(Lowering *lowering, const Storage *storage, 
     return NULL;
   load.op = OP_LOAD;
   load.operands[ACCESS_MASK] = load.operands[ACCESS_SPREAD] = NULL;
-  return build_permute(builder, build_load(builder, load, permit.floor, storage->version, NULL), keys);
+  return build_permute(builder, build_load(builder, load, floor, version, NULL), keys);
 }
 
 // Loads all of the short row that holds an element of an input, so that shuffles can serve even if only a part of it is
@@ -201,6 +200,17 @@ static void load_row(Lowering *lowering, const Expr *read, Instruction load, Blo
   for (int at = 0; at < length; at++, load.number.integer++) build_load(&lowering->builder, load, floor, version, NULL);
 }
 
+Load describe_load(Lowering *lowering, const Expr *read) {
+  const Storage *storage = storage_of(lowering, read->head.tensor);
+  Permit permit = permit_for(lowering, storage, read_guard(read));
+  // What has been settled holds only while the interior runs.
+  for (int at = 0; at < read->count && lowering->settled && !lowering->is_settled_whole; at++)
+    if (map_get(lowering->settled, read->operands[at]) != read->operands[at])
+      raise_floor(&permit, cursor_of(lowering, lowering->cut_loop->index)->block);
+  return (Load){describe_access(lowering, storage, read_subscripts(read), permit, false), permit.floor,
+                storage->version};
+}
+
 Lowered lower_read(Lowering *lowering, const Expr *read) {
   Builder *builder = &lowering->builder;
   const Tensor *tensor = read->head.tensor;
@@ -212,23 +222,19 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
   }
   Instruction *from_tile = read_from_tile(lowering, read);
   if (from_tile) return (Lowered){.value = from_tile};
-  Permit permit = permit_for(lowering, storage, read_guard(read));
-  // What has been settled holds only while the interior runs.
-  for (int at = 0; at < read->count && lowering->settled && !lowering->is_settled_whole; at++)
-    if (map_get(lowering->settled, read->operands[at]) != read->operands[at])
-      raise_floor(&permit, cursor_of(lowering, lowering->cut_loop->index)->block);
-  Instruction load = describe_access(lowering, storage, read_subscripts(read), permit, false);
+  const Load whole = describe_load(lowering, read);
+  Instruction load = whole.access;
   int part = 0;
   if (lowering->root)
     load = describe_thread_access(lowering, storage, read_subscripts(read), read_guard(read), load, &part);
   if (load.op == OP_LOAD_GROUP)
-    return (Lowered){.value = build_part(builder, build_load(builder, load, permit.floor, storage->version, NULL),
+    return (Lowered){.value = build_part(builder, build_load(builder, load, whole.floor, whole.version, NULL),
                                          tensor->type, load.dtype, part)};
-  load_row(lowering, read, load, permit.floor, storage->version);
-  Instruction *picked = load_from_table(lowering, storage, read, load, permit);
+  load_row(lowering, read, load, whole.floor, whole.version);
+  Instruction *picked = load_from_table(lowering, read, load, whole.floor, whole.version);
   Lowered element = (tensor->dtype == CKGEN_U32 ? lowered_from_unsigned : lowered_from)(
-      lowering, picked ? picked : build_load(builder, load, permit.floor, storage->version, NULL));
-  if (widen_to_pair(lowering, &load)) element.pair = build_load(builder, load, permit.floor, storage->version, NULL);
+      lowering, picked ? picked : build_load(builder, load, whole.floor, whole.version, NULL));
+  if (widen_to_pair(lowering, &load)) element.pair = build_load(builder, load, whole.floor, whole.version, NULL);
   return element;
 }
 
@@ -323,8 +329,7 @@ static void stream_at_edge(Lowering *lowering, Storage *storage, Instruction sto
   close_block(builder);
 }
 
-// Stores the current copy of the current stage.
-void lower_store(Lowering *lowering, Lowered value) {
+void lower_store_at(Lowering *lowering, const Expr *const *subscripts, Lowered value) {
   Builder *builder = &lowering->builder;
   const Stage *stage = lowering->leaf->profile->stage;
   Storage *storage = storage_of(lowering, stage->target);
@@ -333,13 +338,13 @@ void lower_store(Lowering *lowering, Lowered value) {
     return;
   }
   const Permit permit = permit_for(lowering, storage, stage->guard);
-  Instruction store = describe_access(lowering, storage, stage->subscripts, permit, true);
+  Instruction store = describe_access(lowering, storage, subscripts, permit, true);
   Instruction *stored = store.type == TYPE_I32 ? low_bits(value) : value.value;
   suggest_name(stored, stage->target->role == ROLE_CARRY || stage->target->role == ROLE_INOUT
                            ? format(lowering->arena, "%s_new", stage->target->name)
                            : stage->target->name);
   int part = 0;
-  if (lowering->root) store = describe_thread_access(lowering, storage, stage->subscripts, stage->guard, store, &part);
+  if (lowering->root) store = describe_thread_access(lowering, storage, subscripts, stage->guard, store, &part);
   if (store.op == OP_STORE_GROUP) {
     store_in_group(lowering, storage, store, stored, part);
     return;
@@ -360,6 +365,11 @@ void lower_store(Lowering *lowering, Lowered value) {
                                                                  : CKGEN_I64);
   if (lossless && is_true(stage->guard) && store.op == OP_STORE && !lowering->leaf->profile->ordered)
     PUSH(lowering->arena, storage->forwarded, made);
+}
+
+// Stores the current copy of the current stage.
+void lower_store(Lowering *lowering, Lowered value) {
+  lower_store_at(lowering, lowering->leaf->profile->stage->subscripts, value);
 }
 
 // Ends a stage. Earlier loads of its target are stale, and what it stored need not be loaded again.

@@ -1,4 +1,5 @@
 // Lowers prefetches: of the lines that a later iteration of a loop will touch, and of inputs that are read in order.
+#include "gen/ir/poly.h"
 #include "gen/lower/lowering.h"
 
 static const Index *last_axis(Use use) { return inner_index(use.access->subscripts[use.access->tensor->rank - 1]); }
@@ -71,38 +72,47 @@ static void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) 
 }
 
 // The next tile's rows follow one another, so they are fetched as one stream, at the pace at which this tile is read.
+// Weights in words are fetched whatever their size, since a model has many tensors and each is read once.
 static void prefetch_tile(Lowering *lowering, Use use, const Nest *loop, Cursor cursor) {
   enum { UNCACHED_BYTES = 1 << 20 };
   Builder *builder = &lowering->builder;
   Pool *pool = lowering->kernel->pool;
   const Tensor *tensor = use.access->tensor;
-  const Expr *subscripts[CKGEN_MAX_RANK];
+  const Expr *subscripts[CKGEN_MAX_RANK], *zero = expr_integer(pool, 0);
+  for (int at = 0; at < tensor->rank; at++) subscripts[at] = zero;
   Indices outer = {0};
-  while (bare_index(use.access->subscripts[outer.count]) != loop->index) {
-    const Index *index = bare_index(use.access->subscripts[outer.count]);
-    PUSH(lowering->arena, outer, index);
+  int along = 0;
+  for (; !has_index(use.access->subscripts[along]->free, loop->index); along++) {
+    const Expr *subscript = use.access->subscripts[along],
+               *last = expr_with_integer(pool, OP_SUBTRACT, tensor->dimensions[along], 1);
+    subscripts[along] = inner_index(subscript)
+                            ? subscript
+                            : expr_binary(pool, OP_MAX, expr_binary(pool, OP_MIN, subscript, last), zero);
+    FOR_EACH (const Index *, index, subscript->free) {
+      if (!cursor_of(lowering, index)) return;
+      PUSH(lowering->arena, outer, index);
+    }
   }
-  for (int at = 0; at < tensor->rank; at++)
-    subscripts[at] = at < outer.count ? use.access->subscripts[at] : expr_integer(pool, 0);
-  const int rows = cursor_of(lowering, LAST(outer))->copies;
-  const Expr *uncached = has_at_least(pool, tensor, UNCACHED_BYTES);
-  if (rows == 1 || is_integer_constant(uncached, 0)) return;
+  const Cursor *across = cursor_of(lowering, inner_index(subscripts[along - 1]));
+  const int rows = across->copies * across->lanes;
+  const Expr *uncached = use.access->word ? expr_truth(pool, true) : has_at_least(pool, tensor, UNCACHED_BYTES);
+  if (rows == 1 || across->last_mask || is_integer_constant(uncached, 0)) return;
 
   first_copy(lowering, use.leaf, outer);
-  const int64_t pace = rows * integer_of(tensor_bytes(pool, tensor, outer.count + 1));
-  const Expr *row = tensor_bytes(pool, tensor, outer.count);
+  const int64_t pace = rows * poly_slope(pool, use.access->subscripts[along], loop->index) *
+                       integer_of(tensor_bytes(pool, tensor, along + 1));
+  const Expr *row = tensor_bytes(pool, tensor, along);
   Instruction *test = lower_expr(lowering, uncached).value;
-  Instruction *tile = lower_expr(lowering, expr_binary(pool, OP_COUNT_PRODUCT, row, expr_integer(pool, rows))).value;
+  Instruction *tile = lower_expr(lowering, expr_with_integer(pool, OP_COUNT_PRODUCT, row, rows)).value;
   Instruction *ahead = build_binary(builder, OP_ADD, tile,
                                     build_binary(builder, OP_MULTIPLY, cursor.start, build_integer(builder, pace)));
-  suggest_name(test, format(lowering->arena, "%s_is_large", tensor->name));
   suggest_name(tile, "tile_bytes");
   suggest_name(ahead, "ahead");
-  open_if(builder, test);
+  if (!is_true(uncached)) open_if(builder, named(lowering, test, tensor->name, "_is_large"));
   for (int64_t bytes = 0; bytes < pace * step_of(loop); bytes += lowering->machine->line_bytes)
     lower_prefetch(lowering, &(Access){.tensor = tensor, .subscripts = subscripts},
                    build_binary(builder, OP_ADD, ahead, build_integer(builder, bytes)));
-  close_block(builder);
+  if (!is_true(uncached)) close_block(builder);
 }
 
 void prefetch_streams(Lowering *lowering, const Nest *loop) {

@@ -1,5 +1,7 @@
 #include "gen/map/cpu_access.h"
 
+#include "gen/ir/words.h"
+
 #include <math.h>
 
 enum { FAILED_FORWARDING = 4 }; // in latencies
@@ -131,8 +133,22 @@ bool takes_pairs(const Machine *machine, const Nest *leaf, Placement at) {
   return machine->has_short_lanes && leaf->profile->has_shorts && at.lanes > 1 && lane_loop(leaf)->copies > 1;
 }
 
+// A chunk takes a load for each row, and most of those a blend. Two rounds of shuffles then turn four registers.
+static Price price_words(const Access *access, Placement at) {
+  enum { TURNING_SLOTS = 8 };
+  if (at.lanes == 1) return (Price){.moves = at.copies};
+  const bool is_chunk = place_in_chunk(access->word) >= 0 && access->outer_axes & at.lane_axis;
+  return (Price){.moves = at.copies * at.lanes,
+                 .slots = at.copies * (is_chunk ? at.lanes - CHUNK_WORDS + TURNING_SLOTS : 2 * at.lanes),
+                 .held = is_chunk ? at.copies * CHUNK_WORDS : 0};
+}
+
 Price price_access(const Assumptions *assumptions, const Home *home, Use use, Placement at) {
   const Machine *machine = assumptions->machine;
+  const Expr *body = use.leaf->profile->stage->body;
+  if (use.access->word) return price_words(use.access, at);
+  if (use.access->writes && op_of(body) == OP_ROW)
+    return (Price){.moves = at.copies * (double)integer_of(home->tensor->dimensions[home->tensor->rank - 1])};
   Price price = {.moves = at.copies,
                  .is_scattered = at.lanes > 1 && !lanes_are_adjacent(home, use.access, use.leaf, at)};
   if (price.is_scattered) {

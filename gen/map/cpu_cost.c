@@ -52,7 +52,9 @@ static void count_operations(Estimator *estimator, const Nest *leaf, Work work, 
   const double functions = at.lanes > 1 ? work.function_slots * waiting : work.functions * call;
   const double one_by_one = work.library_calls * call + work.divisions * estimator->machine->division_slots;
   // Scalar integers have units of their own, and about twice as many.
-  const double spared = at.lanes == 1 && !estimator->machine->single_issue ? work.integer_slots / 2.0 : 0;
+  double spared = at.lanes == 1 && !estimator->machine->single_issue ? work.integer_slots / 2.0 : 0;
+  // Words have to go into lanes and back.
+  if (leaf->profile->has_words && !lane_loop(leaf)) spared = -2.0 * work.integer_slots;
   const double others = (work.slots - spared + one_by_one * at.lanes) * (leaf->profile->long_chain ? waiting : 1);
   tally_of(estimator, at.loop)->slots +=
       at.copies * (functions + others) / (takes_pairs(estimator->machine, leaf, at) ? 2 : 1);
@@ -97,6 +99,15 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   estimator->instructions += estimator->versions * at.copies * (price.is_scattered ? 3 : 1);
 }
 
+// Each term of a sum of blocks is an integer sum with a register of its own. If even those are too many, each product
+// goes through the stack.
+static void count_block_sums(const Machine *machine, const Nest *leaf, Tally *tally, double copies) {
+  const double room = machine->registers - SPARE_REGISTERS - place(leaf, leaf->profile->word_rows).copies;
+  tally->carried += copies;
+  FOR_EACH (Access, access, leaf->profile->accesses)
+    if (access.word) tally->stores += fmax(copies * (machine->has_byte_dots ? 1 : 2) - room, 0);
+}
+
 static void count_reduction(Estimator *estimator, const Nest *leaf) {
   const Machine *machine = estimator->machine;
   const Stage *stage = leaf->profile->stage;
@@ -112,6 +123,7 @@ static void count_reduction(Estimator *estimator, const Nest *leaf) {
     tally->latency = fmax(tally->latency, machine->latency * terms.copies / accumulators);
     tally->carried += results.copies * accumulators;
     tally->updates += all.copies;
+    if (leaf->profile->has_words) count_block_sums(machine, leaf, tally, all.copies);
   } else if (results.copies > machine->registers && !machine->single_issue) {
     // Unrolled terms are taken for all the results in turn, so those wait on the stack.
     const double spilled = all.copies * (1 - (double)(machine->registers - SPARE_REGISTERS) / results.copies);

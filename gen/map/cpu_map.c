@@ -41,7 +41,8 @@ static bool can_take_lanes(const Profile *profile, const Index *index) {
   // A stage that works within blocks has better axes than those that count them.
   FOR_EACH (const Index *, axis, profile->stage->axes)
     if (axis->divided && index->origin.divisor > 1) return false;
-  return axis_bit(profile->stage, index) & (SCAN_AXIS - 1) & ~(profile->ordered | profile->pinned);
+  const AxisSet allowed = profile->word_rows ? profile->word_rows : SCAN_AXIS - 1;
+  return axis_bit(profile->stage, index) & allowed & ~(profile->ordered | profile->pinned);
 }
 
 // The axis that a panel of the stage was laid out for, or NULL.

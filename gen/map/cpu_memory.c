@@ -2,6 +2,8 @@
 // iteration fits a cache fetches all that it touches once; the loops around it fetch that again in each iteration.
 #include "gen/map/cpu_memory.h"
 
+#include "gen/ir/poly.h"
+
 #include <math.h>
 
 enum { LEARNT_BYTES = 512 }; // of a stretch, after which hardware fetches the rest ahead
@@ -38,7 +40,8 @@ static double count_values(const Assumptions *assumptions, Use use, const Expr *
     if (use.access->contiguous & axis_bit(use.leaf->profile->stage, index))
       sum += covered - 1;
     else
-      product *= covered;
+      product *= covered *
+                 (use.access->word ? (double)greater(poly_slope(assumptions->kernel->pool, subscript, index), 1) : 1);
   }
   return product * sum;
 }
@@ -57,8 +60,11 @@ static Footprint footprint_of(const Assumptions *assumptions, const Home *home, 
   for (int place = rank - 1; place >= 0; place--) {
     const int at = place == rank - 1 ? home->innermost : place + (place >= home->innermost);
     const Expr *subscript = use.access->subscripts[at];
+    // A block that is written out has an access for each of its parts, and together they cover it.
+    const bool is_block = use.leaf->profile->has_words && is_constant(subscript);
     const double kept = kept_values(assumptions, home, at),
-                 values = fmin(count_values(assumptions, use, subscript, depth), kept);
+                 values =
+                     is_block && isfinite(kept) ? kept : fmin(count_values(assumptions, use, subscript, depth), kept);
     if (footprint.stretches == 1) footprint.pitch = pitch;
     // A gap shorter than a line saves nothing.
     if (footprint.stretches > 1 || pitch - footprint.stretch_bytes >= line)

@@ -1,6 +1,7 @@
 // Plans for memory that the caches do not hold: which accesses to fetch ahead, and which stores may go past the caches.
 // Neither changes a result.
 #include "gen/ir/edges.h"
+#include "gen/ir/poly.h"
 #include "gen/map/cost.h"
 
 #include <math.h>
@@ -130,9 +131,35 @@ static Nest *loop_along_rows(const Assumptions *assumptions, Use use) {
   return NULL;
 }
 
+// The same for rows of words, which are the lanes.
+static Nest *loop_along_words(const Assumptions *assumptions, Use use) {
+  const Tensor *tensor = use.access->tensor;
+  const Nest *rows = use.access->word && tensor->role == ROLE_IN && !tensor->strided ? lane_loop(use.leaf) : NULL;
+  for (int at = 0; rows && at + 1 < tensor->rank; at++) {
+    const Expr *next = use.access->subscripts[at + 1];
+    if (!is_place_of(use.access->subscripts[at], rows->index) || next->free.count != 1) continue;
+    const Nest *along = enclosing_loop(use.leaf, next->free.items[0]);
+    return along && along->depth > rows->depth && poly_slope(assumptions->kernel->pool, next, along->index) > 0 &&
+                   is_constant(tensor_bytes(assumptions->kernel->pool, tensor, at + 2))
+               ? (Nest *)along
+               : NULL;
+  }
+  return NULL;
+}
+
+// Inputs with rows of one length that are read side by side are as a rule one buffer, passed once for each type.
+static bool repeats_rows(Pool *pool, const Nest *loop, Use use) {
+  FOR_EACH (Use, earlier, loop->prefetched[PREFETCH_NEXT_ROWS])
+    if (use.access->word && earlier.access->tensor->dtype != use.access->tensor->dtype &&
+        tensor_bytes(pool, earlier.access->tensor, 0) == tensor_bytes(pool, use.access->tensor, 0))
+      return true;
+  return false;
+}
+
 // A copy of a block has no arithmetic to hide its stalls behind, so its prefetches only shorten them.
 bool is_prefetched(const Assumptions *assumptions, Use use) {
-  return loop_along_rows(assumptions, use) || (is_in_order(use.access) && find_prefetching_loop(assumptions, use));
+  return loop_along_rows(assumptions, use) || loop_along_words(assumptions, use) ||
+         (is_in_order(use.access) && find_prefetching_loop(assumptions, use));
 }
 
 bool can_stream(const Kernel *kernel, const Home *home) {
@@ -223,8 +250,9 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
   FOR_EACH (Home *, home, homes->list)
     FOR_EACH (Use, use, home->uses) {
       if (home->kind != HOME_PARAMETER) continue;
-      Nest *along = loop_along_rows(assumptions, use);
-      if (along) add_prefetch(arena, along, PREFETCH_NEXT_ROWS, use);
+      Nest *along = (use.access->word ? loop_along_words : loop_along_rows)(assumptions, use);
+      if (along && !repeats_rows(assumptions->kernel->pool, along, use))
+        add_prefetch(arena, along, PREFETCH_NEXT_ROWS, use);
       plan_later_step(arena, assumptions, homes, use);
       home->streams = can_stream(assumptions->kernel, home);
     }

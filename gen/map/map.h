@@ -10,6 +10,8 @@
 #define EVERY_CLASS "every-class"
 // And this maps in pieces any kernel that has a product, with the variants taking turns.
 #define EVERY_PIECE "every-piece"
+// And this leaves out a target's extension.
+#define EVERY_CPU "every-cpu"
 
 static inline bool is_for_testing(const char *strategy) { return starts_with(strategy, "every-"); }
 

@@ -43,19 +43,15 @@ const Expr *confine_arm(Pool *pool, const Expr *choice) {
   return confinement.visits_left < 0 ? choice : expr_select(pool, test, arms[0], arms[1]);
 }
 
-static const Expr *by_constant(Pool *pool, Op op, const Expr *a, int64_t b) {
-  return expr_binary(pool, op, a, expr_integer(pool, b));
-}
-
 // `a * factor >> shift`, with the factor in two halves if that keeps each product within 32 bits.
 static const Expr *shifted_product(Pool *pool, const Expr *a, int64_t factor, int shift) {
   const int half = (64 - __builtin_clzll((uint64_t)factor)) / 2;
-  const Expr *whole = by_constant(pool, OP_MULTIPLY, a, factor),
-             *low = by_constant(pool, OP_MULTIPLY, a, factor & ((INT64_C(1) << half) - 1)),
-             *most = expr_binary(pool, OP_ADD, by_constant(pool, OP_MULTIPLY, a, factor >> half),
-                                 by_constant(pool, OP_SHIFT_RIGHT, low, half));
+  const Expr *whole = expr_with_integer(pool, OP_MULTIPLY, a, factor),
+             *low = expr_with_integer(pool, OP_MULTIPLY, a, factor & ((INT64_C(1) << half) - 1)),
+             *most = expr_binary(pool, OP_ADD, expr_with_integer(pool, OP_MULTIPLY, a, factor >> half),
+                                 expr_with_integer(pool, OP_SHIFT_RIGHT, low, half));
   const bool splits = whole->range.high > UINT32_MAX && low->range.high <= UINT32_MAX && most->range.high <= UINT32_MAX;
-  return by_constant(pool, OP_SHIFT_RIGHT, splits ? most : whole, splits ? shift - half : shift);
+  return expr_with_integer(pool, OP_SHIFT_RIGHT, splits ? most : whole, splits ? shift - half : shift);
 }
 
 // No lanes can divide integers. With m = ceil(2^s / d), a * m >> s is a // d as long as a * (m * d - 2^s) < 2^s.
@@ -69,9 +65,9 @@ const Expr *divide_by_multiplying(Pool *pool, const Expr *node) {
   const int64_t lift = divide_up(greater(-dividend->range.low, 0), d), most = dividend->range.high + lift * d;
   int shift = 1;
   while (most * (divide_up(INT64_C(1) << shift, d) * d - (INT64_C(1) << shift)) >= INT64_C(1) << shift) shift++;
-  const Expr *lifted = by_constant(pool, OP_ADD, dividend, lift * d);
-  const Expr *quotient =
-      by_constant(pool, OP_SUBTRACT, shifted_product(pool, lifted, divide_up(INT64_C(1) << shift, d), shift), lift);
+  const Expr *lifted = expr_with_integer(pool, OP_ADD, dividend, lift * d);
+  const Expr *quotient = expr_with_integer(
+      pool, OP_SUBTRACT, shifted_product(pool, lifted, divide_up(INT64_C(1) << shift, d), shift), lift);
   if (op_of(node) == OP_FLOOR_DIVIDE) return quotient;
   // The clamp only tells the range.
   return expr_clamp(pool, expr_binary(pool, OP_SUBTRACT, dividend, expr_binary(pool, OP_MULTIPLY, quotient, divisor)),

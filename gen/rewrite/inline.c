@@ -41,7 +41,7 @@ static bool *find_fixed(const Kernel *kernel) {
 
 static bool is_plain_let(const Stage *stage) {
   if (stage->target->role != ROLE_LET || stage->reduction || stage->accumulates || stage->target->in_strips ||
-      !is_true(stage->guard) || stage->axes.count != stage->target->rank)
+      stage->target->is_read_by_words || !is_true(stage->guard) || stage->axes.count != stage->target->rank)
     return false;
   FOR_EACH (const Index *, axis, stage->axes)
     if (bare_index(stage->subscripts[axis_at]) != axis) return false;

@@ -49,6 +49,13 @@ extern const Rewrite REWRITES[];
 // Moves carries into the outputs that they end in.
 Form with_carries_in_place(const Kernel *old, const Machine *machine, int place);
 
+// Multiplies small integers four at a time, with a row of weights in each lane. The second says whether it may fit.
+Form with_dot_products(const Kernel *original, const Machine *machine, int place);
+bool has_dot_products(const Kernel *kernel);
+
+// Decodes the weights of such a stage once for all rows of activations.
+Form with_decoded_weights(const Kernel *old, const Machine *machine, int place);
+
 // Stores integers in 16 or 32 bits where they fit.
 Form with_narrow_integers(const Kernel *old, const Machine *machine, int place);
 

@@ -1,7 +1,11 @@
 // The rewrites that the choosers try.
 #include "gen/rewrite/rewrite.h"
 
+#include <math.h>
+
 const Rewrite REWRITES[] = {
+    // It loses only where the weights have few rows, and such calls get a class without it.
+    {"dots", with_dot_products, AT_THE_KERNEL, FOR_EVERY_CALL, INFINITY},
     // Its gain shows only once the integers are narrow.
     {"taps", with_taps_spelt_out, AT_ANY_STAGE, FOR_EVERY_CALL, 1.2},
     // It loses nothing, and a model may not see what it gains.
@@ -27,6 +31,7 @@ const Rewrite REWRITES[] = {
     // Those that contest their stages are the last of their occasion. Blocks of the depth break up the rows that
     // hardware fetches ahead.
     {"blocked", with_cache_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
+    {"decoded", with_decoded_weights, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"packed", with_packed_operands, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"prepacked", with_operands_packed_first, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"counted", with_counted_rows, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},

@@ -165,7 +165,7 @@ enum { OUTSIDE, INSIDE, INNERMOST };
 static int place_of_axis(const Nester *nester, int place, const Index *axis) {
   const Profile *profile = nester->stages.items[place];
   if (nester->fusion == FUSE_FOR_THREADS) return profile->ordered & axis_bit(profile->stage, axis) ? INSIDE : OUTSIDE;
-  if (takes_lanes(nester, place, axis)) return INSIDE;
+  if (takes_lanes(nester, place, axis) && !profile->has_words) return INSIDE;
   return nester->fusion == FUSE_ROWS_INSIDE && runs_along_short_rows(profile, axis) ? INNERMOST : OUTSIDE;
 }
 
@@ -324,17 +324,17 @@ static bool holds_sum(const Nest *loop) {
   return false;
 }
 
-static bool holds_shorts(const Nest *nest) {
+static bool holds_parts_of_lanes(const Nest *nest) {
   FOR_EACH (const Nest *, child, nest->children)
-    if (holds_shorts(child)) return true;
-  return nest->kind == NEST_STAGE && nest->profile->has_shorts;
+    if (holds_parts_of_lanes(child)) return true;
+  return nest->kind == NEST_STAGE && (nest->profile->has_shorts || nest->profile->has_words);
 }
 
 // A lone copy is bound by memory, and hardware may not fetch ahead for masked loads that jump. Nor can a masked copy
-// be one of a pair.
+// be one of a pair, or be loaded in chunks.
 bool masks_wide_steps(const Machine *machine, const Nest *loop) {
   return machine->cheap_masks && loop->lanes > 1 && holds_rolled_loop(loop) && !is_constant(loop->index->extent) &&
-         (loop->first < loop->last || holds_sum(loop) || loop->children.items[0]->scan) && !holds_shorts(loop);
+         (loop->first < loop->last || holds_sum(loop) || loop->children.items[0]->scan) && !holds_parts_of_lanes(loop);
 }
 
 bool pairs_rest(const Machine *machine, const Nest *loop) {

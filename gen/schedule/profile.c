@@ -189,6 +189,8 @@ static bool is_short(const Tensor *tensor) {
 
 static bool has_shorts(const Stage *stage, Exprs nodes) {
   FOR_EACH (const Expr *, node, nodes)
+    if (is_on_words(op_of(node))) return false;
+  FOR_EACH (const Expr *, node, nodes)
     if (node->free.count && (is_real(type_of(node)) || (node->head.tensor && !is_short(node->head.tensor))))
       return false;
   return !stage->reduction && stage->body->reads && is_short(stage->target);
@@ -207,6 +209,17 @@ static AxisSet find_serial_axis(const Profile *profile, Exprs nodes) {
   return is_fed ? profile->ordered & 1U << (stage->axes.count - 1) : 0;
 }
 
+static AxisSet find_word_rows(const Profile *profile) {
+  const Stage *stage = profile->stage;
+  AxisSet rows = 0;
+  FOR_EACH (Access, access, profile->accesses)
+    if (access.tensor->in_strips && profile->has_words)
+      return axis_bit(stage, bare_index(access.subscripts[access.tensor->side]));
+    else if (access.word && access.tensor->role == ROLE_IN)
+      rows |= access.axes & ((1U << (stage->axes.count - stage->reduced)) - 1);
+  return rows ? 1U << (31 - __builtin_clz(rows)) : 0;
+}
+
 static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *stage, const Integers *partners,
                               const bool *is_sum) {
   Profile *profile = NEW(arena, Profile);
@@ -216,7 +229,11 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
   const Exprs nodes = stage_nodes(arena, stage);
   const Expr *factor = find_factor(arena, kernel, stage, nodes, is_sum);
   profile->has_shorts = has_shorts(stage, nodes);
-  profile->long_chain = has_long_chain(arena, nodes);
+  Map words = {0}; // by read
+  FOR_EACH (const Expr *, node, nodes)
+    if (op_of(node) == OP_WORD) map_put(arena, &words, node->operands[0], node);
+  profile->has_words = words.count;
+  profile->long_chain = profile->has_words || has_long_chain(arena, nodes);
   FOR_EACH (const Expr *, node, nodes) {
     const Tensor *tensor = node->head.tensor;
     bool steps = stage->scan && tensor && tensor->role != ROLE_IN;
@@ -228,6 +245,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
     if (!tensor || is_by_value(tensor)) continue;
     Access access = describe_access(kernel->pool, stage, tensor, read_subscripts(node));
     access.factor = node == factor;
+    access.word = map_get(&words, node);
     PUSH(arena, profile->accesses, access);
     access.aliased = true;
     FOR_EACH (int, output, partners[tensor->id]) {
@@ -238,6 +256,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
   Access store = describe_access(kernel->pool, stage, stage->target, stage->subscripts);
   store.writes = true;
   PUSH(arena, profile->accesses, store);
+  profile->word_rows = find_word_rows(profile);
   profile->serial = find_serial_axis(profile, nodes);
   return profile;
 }

@@ -23,6 +23,7 @@ typedef struct {
   bool writes;
   bool aliased;        // it stands for a read of an input that may be this output's buffer
   bool factor;         // it reads another stage's sum, and this stage sums a multiple of that
+  const Expr *word;    // the first that is taken from there, if it is not read as an element
   AxisSet axes;        // that the address or the value depends on
   AxisSet outer_axes;  // that the subscripts before the last depend on
   AxisSet contiguous;  // along which the address moves by one element
@@ -47,11 +48,13 @@ typedef struct {
   int place; // among the kernel's stages
   VECTOR(Access) accesses;
   VECTOR(Work) work;
-  AxisSet ordered; // its values must be taken in index order: they may store to one element, or are strict terms
-  AxisSet pinned;  // it can have only one value at a time, as when an extent depends on it
-  AxisSet serial;  // ordered, but it can share a loop over lanes by taking those in turn
-  bool has_shorts; // it makes an integer from integers that are stored in 16 bits or fewer, or are computed from such
-  bool long_chain; // so many of its operations wait for one another that copies should take turns
+  AxisSet ordered;   // its values must be taken in index order: they may store to one element, or are strict terms
+  AxisSet pinned;    // it can have only one value at a time, as when an extent depends on it
+  AxisSet serial;    // ordered, but it can share a loop over lanes by taking those in turn
+  AxisSet word_rows; // the one axis whose lanes can take words from inputs in chunks, if it reads any
+  bool has_shorts;   // it makes an integer from integers that are stored in 16 bits or fewer, or are computed from such
+  bool has_words;    // it reads some
+  bool long_chain;   // so many of its operations wait for one another that copies should take turns
 } Profile;
 
 typedef VECTOR(const Profile *) Profiles;

@@ -12,10 +12,11 @@ typedef struct {
   const char *is_contracted, *has_fma; // tests, in C
 } CpuFamily;
 
-typedef struct {
+typedef struct Cpu {
   const Dialect *dialect;
-  const CpuFamily *family; // NULL for portable C
-  const char *runs;        // the test that this CPU has its instructions
+  const CpuFamily *family;     // NULL for portable C
+  const char *runs;            // the test that this CPU has its instructions
+  const struct Cpu *extension; // the same with instructions for dot products of bytes, which only some have; or NULL
 } Cpu;
 
 extern const Cpu PORTABLE_CPU;

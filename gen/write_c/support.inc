@@ -122,6 +122,12 @@ CKG_INLINE int64_t ckg_steps(int64_t count, int64_t step) { return count / step 
 // C compilers make one load of this.
 CKG_INLINE int64_t ckg_load_pair(const uint8_t *bytes) { return (uint16_t)(bytes[0] | bytes[1] << 8); }
 
+CKG_INLINE int64_t ckg_load_word(const void *bytes) {
+  uint32_t word;
+  __builtin_memcpy(&word, bytes, sizeof word);
+  return word;
+}
+
 CKG_INLINE float ckg_from_bf16(uint16_t bits) { return ckg_f32_from_bits((uint32_t)bits << 16); }
 
 CKG_INLINE uint16_t ckg_to_bf16(float x) {

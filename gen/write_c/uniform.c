@@ -209,7 +209,9 @@ static Phrase spell_access(const Speller *speller, const Instruction *access, co
     return atom(
         format(arena, "%s%s = %s", guard.text ? format(arena, "if (%s) ", guard.text) : "", element.text, value.text));
   }
-  Phrase value = widen_element(speller, access->dtype, access->type, element);
+  Phrase value = access->op == OP_LOAD_WORD
+                     ? fill_pattern(arena, "ckg_load_word($a)", PRECEDENCE_ATOM, operands, access->number.integer)
+                     : widen_element(speller, access->dtype, access->type, element);
   const bool is_int = value.is_int;
   if (guard.text)
     value = fill_pattern(

@@ -1,0 +1,34 @@
+// The parts of the rewrite that makes integer dot products. dots.c describes it.
+#ifndef CKGEN_REWRITE_DOTS_H
+#define CKGEN_REWRITE_DOTS_H
+
+#include "gen/ir/words.h"
+#include "gen/rewrite/parts.h"
+
+// bytes.c. A word whose bytes are four integers, the first lowest, each plus `bias`. Those sums must fit a u8.
+const Expr *pack_bytes(Pool *pool, const Expr *const elements[WORD_BYTES], int64_t bias);
+
+// The word with the top bit of each byte changed, which turns i8 into u8 less 128, and back.
+const Expr *flip_signs(Pool *pool, const Expr *word);
+
+// The bytes of a word from `first` on, at every other place, as two shorts.
+const Expr *alternate_bytes(Pool *pool, const Expr *word, int first);
+
+// chunks.c. Has the reads of inputs that vary with one of the `rows` take their elements from chunks.
+const Expr *read_in_chunks(const Kernel *kernel, const Expr *body, Indices rows);
+
+// long_dots.c. Cuts the depth of each integer sum of products that is too long to write out into blocks and a rest.
+const Kernel *with_dots_in_blocks(const Kernel *old);
+
+enum { MOST_DOT_TERMS = 256 }; // that are written out
+
+// Whether the stage sums products of two integers, each with no more values than a byte has.
+bool multiplies_bytes(const Stage *stage);
+
+static inline bool mentions_any(const Expr *expr, Indices indices) {
+  FOR_EACH (const Index *, index, indices)
+    if (has_index(expr->free, index)) return true;
+  return false;
+}
+
+#endif
