@@ -24,6 +24,7 @@ from gradients import gradients
 from jit import runtime
 from more import more
 from poisson import poisson
+from quantised import quantised
 from race import avx2, race
 from runner import Runner
 from toolchain import CC, CPU_INFO, Failure, Toolchain, run
@@ -34,6 +35,7 @@ SECTIONS = {
     "avx2": avx2,
     "more": more,
     "poisson": poisson,
+    "quantised": quantised,
     "cliffs": cliffs,
     "chooser": chooser,
     "compile": compiling,

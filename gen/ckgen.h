@@ -146,6 +146,12 @@ typedef struct {
 
 typedef enum { CKGEN_IN, CKGEN_OUT, CKGEN_INOUT } CkgenDirection;
 
+// How the compiler has chosen to lay out a `packed` input.
+typedef struct {
+  uint8_t outer; // the dimensions up to that of its rows, which are then interleaved; or 0 for a plain copy
+  uint8_t lead;  // the bytes before the first word of the last dimension
+} CkgenPacking;
+
 // A tensor of records is described as u8, with one more dimension.
 typedef struct {
   const char *name;
@@ -153,7 +159,8 @@ typedef struct {
   CkgenDtype dtype;
   int rank;
   bool strided;
-  bool packed;                            // compiled code takes it as ckgen_pack leaves it
+  bool packed; // compiled code takes it as ckgen_pack leaves it
+  CkgenPacking packing;
   const char *dimensions[CKGEN_MAX_RANK]; // as the spec writes them
   int bare_sizes[CKGEN_MAX_RANK];         // the size that stands bare as each dimension, or -1
 } CkgenParameter;
@@ -364,6 +371,9 @@ bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget targe
 // kernel has the parameters, and the length of the second one's output is the cost. A comment at its end has the
 // numbers of each output and input that may be one pointer.
 #define CKGEN_IN_PLACE_MARK "# in place:"
+
+// Before that may come this, with the number and the packing of each input whose rows are interleaved.
+#define CKGEN_INTERLEAVED_MARK "# interleaved:"
 
 // The symbols of this and of the dispatch are the prefix, this, the kernel's name, and "_signature" or "_dispatch". The
 // digit is the version of the two, and keeps them apart from every kernel's entries.

@@ -4,6 +4,7 @@
 #include "gen/emit_llvm/llvm.h"
 #include "gen/fortran.h"
 #include "gen/ir/notation.h"
+#include "gen/ir/packing.h"
 #include "gen/map/map.h"
 #include "gen/normalise/normalise.h"
 #include "gen/rewrite/rewrite.h"
@@ -185,7 +186,9 @@ static Schedules map_variant(const Job *job, const Target *target, Variant varia
   Arena *arena = job->variant_arena;
   Schedules all = {0};
   FOR_EACH (Order, order, variant.orders) {
-    const Schedules own = target->map(arena, order.kernel, machine_in(target), job->options.strategy);
+    const Kernel *dots = with_dot_products(order.kernel, machine_in(target));
+    const Schedules own =
+        target->map(arena, with_packed_places(dots ? dots : order.kernel), machine_in(target), job->options.strategy);
     FOR_EACH (Schedule *, schedule, own) {
       schedule->only_if = both_needs(variant.kernel->pool, order.only_if, schedule->only_if);
       PUSH(arena, all, schedule);

@@ -359,6 +359,7 @@ static const AccessRow TRIPLE_ACCESSES[] = {
 
 static const char TWO_CHUNKS[] = "return _mm256_loadu2_m128i((const void *)($a + $3), (const void *)$a);";
 static const char FOUR_CHUNKS[] =
+    "__asm__(\"\" : \"+r\"($a)); // or GCC keeps an offset on the stack for each load\n"
     "__m512i all = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)$a));\n"
     "all = _mm512_mask_broadcast_i32x4(all, 0x00F0, _mm_loadu_si128((const void *)($a + $3)));\n"
     "all = _mm512_mask_broadcast_i32x4(all, 0x0F00, _mm_loadu_si128((const void *)($a + 2 * $3)));\n"
@@ -445,6 +446,7 @@ static const char *spell_reorder(const Speller *speller, const Instruction *reor
 const char *find_intrinsics(const Speller *speller, const Instruction *instruction) {
   const Op op = instruction->op;
   if (op == OP_CONSTANT) return find_constant(speller, instruction);
+  if (op == OP_PREFETCH_NEXT && instruction->stays_apart) return "ckg_prefetch_here($a, $2)";
   if (is_cache_control(op))
     return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
   if (op >= OP_EVENS && op <= OP_ZIP_HIGH && instruction->number.integer)

@@ -66,6 +66,11 @@ CKG_INLINE void ckg_prefetch_next(const void *address, int64_t bytes) {
   __builtin_prefetch((const void *)((uintptr_t)address + (uintptr_t)bytes));
 }
 
+// GCC would move the built-in ones to the start of their block.
+CKG_INLINE void ckg_prefetch_here(const void *address, int64_t bytes) {
+  __asm__ volatile("prefetcht0 %0" : : "m"(*(const char *)((uintptr_t)address + (uintptr_t)bytes)));
+}
+
 CKG_AVX2 CKG_INLINE uint16_t ckg_to_f16c(float x) {
   return (uint16_t)_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(x), _MM_FROUND_TO_NEAREST_INT));
 }

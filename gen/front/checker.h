@@ -160,6 +160,9 @@ const Replacements *follow_arguments(const Checker *checker, const KernelSyntax 
 int64_t check_shape(Checker *apart, const ArraySyntax *array, int64_t *dimensions); // gives the elements
 Symbol *find_table(Checker *checker, const FunctionSyntax *constant);
 
+// packings.c
+void choose_packings(const Unit *unit, Kernel *kernel);
+
 // records.c
 void declare_fields(Checker *checker, Symbol *symbol, const CkgenRecord *record); // without their tensors
 void add_field_views(Checker *checker, Symbol *symbol);

@@ -8,6 +8,7 @@ static const Tensor *add_parameter(Deriver *deriver, const Kernel *forward, int 
   *tensor = *forward->tensors.items[place];
   if (is_adjoint) parameter.name = tensor->name = adjoint_name(deriver, tensor);
   parameter.packed = tensor->packed &= !is_adjoint;
+  if (is_adjoint) parameter.packing = tensor->packing = (CkgenPacking){0};
   parameter.direction = role == ROLE_IN ? CKGEN_IN : CKGEN_OUT;
   tensor->role = role;
   tensor->id = kernel->tensors.count;

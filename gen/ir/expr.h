@@ -47,6 +47,7 @@ typedef struct {
   int rank;
   const Expr *dimensions[CKGEN_MAX_RANK];
   bool strided, packed;
+  CkgenPacking packing;    // a view has that of its owner, unless it is of the packed bytes as they lie
   bool is_revised;         // a temporary that statements store to as they would to an `inout`
   const void *elements;    // of a table of constants
   bool is_view;            // of the bytes of a parameter that holds records; no two views use the same ones

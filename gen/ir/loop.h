@@ -35,7 +35,7 @@ struct Instruction {
   bool is_data;         // integer arithmetic that the spec asks for
   bool is_count;        // a parameter that is never negative
   bool is_index;        // an integer that has 32 bits in a small call; see indices.c
-  bool stays_apart;     // a product or a sum that must not be fused with another
+  bool stays_apart;     // a product or a sum that must not be fused with another; a prefetch that keeps its place
   bool is_exact;        // a quotient or a root that must be correctly rounded
   int width, stride;    // the elements of a group, or the bytes of each lane; the threads that meet, and how far apart
                         // they are; a signal's number

@@ -42,13 +42,16 @@ void interleave_chains(Lowering *lowering, const Nest *leaf) {
     FOR_EACH (const Index *, axis, stage->axes) strand.copies[axis_at] = cursor_of(lowering, axis)->copy;
     PUSH(lowering->arena, strands, strand);
   } while (next_copy(lowering, stage->axes));
-  if (strands.count == 1 || !lane_cursor(lowering)) return;
+  const int prefetches = lowering->prefetches.count;
+  if ((strands.count == 1 && !prefetches) || !lane_cursor(lowering)) return;
 
   const Exprs links = find_links(lowering->arena, leaf->profile);
   // A word that has been loaded serves a whole side of the tile at once.
   const int together = leaf->profile->has_words ? strands.count : BATCH;
   for (int first = 0; first < strands.count; first += together)
-    FOR_EACH (const Expr *, link, links)
+    FOR_EACH (const Expr *, link, links) {
+      release_prefetches(lowering, prefetches * (links.count - 1 - link_at) / links.count);
       for (int at = first; at < first + together && at < strands.count; at++)
         lower_in_strand(lowering, &strands.items[at], link);
+    }
 }

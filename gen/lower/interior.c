@@ -220,7 +220,7 @@ static Instruction *over_copies(const Edges *edges, Op op, const Expr *expr) {
 }
 
 static bool may_have_interior(const Lowering *lowering, const Nest *loop) {
-  return !lowering->machine->workers && !lowering->cut_loop && !loop->unrolled &&
+  return !lowering->machine->workers && !lowering->cut_loop && !loop->unrolled && !backs_up(loop) &&
          (loop->lanes > 1 || is_innermost(loop)) && loop->index->extent->range.high > 2 * step_of(loop);
 }
 

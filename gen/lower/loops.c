@@ -141,6 +141,7 @@ void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted
     placed->end = (int)lesser(placed->first + together, cursor.copies);
     FOR_EACH (const Nest *, child, loop->children) lower_nest(lowering, child, quoted, NULL);
   }
+  release_prefetches(lowering, 0);
   prefetch_streams(lowering, loop);
   if (!lowering->signals || loop != lowering->root) lower_barrier(lowering, loop->barrier_after_step);
   map_put(lowering->arena, &lowering->cursors, loop->index, NULL);
@@ -246,8 +247,33 @@ static void lower_around_interior(Lowering *lowering, const Nest *loop, Stretch 
   lower_single_steps(lowering, loop, stretch, whole, stretch.end, quoted);
 }
 
+static void lower_backing_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Builder *builder = &lowering->builder;
+  const int grain = loop->backing == BACKS_BY_REGISTERS ? loop->lanes : 1;
+  Instruction *last = build_binary(builder, OP_SUBTRACT, stretch.extent, build_integer(builder, least_extent(loop)));
+  if (grain > 1) last = build_binary(builder, OP_BIT_AND, last, build_integer(builder, -grain));
+  const char *name = loop->index->name;
+  Instruction *next = open_loop(builder, name, stretch.begin, stretch.end, step_of(loop))->counter;
+  Cursor cursor = {.start = next, .copies = loop->copies};
+  if (step_of(loop) > grain) {
+    cursor.start =
+        named(lowering, build_binary(builder, OP_MIN, next, named(lowering, last, name, "_last")), name, "_start");
+    cursor.fresh = next;
+  }
+  if (grain > 1)
+    cursor.last_mask = lanes_below(
+        lowering, build_binary(builder, OP_ADD, cursor.start, build_integer(builder, step_of(loop) - grain)),
+        stretch.extent);
+  lower_body(lowering, loop, cursor, quoted);
+  close_block(builder);
+}
+
 static void lower_plain_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
   Builder *builder = &lowering->builder;
+  if (backs_up(loop) && !(is_constant(loop->index->extent) && integer_of(loop->index->extent) % step_of(loop) == 0)) {
+    lower_backing_steps(lowering, loop, stretch, quoted);
+    return;
+  }
   if (is_constant(loop->index->extent)) {
     lower_constant_steps(lowering, loop, stretch, integer_of(loop->index->extent), quoted);
     return;

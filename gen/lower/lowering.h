@@ -20,6 +20,7 @@ typedef struct {
   Instruction *start;
   int lanes, copies;
   Instruction *last_mask; // the live lanes of the last copy; NULL if all are
+  Instruction *fresh;     // of a step that may have backed up: the first value that no earlier step has had
   int copy;               // the one that is being evaluated
   Block *block;
   int first, end; // the copies that statements go through at present
@@ -67,12 +68,13 @@ typedef struct {
   int branch_depth;
   const Nest *leaf;
 
-  Map storage;   // by tensor
-  Map residents; // by loop: the homes that it scopes
-  Map states;    // by leaf: the variables of its recurrence, by copy
-  Map pass_runs; // by loop: the variable that counts its iterations in the current item
-  Map sums;      // by leaf
-  Map stretches; // by task loop, where a task is a step of each
+  Map storage;                    // by tensor
+  Map residents;                  // by loop: the homes that it scopes
+  Map states;                     // by leaf: the variables of its recurrence, by copy
+  Map pass_runs;                  // by loop: the variable that counts its iterations in the current item
+  VECTOR(Instruction) prefetches; // that wait for their places among the words of a long block
+  Map sums;                       // by leaf
+  Map stretches;                  // by task loop, where a task is a step of each
   const char *last_comment;
 
   // Only for blocks of threads.
@@ -177,6 +179,8 @@ Instruction *join_elements(Lowering *lowering, Instruction *const *elements, int
 void lower_prefetches(Lowering *lowering, const Nest *loop, Cursor cursor); // before the cursor is placed
 void prefetch_streams(Lowering *lowering, const Nest *loop);                // after the body, whose offsets it shares
 
+void release_prefetches(Lowering *lowering, int kept); // all but so many of those that wait
+
 // expr.c
 Lowered lower_expr(Lowering *lowering, const Expr *expr);
 Instruction *add_term(Lowering *lowering, Instruction *sum, const Expr *term);
@@ -233,7 +237,7 @@ Lowered lower_read(Lowering *lowering, const Expr *read);
 void lower_store_at(Lowering *lowering, const Expr *const *subscripts, Lowered value); // to the current stage's target
 void lower_store(Lowering *lowering, Lowered value);
 void finish_stores(Lowering *lowering);
-void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead);
+Instruction describe_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead);
 Instruction *is_large(Lowering *lowering, const Tensor *tensor); // enough to be streamed
 void fence_streams(Lowering *lowering);
 

@@ -1,4 +1,5 @@
 // Lowers the reads and stores of tensors, in the places that homes.c has given them.
+#include "gen/ir/packing.h"
 #include "gen/lower/address.h"
 #include "gen/lower/storage.h"
 #include "gen/schedule/threads.h"
@@ -110,6 +111,34 @@ static Offset element_offset(Lowering *lowering, const Storage *storage, const E
   return offset;
 }
 
+// Lanes along the rows begin at a whole register, and so stay within a strip.
+static Offset interleaved_offset(Lowering *lowering, const Tensor *tensor, const Expr *const *subscripts,
+                                 Permit permit) {
+  Pool *pool = lowering->kernel->pool;
+  const Expr *row = subscripts[tensor->packing.outer - 1];
+  const Cursor *lanes = inner_index(row) ? cursor_of(lowering, inner_index(row)) : NULL;
+  bool is_across = lanes && lanes->lanes > 1 && !permit.mask;
+  for (int at = 0; at < tensor->rank; at++)
+    is_across &= at == tensor->packing.outer - 1 || !may_vary(lowering, subscripts[at]);
+  const Expr *first = row;
+  if (is_across) {
+    Index *alone = new_index(pool, "row", inner_index(row)->extent);
+    place_cursor(lowering, alone, (Cursor){.start = lower_expr(lowering, row).start, .lanes = 1, .copies = 1});
+    first = expr_index(pool, alone);
+  }
+  const PackedPlace place = find_packed_place(
+      pool, tensor, subscripts, expr_with_integer(pool, OP_SHIFT_RIGHT, first, __builtin_ctz(STRIP_ROWS)));
+  const Expr *step = place.step;
+  const Expr *lane = is_across && lanes->lanes == STRIP_ROWS
+                         ? expr_integer(pool, 0)
+                         : expr_with_integer(pool, OP_BIT_AND, first, STRIP_ROWS - 1);
+  const Expr *whole = expr_binary(pool, OP_ADD, place.start, expr_binary(pool, OP_MULTIPLY, lane, step));
+  Offset offset = permit.guard || permit.mask ? guarded_offset(lowering, whole, permit.guard, permit.mask, true)
+                                              : offset_of(lowering, whole);
+  if (is_across) offset.step = lower_expr(lowering, step).value;
+  return offset;
+}
+
 static Instruction *both(Builder *builder, Instruction *a, Instruction *b) {
   return a && b ? build_binary(builder, OP_AND, a, b) : a ? a : b;
 }
@@ -124,6 +153,32 @@ static Instruction *pointer_to_read(Lowering *lowering, const Storage *storage) 
   return build_pointer_choice(&lowering->builder, is_first, storage->seed, storage->pointer, "previous");
 }
 
+static bool may_be_stored(const Lowering *lowering, const Storage *storage, const Nest *loop) {
+  FOR_EACH (InPlacePair, pair, lowering->kernel->in_place)
+    if (pair.input == storage->home->tensor->id) return true;
+  return is_written_in(storage, loop);
+}
+
+// A step that has backed up keeps away from the elements of the one before, which another share may be storing.
+static Permit keep_to_fresh(Lowering *lowering, const Storage *storage, Permit permit) {
+  Builder *builder = &lowering->builder;
+  const Home *home = storage->home;
+  for (const Nest *loop = lowering->leaf->parent; loop; loop = loop->parent) {
+    const Cursor *cursor = loop->backing ? cursor_of(lowering, loop->index) : NULL;
+    if (!cursor || !cursor->fresh || !may_be_stored(lowering, storage, loop) ||
+        (home->scope && home->scope->depth >= loop->depth && home->kind != HOME_OUTPUT))
+      continue;
+    Instruction *start = build_binary(builder, OP_ADD, cursor->start, build_integer(builder, copy_offset(cursor)));
+    Instruction *is_old = build(builder, (Instruction){.op = cursor->lanes > 1 ? OP_LANES_BELOW : OP_LESS,
+                                                       .type = TYPE_BOOL,
+                                                       .varying = cursor->lanes > 1,
+                                                       .operands = {start, cursor->fresh}});
+    Instruction **all = is_old->varying ? &permit.mask : &permit.guard;
+    *all = both(builder, *all, named(lowering, build_unary(builder, OP_NOT, is_old), "is_new", ""));
+  }
+  return permit;
+}
+
 static Instruction describe_access(Lowering *lowering, const Storage *storage, const Expr *const *subscripts,
                                    Permit permit, bool stores) {
   Builder *builder = &lowering->builder;
@@ -133,7 +188,11 @@ static Instruction describe_access(Lowering *lowering, const Storage *storage, c
                         .operands = {stores ? storage->pointer : pointer_to_read(lowering, storage)},
                         .dtype = tensor->dtype,
                         .name = tensor->name};
-  address_access(lowering, element_offset(lowering, storage, subscripts, permit), stores, &access);
+  address_access(lowering,
+                 tensor->packing.outer ? interleaved_offset(lowering, tensor, subscripts, permit)
+                                       : element_offset(lowering, storage, subscripts, permit),
+                 stores, &access);
+  permit = keep_to_fresh(lowering, storage, permit);
   if (!access.varying) {
     // The lanes' steps in two dimensions may cancel, and then only a live lane vouches for the address.
     Instruction *any =
@@ -145,7 +204,11 @@ static Instruction describe_access(Lowering *lowering, const Storage *storage, c
   const Nest *tile = home->tiles[home->innermost];
   const bool padded = (tile ? tile->lanes > 1 : home->padding > 1 && bare_index(subscripts[home->innermost])) &&
                       !access.operands[ACCESS_SPREAD];
-  Instruction *mask = both(builder, both(builder, padded ? NULL : live_lanes(lowering), permit.mask), permit.guard);
+  // So has a strip, for lanes along its rows.
+  const bool is_in_strip =
+      tensor->packing.outer && access.op != OP_GATHER && may_vary(lowering, subscripts[tensor->packing.outer - 1]);
+  Instruction *mask =
+      both(builder, both(builder, padded || is_in_strip ? NULL : live_lanes(lowering), permit.mask), permit.guard);
   access.operands[ACCESS_MASK] = mask ? build_varying(builder, TYPE_BOOL, mask) : NULL;
   if (access.type == TYPE_I64 && tensor->dtype != CKGEN_I64 && has_narrow_lanes(lowering)) access.type = TYPE_I32;
   return access;
@@ -273,7 +336,7 @@ void fence_streams(Lowering *lowering) {
 }
 
 // Fetches the line that holds the current copy's first lane, or one further on if `bytes_ahead` is not NULL.
-void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead) {
+Instruction describe_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead) {
   const Storage *storage = storage_of(lowering, access->tensor);
   Offset offset = element_offset(lowering, storage, access->subscripts, (Permit){0});
   Instruction prefetch = {.operands = {storage->pointer}};
@@ -281,7 +344,7 @@ void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes
   address_access(lowering, offset, false, &prefetch);
   prefetch.op = bytes_ahead ? OP_PREFETCH_NEXT : OP_PREFETCH;
   prefetch.operands[2] = bytes_ahead;
-  append(&lowering->builder, prefetch);
+  return prefetch;
 }
 
 // A group is stored once its last element is known.

@@ -1,8 +1,17 @@
 // Lowers prefetches: of the lines that a later iteration of a loop will touch, and of inputs that are read in order.
+#include "gen/ir/packing.h"
 #include "gen/ir/poly.h"
 #include "gen/lower/lowering.h"
 
 static const Index *last_axis(Use use) { return inner_index(use.access->subscripts[use.access->tensor->rank - 1]); }
+
+static void lower_prefetch(Lowering *lowering, const Access *access, Instruction *bytes_ahead) {
+  append(&lowering->builder, describe_prefetch(lowering, access, bytes_ahead));
+}
+
+void release_prefetches(Lowering *lowering, int kept) {
+  while (lowering->prefetches.count > kept) append(&lowering->builder, POP(lowering->prefetches));
+}
 
 // One line for each that the current copies begin.
 static void prefetch_stretch(Lowering *lowering, Use use, Instruction *bytes_ahead) {
@@ -71,7 +80,15 @@ static void prefetch_ahead(Lowering *lowering, const Nest *loop, Cursor cursor) 
   }
 }
 
-// The next tile's rows follow one another, so they are fetched as one stream, at the pace at which this tile is read.
+// Some cores reach their bandwidth only with several streams, but each may end a step within a line.
+static int count_streams(int64_t step_bytes, int line) {
+  enum { MOST_STREAMS = 4, MOST_WASTED = 2 };
+  int streams = MOST_STREAMS;
+  while (streams * divide_up(step_bytes / streams, line) > divide_up(step_bytes, line) + MOST_WASTED) streams /= 2;
+  return streams;
+}
+
+// The next tile's rows follow one another, so they are fetched in order, at the pace at which this tile is read.
 // Weights in words are fetched whatever their size, since a model has many tensors and each is read once.
 static void prefetch_tile(Lowering *lowering, Use use, const Nest *loop, Cursor cursor) {
   enum { UNCACHED_BYTES = 1 << 20 };
@@ -96,22 +113,34 @@ static void prefetch_tile(Lowering *lowering, Use use, const Nest *loop, Cursor 
   const Cursor *across = cursor_of(lowering, inner_index(subscripts[along - 1]));
   const int rows = across->copies * across->lanes;
   const Expr *uncached = use.access->word ? expr_truth(pool, true) : has_at_least(pool, tensor, UNCACHED_BYTES);
-  if (rows == 1 || across->last_mask || is_integer_constant(uncached, 0)) return;
+  if (rows == 1 || is_integer_constant(uncached, 0)) return;
 
   first_copy(lowering, use.leaf, outer);
   const int64_t pace = rows * poly_slope(pool, use.access->subscripts[along], loop->index) *
                        integer_of(tensor_bytes(pool, tensor, along + 1));
   const Expr *row = tensor_bytes(pool, tensor, along);
   Instruction *test = lower_expr(lowering, uncached).value;
-  Instruction *tile = lower_expr(lowering, expr_with_integer(pool, OP_COUNT_PRODUCT, row, rows)).value;
-  Instruction *ahead = build_binary(builder, OP_ADD, tile,
-                                    build_binary(builder, OP_MULTIPLY, cursor.start, build_integer(builder, pace)));
-  suggest_name(tile, "tile_bytes");
-  suggest_name(ahead, "ahead");
+  const int line = lowering->machine->line_bytes,
+            streams = use.access->word ? count_streams(pace * step_of(loop), line) : 1;
+  const int distance = tensor->packing.outer ? (int)greater(rows, STRIP_ROWS) : rows;
+  Instruction *done = build_binary(builder, OP_MULTIPLY, cursor.start, build_integer(builder, pace / streams));
+  Instructions aheads = {0};
+  for (int stream = 0; stream < streams; stream++) {
+    const Expr *bytes = expr_with_integer(pool, OP_COUNT_PRODUCT, row, distance + stream * rows / streams);
+    Instruction *tile = named(lowering, lower_expr(lowering, bytes).value, "tile_bytes", "");
+    PUSH(lowering->arena, aheads, named(lowering, build_binary(builder, OP_ADD, tile, done), "ahead", ""));
+  }
   if (!is_true(uncached)) open_if(builder, named(lowering, test, tensor->name, "_is_large"));
-  for (int64_t bytes = 0; bytes < pace * step_of(loop); bytes += lowering->machine->line_bytes)
-    lower_prefetch(lowering, &(Access){.tensor = tensor, .subscripts = subscripts},
-                   build_binary(builder, OP_ADD, ahead, build_integer(builder, bytes)));
+  // In a burst they would fill the queue of misses, and the arithmetic behind them would wait.
+  const bool waits = use.access->word && use.leaf->parent == loop;
+  for (int64_t at = streams * divide_up(pace * step_of(loop) / streams, line) - 1; at >= 0; at--) {
+    Instruction *bytes =
+        build_binary(builder, OP_ADD, aheads.items[at % streams], build_integer(builder, at / streams * line));
+    Instruction prefetch = describe_prefetch(lowering, &(Access){.tensor = tensor, .subscripts = subscripts}, bytes);
+    prefetch.stays_apart = waits;
+    PUSH(lowering->arena, lowering->prefetches, prefetch);
+  }
+  if (!waits) release_prefetches(lowering, 0);
   if (!is_true(uncached)) close_block(builder);
 }
 

@@ -46,6 +46,13 @@ static Lowered load_word(Lowering *lowering, const Expr *word) {
   Instruction *access = &load.access;
   const int place = place_in_chunk(word);
   access->type = access->varying ? TYPE_I32 : TYPE_I64;
+  // The words of interleaved rows are adjacent.
+  if (access->varying && word->operands[0]->head.tensor->packing.outer && access->op == OP_LOAD_STRIDED) {
+    access->op = OP_LOAD;
+    access->operands[ACCESS_SPREAD] = NULL;
+    access->width = WORD_BYTES;
+    return lowered_from_unsigned(lowering, build_load(&lowering->builder, *access, load.floor, load.version, NULL));
+  }
   if (place >= 0 && access->op == OP_LOAD_STRIDED && !access->operands[ACCESS_MASK])
     return lowered_from_unsigned(lowering, turn_chunks(lowering, load, place));
   access->op = OP_LOAD_WORD;

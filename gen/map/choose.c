@@ -97,8 +97,11 @@ static void try_samples(Chooser *chooser, Samples samples) {
     if (sample.short_size >= 0 && !(maps_any && is_strained(chooser->arena, &survey, general, sample.sizes))) continue;
     Class class = map_sample(chooser, sample);
     const Mappings mappings = list_close_mappings(class.mapping);
+    const Expr *needs = class.needs;
     FOR_EACH (Mapping, mapping, mappings) {
       class.mapping = mapping;
+      class.needs =
+          both_needs(chooser->kernel->pool, needs, has_whole_steps(chooser->kernel->pool, mapping.whole.roots));
       PUSH(chooser->arena, candidates, class);
     }
   }
@@ -159,6 +162,8 @@ Schedules map_kernel(Arena *arena, const Kernel *kernel, const Machine *machine,
     const Class *class = &chooser.decisions.classes.items[at];
     Schedule *schedule = assemble_schedule(class->mapping, keeps_all || takes_turns ? NULL : strategy);
     const Expr *condition = (takes_turns ? turn_of : condition_of)(&chooser.decisions, at);
+    FOR_EACH (Phase, phase, schedule->phases)
+      if (strategy) condition = both_needs(kernel->pool, condition, has_whole_steps(kernel->pool, phase.roots));
     schedule->only_if = is_true(condition) ? NULL : condition;
     schedule->purpose = class->purpose;
     PUSH(arena, schedules, schedule);

@@ -136,7 +136,7 @@ bool takes_pairs(const Machine *machine, const Nest *leaf, Placement at) {
 // A chunk takes a load for each row, and most of those a blend. Two rounds of shuffles then turn four registers.
 static Price price_words(const Access *access, Placement at) {
   enum { TURNING_SLOTS = 8 };
-  if (at.lanes == 1) return (Price){.moves = at.copies};
+  if (at.lanes == 1 || access->tensor->packing.outer) return (Price){.moves = at.copies};
   const bool is_chunk = place_in_chunk(access->word) >= 0 && access->outer_axes & at.lane_axis;
   return (Price){.moves = at.copies * at.lanes,
                  .slots = at.copies * (is_chunk ? at.lanes - CHUNK_WORDS + TURNING_SLOTS : 2 * at.lanes),
@@ -145,10 +145,8 @@ static Price price_words(const Access *access, Placement at) {
 
 Price price_access(const Assumptions *assumptions, const Home *home, Use use, Placement at) {
   const Machine *machine = assumptions->machine;
-  const Expr *body = use.leaf->profile->stage->body;
-  if (use.access->word) return price_words(use.access, at);
-  if (use.access->writes && op_of(body) == OP_ROW)
-    return (Price){.moves = at.copies * (double)integer_of(home->tensor->dimensions[home->tensor->rank - 1])};
+  if (use.access->word || (use.leaf->profile->has_words && home->tensor->packing.outer))
+    return price_words(use.access, at);
   Price price = {.moves = at.copies,
                  .is_scattered = at.lanes > 1 && !lanes_are_adjacent(home, use.access, use.leaf, at)};
   if (price.is_scattered) {

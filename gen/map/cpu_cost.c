@@ -9,6 +9,7 @@
 enum {
   MAX_DEPTH = MAX_AXES + 3,
   MOST_SPLIT_LOOPS = 2,
+  WORDS_FOR_AN_INSTRUCTION = 2,
   LOOP_SLOTS = 2,           // for the counter, the addresses and the branch
   SPARE_REGISTERS = 3,      // for the values between operations
   LANE_REDUCTION_STEPS = 5, // dependent operations in a sum across lanes
@@ -81,10 +82,10 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
       knows_memory(estimator->assumptions)
           ? count_traffic(estimator->assumptions, home, use, estimator->residence, price.is_gather, tally->runs)
           : guess_traffic(estimator->assumptions, estimator->root, home, use, at);
-  *(access->writes ? &tally->stores : &tally->loads) += price.moves;
-  tally->slots += price.slots;
+  *(access->writes ? &tally->stores : &tally->loads) += access->count * price.moves;
+  tally->slots += access->count * price.slots;
   tally->held += price.held;
-  if (price.is_scattered) tally->scattered += price.moves;
+  if (price.is_scattered) tally->scattered += access->count * price.moves;
   tally->traffic += traffic.near;
   tally->far += traffic.far;
   tally->inner += traffic.stalls + price.wait;
@@ -96,7 +97,7 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   }
   if (traffic.near > 0) tally->streams += count_streams(estimator->assumptions, estimator->root, home, use);
   if (at.loop != innermost) inside->held += at.copies;
-  estimator->instructions += estimator->versions * at.copies * (price.is_scattered ? 3 : 1);
+  estimator->instructions += estimator->versions * access->count * at.copies * (price.is_scattered ? 3 : 1);
 }
 
 // Each term of a sum of blocks is an integer sum with a register of its own. If even those are too many, each product
@@ -105,7 +106,7 @@ static void count_block_sums(const Machine *machine, const Nest *leaf, Tally *ta
   const double room = machine->registers - SPARE_REGISTERS - place(leaf, leaf->profile->word_rows).copies;
   tally->carried += copies;
   FOR_EACH (Access, access, leaf->profile->accesses)
-    if (access.word) tally->stores += fmax(copies * (machine->has_byte_dots ? 1 : 2) - room, 0);
+    if (access.word) tally->stores += access.count * fmax(copies * (machine->has_byte_dots ? 1 : 2) - room, 0);
 }
 
 static void count_reduction(Estimator *estimator, const Nest *leaf) {
@@ -158,12 +159,16 @@ static void count_carry(Estimator *estimator, const Nest *leaf) {
 static void count_stage(Estimator *estimator, const Nest *leaf) {
   const Profile *profile = leaf->profile;
   const Nest *innermost = place(leaf, ~0U).loop;
+  const double versions = estimator->versions;
+  // A block that is written out stands for loops, and a tile of such blocks is all of a kernel's time.
+  if (profile->has_words) estimator->versions /= WORDS_FOR_AN_INSTRUCTION;
   *estimator->assumptions->effort += profile->accesses.count;
   FOR_EACH (Work, work, profile->work) count_operations(estimator, leaf, work, innermost);
   FOR_EACH (Access, access, profile->accesses)
     if (!access.aliased) count_access(estimator, leaf, &access, innermost);
   if (profile->stage->reduction) count_reduction(estimator, leaf);
   if (profile->stage->scan && profile->stage->target->role == ROLE_CARRY) count_carry(estimator, leaf);
+  estimator->versions = versions;
 }
 
 static double count_reloads(const Machine *machine, Tally tally) {
@@ -251,7 +256,8 @@ static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
   const double versions = estimator->versions;
   const Expr *extent = nest->index->extent;
   const bool divides = is_constant(extent) ? integer_of(extent) % step_of(nest) == 0 : step_of(nest) == 1;
-  if (!nest->unrolled && !divides && (nest->copies > 1 || !masks_wide_steps(estimator->machine, nest)))
+  if (!nest->unrolled && !divides && !backs_up(nest) &&
+      (nest->copies > 1 || !masks_wide_steps(estimator->machine, nest)))
     estimator->versions *=
         1 + (estimator->assumptions->sizes && pairs_rest(estimator->machine, nest) ? 3.0 : 1) / nest->copies;
   if (!is_constant(extent) && knows_memory(estimator->assumptions)) outer->slots += count_entry_slots(nest);

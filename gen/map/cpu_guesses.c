@@ -2,6 +2,8 @@
 // in the second cache, and so favours schedules that are good there and not bad beyond.
 #include "gen/map/cpu_memory.h"
 
+#include "gen/ir/words.h"
+
 #include <math.h>
 
 enum {
@@ -107,9 +109,15 @@ static bool has_small_items(const Machine *machine, const Tensor *tensor) {
   return tensor->rank > 2 && 2 * bytes <= machine->caches[0].bytes;
 }
 
+static int moved_bytes(const Access *access) {
+  return !access->word                      ? ckgen_dtype(access->tensor->dtype)->bytes
+         : place_in_chunk(access->word) < 0 ? WORD_BYTES
+                                            : CHUNK_BYTES;
+}
+
 Traffic guess_traffic(const Assumptions *assumptions, const Nest *root, const Home *home, Use use, Placement at) {
   const Machine *machine = assumptions->machine;
-  const double bytes = at.copies * at.lanes * ckgen_dtype(home->tensor->dtype)->bytes *
+  const double bytes = use.access->count * at.copies * at.lanes * moved_bytes(use.access) *
                        traffic_factor(assumptions, root, home, use.access, use.leaf);
   const double near = bytes / machine->caches[0].refill_bytes;
   const bool walks = machine->fetches_ahead && outlives_tasks(home) && !has_small_items(machine, home->tensor);

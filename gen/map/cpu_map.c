@@ -129,6 +129,8 @@ static void add_candidate(const Mapper *mapper, Group *group, const char *name, 
   FOR_EACH (const Candidate *, other, group->candidates)
     if (fusion != FUSE_NONE && same_name(other->shape, candidate->shape)) return;
   candidate->homes = find_homes(arena, number_leaves(arena, candidate->roots), mapper->use_counts);
+  // The general schedule must serve every size.
+  if (mapper->assumptions.sizes) let_loops_back_up(&candidate->homes, candidate->roots);
   // A kernel is mapped for many samples, but only once in general.
   const double rival = mapper->assumptions.sizes ? group->least : INFINITY;
   if (fusion != FUSE_NONE)

@@ -172,6 +172,7 @@ static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
   const bool is_pinned_loop = loop->pinned && (machine->workers || !takes_turns(loop));
   if (loop->copies > 1 && loop->copies == packing_copies(machine, loop)) return false;
+  if (copies != 1 && registers > 1 && !loop->backing && holds_words(loop)) return false;
   if (copies == UNROLL) {
     if (gives_tasks(loop) && loop->lanes == 1) return false;
     if (registers < 1 || registers > (loop->pinned || gives_tasks(loop) ? 1 : MAX_UNROLLED)) return false;

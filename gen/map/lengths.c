@@ -5,6 +5,8 @@
 
 enum { TEXT_BUDGET = 2000, SHORT_ROW = 96, SHORT_AXIS = 48, FEW_ROWS = 16, SEGMENT = 12 };
 
+static const double NEVER = 1e6; // iterations, for a loop that the call is too short for
+
 // A device is given large work. With short rows, the last of several unknown axes gives its length to the first.
 static double guess_length(const Outlook *outlook, CallShape shape, const Index *index) {
   const Stage *stage = map_get(&outlook->assumptions.ranks, index);
@@ -207,6 +209,8 @@ Bodies list_bodies(const Assumptions *assumptions, const Nest *loop) {
   if (length <= 0) return (Bodies){0};
   const double copies = loop->lanes > 1 ? ceil(length / loop->lanes) : length, whole = floor(copies / loop->copies),
                rest = copies - whole * loop->copies;
+  if (backs_up(loop))
+    return (Bodies){1, {{loop->copies, length < (double)least_extent(loop) ? NEVER : ceil(copies / loop->copies)}}};
   Bodies bodies = {1, {{loop->copies, whole}}};
   if (rest == 0) return bodies;
   // The last block of an axis counts as a fraction of one.

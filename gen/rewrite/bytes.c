@@ -98,10 +98,17 @@ static Bytes join_singly(Pool *pool, Four four) {
 
 // Reads ---------------------------------------------------------------------------------------------------------------
 
+static bool starts_word(Pool *pool, const Tensor *interleaved, const Expr *place) {
+  const Expr *within = expr_with_integer(
+      pool, OP_MODULO, expr_with_integer(pool, OP_SUBTRACT, place, interleaved->packing.lead), WORD_BYTES);
+  return is_integer_constant(within, 0);
+}
+
 static bool are_adjacent(Pool *pool, Four reads) {
   const Tensor *tensor = reads.of[0]->head.tensor;
   if (tensor->role != ROLE_IN || !tensor->rank || ckgen_dtype(tensor->dtype)->bytes != 1) return false;
   const Expr *first = reads.of[0]->operands[tensor->rank];
+  if (tensor->packing.outer && !starts_word(pool, tensor, first)) return false;
   for (int at = 1; at < WORD_BYTES; at++)
     if (!same_subscripts(reads.of[at]->operands, reads.of[0]->operands, tensor->rank) ||
         !poly_equal(pool, reads.of[at]->operands[tensor->rank], expr_with_integer(pool, OP_ADD, first, at)))

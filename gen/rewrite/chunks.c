@@ -76,21 +76,33 @@ static int64_t find_chunk(Arena *arena, Piece piece) {
   return -1;
 }
 
+// In interleaved rows, the start of the whole word that has a smaller piece; or -1.
+static int64_t find_word(Piece piece) {
+  const Tensor *tensor = piece.reach->tensor;
+  const int64_t lead = tensor->packing.lead, word = piece.offset - (piece.offset - lead) % WORD_BYTES;
+  return is_constant(piece.reach->operands[tensor->rank]) && piece.bytes < WORD_BYTES && piece.offset >= lead &&
+                 word + WORD_BYTES <= piece.reach->end
+             ? word
+             : -1;
+}
+
 static void place_piece(Chunker *chunker, Piece piece) {
   Pool *pool = chunker->pool;
-  const int64_t chunk = find_chunk(pool->arena, piece), within = piece.offset - chunk;
-  if (chunk < 0) return;
   const Tensor *tensor = piece.reach->tensor;
+  const int64_t chunk = tensor->packing.outer ? find_word(piece) : find_chunk(pool->arena, piece),
+                within = piece.offset - chunk;
+  if (chunk < 0) return;
   const Expr *subscripts[CKGEN_MAX_RANK];
   for (int at = 0; at < tensor->rank; at++) subscripts[at] = piece.reach->operands[1 + at];
   subscripts[tensor->rank - 1] =
       expr_with_integer(pool, OP_ADD, subscripts[tensor->rank - 1], chunk / ckgen_dtype(tensor->dtype)->bytes);
-  const Expr *value =
-      expr_chunk_word(pool, expr_read(pool, tensor, piece.reach->operands[0], subscripts), (int)within / WORD_BYTES);
+  const Expr *value = expr_chunk_word(pool, expr_read(pool, tensor, piece.reach->operands[0], subscripts),
+                                      tensor->packing.outer ? -1 : (int)within / WORD_BYTES);
   if (op_of(piece.node) == OP_READ) {
     value = expr_with_integer(pool, OP_SHIFT_RIGHT, value, 8 * (within % WORD_BYTES));
     const int64_t mask = (INT64_C(1) << 8 * piece.bytes) - 1;
-    if (value->range.high > mask) value = expr_with_integer(pool, OP_BIT_AND, value, mask);
+    if (value->range.high > mask && piece.node->head.tensor->dtype != CKGEN_F16)
+      value = expr_with_integer(pool, OP_BIT_AND, value, mask);
     value = element_from_bits(pool, piece.node->head.tensor, value);
     expr_suggest_name(value, piece.node->hint ? piece.node->hint : piece.node->head.tensor->name, true);
   }

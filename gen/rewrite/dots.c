@@ -14,7 +14,7 @@ enum { WIDEST_STRIDE = 8, TRIED_TERMS = 32, MOST_NESTED_LETS = 6, MOST_NEW_NODES
 typedef enum {
   BY_BYTES,  // four products and their sum
   BY_PAIRS,  // two sums of two, in 16 bits
-  BY_SHORTS, // two products at a time, where those sums could saturate
+  BY_SHORTS, // two products at a time, where those sums could saturate or the activations need 16 bits
 } Method;
 
 typedef struct {
@@ -46,9 +46,15 @@ typedef struct {
 
 // Finding -------------------------------------------------------------------------------------------------------------
 
+static bool is_short(const Expr *factor) { return factor->reads && range_within(factor->range, INT16_MIN, INT16_MAX); }
+
+// Whether a byte could hold it, after a bias.
 static bool is_narrow(const Expr *factor) {
-  return factor->reads && range_within(factor->range, INT16_MIN, INT16_MAX) &&
-         factor->range.high - factor->range.low <= UINT8_MAX;
+  return is_short(factor) && factor->range.high - factor->range.low <= UINT8_MAX;
+}
+
+static bool is_byte(const Expr *factor) {
+  return range_within(factor->range, INT8_MIN, INT8_MAX) || range_within(factor->range, 0, UINT8_MAX);
 }
 
 static bool has_static_axes(const Stage *stage) {
@@ -60,7 +66,8 @@ static bool has_static_axes(const Stage *stage) {
 bool multiplies_bytes(const Stage *stage) {
   const Expr *term = stage->body;
   return stage->reduction == REDUCE_SUM && op_of(term) == OP_MULTIPLY && type_of(term) == TYPE_I64 &&
-         is_narrow(term->operands[0]) && is_narrow(term->operands[1]) && has_static_axes(stage) &&
+         is_short(term->operands[0]) && is_short(term->operands[1]) &&
+         (is_narrow(term->operands[0]) || is_narrow(term->operands[1])) && has_static_axes(stage) &&
          stage->reduced < stage->axes.count;
 }
 
@@ -134,9 +141,8 @@ static bool find_factors(const Dotter *dotter, Dot *dot) {
   for (int at = stage->axes.count - stage->reduced - 1; at >= 0 && !dot->weight; at--)
     for (int side = 0; side < 2; side++) {
       const Expr *own = stage->body->operands[side], *other = stage->body->operands[!side];
-      const bool is_byte = range_within(other->range, INT8_MIN, INT8_MAX) || range_within(other->range, 0, UINT8_MAX);
-      if (is_byte && has_index(own->free, stage->axes.items[at]) && !has_index(other->free, stage->axes.items[at]) &&
-          is_stored(dotter, own, 2))
+      if (is_narrow(own) && has_index(own->free, stage->axes.items[at]) &&
+          !has_index(other->free, stage->axes.items[at]) && is_stored(dotter, own, 2))
         *dot = (Dot){.stage = stage, .weight = own, .activation = other};
     }
   FOR_EACH (const Index *, axis, stage->axes)
@@ -377,7 +383,10 @@ static bool choose_words(Dotter *dotter, Dot *dot) {
 static void choose_method(const Machine *machine, Dot *dot) {
   dot->bias = unsigned_bias(dot);
   const bool needs_sign = dot->activation->range.high > INT8_MAX && dot->weight->range.high + dot->bias > INT8_MAX;
-  dot->method = machine->has_byte_dots ? BY_BYTES : needs_sign || !fits_short(dot, 1) ? BY_SHORTS : BY_PAIRS;
+  dot->method = !is_byte(dot->activation)           ? BY_SHORTS
+                : machine->has_byte_dots            ? BY_BYTES
+                : needs_sign || !fits_short(dot, 1) ? BY_SHORTS
+                                                    : BY_PAIRS;
   if (needs_sign && dot->method == BY_BYTES) dot->bias -= SIGN;
 }
 
@@ -472,9 +481,8 @@ bool has_dot_products(const Kernel *kernel) {
   return false;
 }
 
-Form with_dot_products(const Kernel *original, const Machine *machine, int place) {
-  (void)place;
-  if (!machine->has_byte_pairs || !has_dot_products(original)) return (Form){0};
+const Kernel *with_dot_products(const Kernel *original, const Machine *machine) {
+  if (!machine->has_byte_pairs || !has_dot_products(original)) return NULL;
   const Kernel *old = with_dots_in_blocks(original);
   Arena *arena = old->pool->arena;
   Dotter dotter = {.old = old, .kernel = begin_form(old), .pool = old->pool, .machine = machine};
@@ -505,10 +513,10 @@ Form with_dot_products(const Kernel *original, const Machine *machine, int place
     if (top && follows_copies) map_put(arena, &starts, LAST(dotter.kernel->stages), stage);
     follows_copies &= !top;
   }
-  if (!tops.count) return (Form){0};
+  if (!tops.count) return NULL;
   // The rows of the weights give the tasks, and all of them need all the activations.
   remove_dead_stages(dotter.kernel);
   bool *starts_anew = NEW_ARRAY(arena, bool, dotter.kernel->stages.count);
   FOR_EACH (const Stage *, stage, dotter.kernel->stages) starts_anew[stage_at] = map_get(&starts, stage);
-  return (Form){with_indices_apart(dotter.kernel, starts_anew), NULL};
+  return with_indices_apart(dotter.kernel, starts_anew);
 }

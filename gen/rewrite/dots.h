@@ -22,7 +22,7 @@ const Kernel *with_dots_in_blocks(const Kernel *old);
 
 enum { MOST_DOT_TERMS = 256 }; // that are written out
 
-// Whether the stage sums products of two integers, each with no more values than a byte has.
+// Whether the stage sums products of two integers, which fit 16 bits, and one of which has no more values than a byte.
 bool multiplies_bytes(const Stage *stage);
 
 static inline bool mentions_any(const Expr *expr, Indices indices) {

@@ -49,8 +49,9 @@ extern const Rewrite REWRITES[];
 // Moves carries into the outputs that they end in.
 Form with_carries_in_place(const Kernel *old, const Machine *machine, int place);
 
-// Multiplies small integers four at a time, with a row of weights in each lane. The second says whether it may fit.
-Form with_dot_products(const Kernel *original, const Machine *machine, int place);
+// Multiplies small integers four at a time, with a row of weights in each lane. It gains so much that it is not costed,
+// and gives NULL where it does not fit. The second says quickly whether it may.
+const Kernel *with_dot_products(const Kernel *original, const Machine *machine);
 bool has_dot_products(const Kernel *kernel);
 
 // Decodes the weights of such a stage once for all rows of activations.

@@ -1,11 +1,7 @@
 // The rewrites that the choosers try.
 #include "gen/rewrite/rewrite.h"
 
-#include <math.h>
-
 const Rewrite REWRITES[] = {
-    // It loses only where the weights have few rows, and such calls get a class without it.
-    {"dots", with_dot_products, AT_THE_KERNEL, FOR_EVERY_CALL, INFINITY},
     // Its gain shows only once the integers are narrow.
     {"taps", with_taps_spelt_out, AT_ANY_STAGE, FOR_EVERY_CALL, 1.2},
     // It loses nothing, and a model may not see what it gains.

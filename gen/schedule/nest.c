@@ -3,6 +3,7 @@
 // Stages may share a loop over an index if each holds it, and each buffer that one of them writes and another touches
 // has it as the bare subscript of one dimension in all their accesses. Iterations then work on disjoint slices. A scan
 // is never cut: a loop goes around all of it, or inside it. A reduction's own loops are its innermost.
+#include "gen/ir/words.h"
 #include "gen/schedule/schedule.h"
 
 enum {
@@ -324,17 +325,34 @@ static bool holds_sum(const Nest *loop) {
   return false;
 }
 
-static bool holds_parts_of_lanes(const Nest *nest) {
+static bool holds_shorts(const Nest *nest) {
   FOR_EACH (const Nest *, child, nest->children)
-    if (holds_parts_of_lanes(child)) return true;
-  return nest->kind == NEST_STAGE && (nest->profile->has_shorts || nest->profile->has_words);
+    if (holds_shorts(child)) return true;
+  return nest->kind == NEST_STAGE && nest->profile->has_shorts;
+}
+
+bool holds_chunks(const Nest *nest) {
+  FOR_EACH (const Nest *, child, nest->children)
+    if (holds_chunks(child)) return true;
+  for (int at = 0; nest->kind == NEST_STAGE && at < nest->profile->accesses.count; at++) {
+    const Expr *word = nest->profile->accesses.items[at].word;
+    if (word && place_in_chunk(word) >= 0) return true;
+  }
+  return false;
+}
+
+bool holds_words(const Nest *nest) {
+  FOR_EACH (const Nest *, child, nest->children)
+    if (holds_words(child)) return true;
+  return nest->kind == NEST_STAGE && nest->profile->has_words;
 }
 
 // A lone copy is bound by memory, and hardware may not fetch ahead for masked loads that jump. Nor can a masked copy
 // be one of a pair, or be loaded in chunks.
 bool masks_wide_steps(const Machine *machine, const Nest *loop) {
+  if (holds_words(loop)) return loop->lanes > 1 && !holds_chunks(loop);
   return machine->cheap_masks && loop->lanes > 1 && holds_rolled_loop(loop) && !is_constant(loop->index->extent) &&
-         (loop->first < loop->last || holds_sum(loop) || loop->children.items[0]->scan) && !holds_parts_of_lanes(loop);
+         (loop->first < loop->last || holds_sum(loop) || loop->children.items[0]->scan) && !holds_shorts(loop);
 }
 
 bool pairs_rest(const Machine *machine, const Nest *loop) {

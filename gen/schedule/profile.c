@@ -1,6 +1,7 @@
 // Sums up each stage for scheduling: what it touches, what it computes, and which of its axes are constrained.
 #include "gen/ir/edges.h"
 #include "gen/ir/poly.h"
+#include "gen/ir/words.h"
 #include "gen/schedule/schedule.h"
 
 enum { SLEEF_SLOTS = 40, LONG_CHAIN = 10 };
@@ -62,12 +63,13 @@ bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lane
 }
 
 static Access describe_access(Pool *pool, const Stage *stage, const Tensor *tensor, const Expr *const *subscripts) {
-  Access access = {.tensor = tensor, .subscripts = subscripts};
+  Access access = {.tensor = tensor, .subscripts = subscripts, .count = 1};
   for (int at = 0; at < tensor->rank; at++) {
     access.outer_axes = access.axes;
     access.axes |= axes_of(stage, subscripts[at]);
   }
   FOR_EACH (const Index *, axis, stage->axes) {
+    if (tensor->packing.outer) break;
     const int64_t step = step_along(pool, tensor, subscripts, axis);
     if (step == 1) access.contiguous |= 1U << axis_at;
     if (step > 1 && tensor->dtype == CKGEN_F32 && tensor->type == TYPE_F32) access.interleaved |= 1U << axis_at;
@@ -209,6 +211,26 @@ static AxisSet find_serial_axis(const Profile *profile, Exprs nodes) {
   return is_fed ? profile->ordered & 1U << (stage->axes.count - 1) : 0;
 }
 
+static bool are_parts_of_a_block(const Access *a, const Access *b) {
+  if (a->tensor != b->tensor || a->axes != b->axes || !a->word != !b->word ||
+      (a->word && (place_in_chunk(a->word) < 0) != (place_in_chunk(b->word) < 0)))
+    return false;
+  for (int at = 0; at < a->tensor->rank; at++)
+    if (a->subscripts[at] != b->subscripts[at] &&
+        (inner_index(a->subscripts[at]) || inner_index(b->subscripts[at]) || a->subscripts[at]->reads))
+      return false;
+  return true;
+}
+
+static bool join_access(Profile *profile, const Access *access) {
+  FOR_EACH (Access, earlier, profile->accesses) {
+    if (earlier.aliased || !are_parts_of_a_block(&earlier, access)) continue;
+    profile->accesses.items[earlier_at].count++;
+    return true;
+  }
+  return false;
+}
+
 static AxisSet find_word_rows(const Profile *profile) {
   const Stage *stage = profile->stage;
   AxisSet rows = 0;
@@ -246,6 +268,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
     Access access = describe_access(kernel->pool, stage, tensor, read_subscripts(node));
     access.factor = node == factor;
     access.word = map_get(&words, node);
+    if (profile->has_words && join_access(profile, &access)) continue;
     PUSH(arena, profile->accesses, access);
     access.aliased = true;
     FOR_EACH (int, output, partners[tensor->id]) {
@@ -255,6 +278,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
   }
   Access store = describe_access(kernel->pool, stage, stage->target, stage->subscripts);
   store.writes = true;
+  if (op_of(stage->body) == OP_ROW) store.count = parts_of_row(arena, stage->body).count;
   PUSH(arena, profile->accesses, store);
   profile->word_rows = find_word_rows(profile);
   profile->serial = find_serial_axis(profile, nodes);

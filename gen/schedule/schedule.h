@@ -23,6 +23,7 @@ typedef struct {
   bool writes;
   bool aliased;        // it stands for a read of an input that may be this output's buffer
   bool factor;         // it reads another stage's sum, and this stage sums a multiple of that
+  int count;           // of those that it stands for, which in a block of words differ only by constants
   const Expr *word;    // the first that is taken from there, if it is not read as an element
   AxisSet axes;        // that the address or the value depends on
   AxisSet outer_axes;  // that the subscripts before the last depend on
@@ -104,6 +105,14 @@ typedef enum { CALL_LARGE, CALL_SHORT_ROWS, CALL_FEW_ROWS, CALL_SHAPES } CallSha
 
 typedef enum { BARRIER_NONE, BARRIER_WARP, BARRIER_BLOCK } Barrier;
 
+// A loop around words has so long a body that it gets no second one for what whole steps leave over. Its last step
+// backs up to end with the extent, which must be at least a step, and stores only what is new.
+typedef enum {
+  BACKS_NEVER,
+  BACKS_BY_ELEMENTS,
+  BACKS_BY_REGISTERS, // and masks its last copy
+} Backing;
+
 // One iteration of a loop takes `copies` registers' worth of its index, side by side in each statement of its body.
 struct Nest {
   NestKind kind;
@@ -111,9 +120,10 @@ struct Nest {
   const Index *index;     // of a loop or a scan
   const Scan *scan;
   int lanes, copies;
-  bool unrolled;           // one iteration covers its constant extent
-  bool sequential;         // iterations depend on one another, so they cannot be tasks
-  bool pinned;             // it must keep one copy
+  bool unrolled;   // one iteration covers its constant extent
+  bool sequential; // iterations depend on one another, so they cannot be tasks
+  bool pinned;     // it must keep one copy
+  Backing backing;
   const Expr *task_length; // how many iterations must stay in one task; NULL for one
   Uses prefetched[PREFETCH_COUNT];
   Exprs bytes_ahead; // for each stream
@@ -172,6 +182,8 @@ bool takes_turns(const Nest *loop);
 
 bool ends_task_loops(const Machine *machine, const Nest *loop); // if it is one of them
 bool holds_rolled_loop(const Nest *loop);
+bool holds_words(const Nest *nest);
+bool holds_chunks(const Nest *nest);
 bool has_functions(const Nest *leaf); // that lanes would take from the prelude
 
 // Whether a loop over lanes masks its last copy in every step. That costs little where inner loops do most of the work.
@@ -224,6 +236,16 @@ bool inherits_lane_sum(const Homes *homes, const Nest *leaf);
 
 // Gives each home its kind, which depends on the copies of the loops.
 void place_homes(const Machine *machine, const Homes *homes);
+
+// backing.c. The second gives the condition on the sizes that the loops then need, or NULL.
+void let_loops_back_up(const Homes *homes, Nests nests);
+const Expr *has_whole_steps(Pool *pool, Nests nests);
+static inline bool backs_up(const Nest *loop) { return loop->backing && !loop->unrolled && step_of(loop) > 1; }
+
+// The least extent at which such a loop has a step to take.
+static inline int64_t least_extent(const Nest *loop) {
+  return step_of(loop) - (loop->backing == BACKS_BY_REGISTERS ? loop->lanes - 1 : 0);
+}
 
 // Schedules -----------------------------------------------------------------------------------------------------------
 

@@ -40,8 +40,8 @@ static void write_packer(KernelWriter *writer, const Tensor *tensor) {
       open_packer(writer, format(arena, "int64_t %s(%s)", measure, sizes.count ? list(writer, declarations) : "void"));
   if (sizes.count) write_line(source, "if (%s < 0) return CK_BAD_SIZE;", join(arena, sizes, " < 0 || "));
   const Expr *counts[] = {given_bytes(kernel->pool, tensor, 0), tensor_bytes(kernel->pool, tensor, 0)};
-  write_line(source, "return %s; // -1, which is CK_BAD_SIZE, if it overflows",
-             spell_sizes(writer, (Exprs){counts, 1, 0}).items[0]);
+  write_line(source, "// This is -1, which is CK_BAD_SIZE, if it overflows.");
+  write_line(source, "return %s;", spell_sizes(writer, (Exprs){counts, 1, 0}).items[0]);
   close_function(writer, mark);
 
   const char *packed = claim_name(&writer->scope, "packed", false),
@@ -55,8 +55,16 @@ static void write_packer(KernelWriter *writer, const Tensor *tensor) {
   write_line(source, "if (%s < 0 || %s < %s) return %s < 0 ? CK_BAD_SIZE : CK_NO_MEMORY;", needed, writer->bytes,
              needed, needed);
   const char *length = spell_sizes(writer, (Exprs){counts + 1, 1, 0}).items[0],
-             *head = spell_packed_head(writer, tensor->id);
-  write_line(source, "return ckg_pack(%s, %s, %s, %s);", packed, head, name, length);
+             *head = spell_packed_head(writer, tensor->id), *error = claim_name(&writer->scope, "error", false);
+  write_line(source, "const int %s = ckg_pack_head(%s, %s, %s, %s, %s);", error, packed, needed, head, name, length);
+  write_line(source, "if (%s || %s == %d) return %s;", error, needed, CKGEN_PACKED_HEAD_BYTES, error);
+  const char *place = format(arena, "(unsigned char *)%s + %d", packed, CKGEN_PACKED_HEAD_BYTES);
+  if (tensor->packing.outer)
+    write_line(source, "ckg_interleave_rows(%s, (const unsigned char *)%s, %s, %d);", place, name,
+               list(writer, spell_sizes(writer, shape_in_rows(kernel->pool, tensor))), tensor->packing.lead);
+  else
+    write_line(source, "__builtin_memcpy(%s, %s, (size_t)(%s - %d));", place, name, needed, CKGEN_PACKED_HEAD_BYTES);
+  write_line(source, "return 0;");
   close_function(writer, mark);
 }
 

@@ -20,6 +20,8 @@ static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNO
 
 Support start_support(Arena *arena) {
   static const char portable[] = {
+#include "gen/ir/interleave_rows.inc.bytes"
+      '\n',
 #include "gen/write_c/support.inc.bytes"
       0};
   Support support = {.arena = arena};

@@ -233,11 +233,10 @@ CKG_INLINE int ckg_is_packed(const void *packed, const int64_t *head) {
   return 1;
 }
 
-CKG_INLINE int ckg_pack(void *packed, const int64_t *head, const void *elements, int64_t bytes) {
+CKG_INLINE int ckg_pack_head(void *packed, int64_t packed_bytes, const int64_t *head, const void *elements, int64_t bytes) {
   if (!packed || (!elements && bytes)) return CK_NULL;
-  if (!ckg_apart(packed, 128 + bytes, elements, bytes)) return CK_OVERLAP;
+  if (!ckg_apart(packed, packed_bytes, elements, bytes)) return CK_OVERLAP;
   __builtin_memcpy(packed, head, 128);
-  if (bytes) __builtin_memcpy((char *)packed + 128, elements, (size_t)bytes);
   return 0;
 }
 

@@ -41,6 +41,7 @@ _Parameter = _structure(
     rank=c_int,
     strided=c_bool,
     packed=c_bool,
+    packing=c_uint8 * 2,
     texts=c_char_p * 8,
     sizes=c_int * 8,
 )

@@ -1,0 +1,80 @@
+"""ggml's CPU operators on one thread, from llama-cpp-python, which pip compiles for the CPU at hand."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import c_bool, c_int, c_size_t, c_void_p
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from workload import Array
+
+F32 = 0  # ggml's number for the type
+REPACKING = "_Z35ggml_backend_cpu_repack_buffer_typev"
+
+
+class ContextSettings(ctypes.Structure):
+    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
+
+
+class Tensor(ctypes.Structure):
+    """As far as `extra`, which a buffer sets if it has rearranged the elements."""
+
+    _fields_ = (("head", ctypes.c_uint8 * 256), ("name", ctypes.c_char * 64), ("extra", c_void_p))
+
+
+def find_library() -> Path | None:
+    package = find_spec("llama_cpp")
+    return Path(package.origin).parent / "lib/libggml-cpu.so" if package and package.origin else None
+
+
+class Ggml:
+    def __init__(self, path: Path) -> None:
+        self.library = ctypes.CDLL(str(path))
+        self.silence = ctypes.CFUNCTYPE(None, c_int, c_void_p, c_void_p)(lambda *_: None)
+        self("ggml_log_set", self.silence, None)
+        self.backend = self("ggml_backend_cpu_init")
+        self("ggml_backend_cpu_set_n_threads", self.backend, 1)
+        self.buffers: list[c_void_p] = []
+
+    def __call__(self, symbol: str, *arguments: Any) -> c_void_p:
+        function = ctypes.CFUNCTYPE(c_void_p, *[c_void_p] * len(arguments))((symbol, self.library))
+        return c_void_p(function(*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)))
+
+    def context(self) -> c_void_p:
+        self.library.ggml_init.restype = c_void_p
+        return c_void_p(self.library.ggml_init(ContextSettings(1 << 18, None, True)))
+
+    def quantise(self, kind: int, values: Array) -> Array:
+        rows, length = values.shape
+        blocks = np.empty((rows, self("ggml_row_size", kind, length).value or 0), np.uint8)
+        self("ggml_quantize_chunk", kind, values, blocks, 0, rows, length, None)
+        return blocks
+
+    def matrix(self, kind: int, elements: Array, length: int, repacks: bool = False) -> c_void_p | None:
+        """None if it was to be repacked, and ggml has no such layout for the type on this CPU."""
+        context = self.context()
+        tensor = self("ggml_new_tensor_2d", context, kind, length, len(elements))
+        memory = self(REPACKING if repacks else "ggml_backend_cpu_buffer_type")
+        self.buffers.append(self("ggml_backend_alloc_ctx_tensors_from_buft", context, memory))
+        if repacks and not ctypes.cast(tensor, ctypes.POINTER(Tensor)).contents.extra:
+            return None
+        self("ggml_backend_tensor_set", tensor, elements, 0, elements.nbytes)
+        return tensor
+
+    def product(self, weights: c_void_p, x: Array, y: Array) -> Callable[[], object]:
+        """Runs it once into `y`, and gives what runs it again."""
+        context = self.context()
+        result = self("ggml_mul_mat", context, weights, self.matrix(F32, x, x.shape[1]))
+        graph = self("ggml_new_graph", context)
+        self("ggml_build_forward_expand", graph, result)
+        self.buffers.append(self("ggml_backend_alloc_ctx_tensors", context, self.backend))
+        compute = self.library.ggml_backend_graph_compute
+        compute(self.backend, graph)
+        self("ggml_backend_tensor_get", result, y, 0, y.nbytes)
+        return lambda: compute(self.backend, graph)
+
+    def free_buffers(self) -> None:
+        while self.buffers:
+            self("ggml_backend_buffer_free", self.buffers.pop())

@@ -1,0 +1,100 @@
+"""The section `quantised`: a linear layer in each of ggml's formats, against ggml's fastest way to multiply it."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from ctypes import c_int64, c_void_p
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+
+import numpy as np
+from ggml_rival import Ggml, find_library
+from runner import Runner
+from table import Figures, Table
+from timing import Timings
+from toolchain import HAS_AVX2, HAS_AVX512, Failure, run
+from trial import Timer, placed
+from workload import BENCH, Array
+
+FORMATS = "q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs tq2_0 tq1_0 q1_0 nvfp4".split()
+# Tokens, rows and their length. The first stays in the second cache, and no cache holds the second.
+SHAPES = {"cache": (1, 384, 2048), "memory": (1, 65536, 4096), "batch": (4, 2048, 2048), "prompt": (256, 2048, 2048)}
+DISTINCT_ROWS = 67  # quantising is slow, so the rows repeat
+TOLERANCE = 0.06  # of a typical result, which rounding the activations to 8 bits accounts for
+PLAIN, PACKED = "plain", "packed"
+
+
+def load(runner: Runner, kernel: str) -> ctypes.CDLL:
+    folder = runner.toolchain.folder / "quantised" / kernel
+    if not folder.exists():
+        target = "avx512" if HAS_AVX512 else "avx2" if HAS_AVX2 else "c"
+        run(runner.toolchain.ckgen, BENCH / "quantised.ck", "-k", kernel, "-t", target, "-o", folder)
+    return runner.toolchain.library(folder / "quantised.c", "-O2")
+
+
+def pack(library: ctypes.CDLL, kernel: str, w: Array, blocks: int) -> Array:
+    sizes, measure = (c_int64(len(w)), c_int64(blocks)), getattr(library, f"ck_{kernel}_packed_bytes_w")
+    measure.restype = c_int64
+    packed = placed(np.empty(measure(*sizes), np.uint8), 0, aligned=True)
+    library[f"ck_{kernel}_pack_w"](c_void_p(w.ctypes.data), *sizes, c_void_p(packed.ctypes.data), c_int64(packed.size))
+    return packed
+
+
+def timer_of(call: Callable[[], object]) -> Timer:
+    def seconds(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        return (time.perf_counter() - start) / calls
+
+    return seconds
+
+
+def measure(runner: Runner, ggml: Ggml, name: str, shape: tuple[int, int, int]) -> Figures:
+    (tokens, rows, length), gguf = shape, import_module("gguf")
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    blocks, random = length // gguf.GGML_QUANT_SIZES[kind][0], np.random.default_rng(0)
+    distinct = ggml.quantise(kind, random.standard_normal((DISTINCT_ROWS, length), np.float32))
+    w, x = distinct[np.arange(rows) % DISTINCT_ROWS], random.standard_normal((tokens, length), np.float32)
+    y = np.empty((tokens, rows), np.float32)
+    calls = {"ggml": ggml.product(ggml.matrix(kind, w, length) or c_void_p(), x, y)}
+    wanted = y.copy()
+
+    def add(contender: str, call: Callable[[], object]) -> None:
+        calls[contender] = call
+        if not np.abs(y - wanted).max() <= TOLERANCE * wanted.std():
+            raise Failure(f"{contender} differs from ggml by {np.abs(y - wanted).max():.3g}")
+        y.fill(np.nan)
+
+    if repacked := ggml.matrix(kind, w, length, repacks=True):
+        add("repacked", ggml.product(repacked, x, y))
+    packed = pack(load(runner, f"{name}_packed"), f"{name}_packed", w, blocks)
+    for contender, kernel, weights in (PLAIN, f"{name}_linear", w), (PACKED, f"{name}_packed", packed):
+        pointers = (c_void_p(array.ctypes.data) for array in (weights, x, y))
+        call = partial(load(runner, kernel)[f"ck_{kernel}"], *pointers, *map(c_int64, (tokens, rows, blocks)))
+        call()
+        add(contender, call)
+    timings = Timings({contender: timer_of(call) for contender, call in calls.items()}, runner.rounds)
+    ggml.free_buffers()
+    rival = min(calls.keys() - {PLAIN, PACKED}, key=timings.microseconds)
+    time_taken = timings.microseconds(PACKED)
+    speeds = {contender: timings.speed(contender, rival) for contender in (PLAIN, PACKED)}
+    return {"ggml, µs": timings.microseconds(rival), **speeds, "GB/s": w.nbytes / time_taken / 1e3}
+
+
+def quantised(runner: Runner) -> None:
+    path = find_library()
+    if not path or not find_spec("gguf"):
+        print("\nquantised: left out, as it needs the packages llama-cpp-python and gguf.")
+        return
+    ggml = Ggml(path)
+    jobs = [
+        (f"{name}/{label}", "M={} N={} K={}".format(*shape), partial(measure, runner, ggml, name, shape))
+        for name in FORMATS
+        for label, shape in SHAPES.items()
+    ]
+    caption = (
+        "The time of ggml's fastest path, ckgen's speed with that as 1, and the rate at which it reads packed weights."
+    )
+    runner.fill(Table("quantised", caption, ["ggml, µs", PLAIN, PACKED, "GB/s"], [PLAIN, PACKED]), jobs)
