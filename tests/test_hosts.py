@@ -14,6 +14,11 @@ from generated import SHIPPED, command
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def run_tests(prefix, file, folder, environment):
+    words = ["-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", f"--basetemp={folder}/tests", ROOT / file]
+    command(prefix / "bin/python", *words, cwd=folder, env=environment)
+
+
 def test_ggml_with_several_phases(hosts, tool, tmp_path):
     folder, environment = hosts
     lists = shutil.copytree(ROOT / "examples/ggml", tmp_path / "source") / "CMakeLists.txt"
@@ -26,8 +31,7 @@ def test_ggml_with_several_phases(hosts, tool, tmp_path):
 
 def test_the_python_package(hosts, tmp_path):
     folder, environment = hosts
-    words = ["-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", ROOT / "tests/python_package.py"]
-    command(folder / "bin/python", *words, cwd=tmp_path, env=environment | {"CKGEN_CACHE": str(tmp_path)})
+    run_tests(folder, "tests/python_package.py", tmp_path, environment | {"CKGEN_CACHE": str(tmp_path)})
 
 
 def test_whole_layers_match_pytorch(hosts, tmp_path):
@@ -47,6 +51,19 @@ def test_a_language_model_keeps_its_logits(hosts, tmp_path):
         warnings.warn(f"seeded weights stand in for {MODEL}: {fetched.stderr[-200:]}", stacklevel=1)
     model = "--seeded" if fetched.returncode else fetched.stdout.strip()
     assert "272 gradients" in command(python, ROOT / "examples/pytorch/llama.py", model, **settings)
+
+
+def test_the_llm_example(hosts, tmp_path):
+    folder, environment = hosts
+    source = shutil.copytree(ROOT / "examples/llm", tmp_path / "llm", ignore=shutil.ignore_patterns("llm", "build"))
+    command("make", "-C", source, f"LLAMA={tmp_path}", "CFLAGS=-Wall -Wextra -Werror", env=environment)
+    refused = subprocess.run([source / "llm", "chat", "any.gguf"], capture_output=True, text=True, check=False)
+    assert "needs llama.cpp's tokenizer" in refused.stderr
+    command("make", "-BC", source, f"LLAMA={folder}", "CFLAGS=-O2 -Wall -Wextra -Werror", env=environment)
+    libraries = [f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib", "-lllama"]
+    command("cc", "-idirafter", folder / "include", ROOT / "tests/llm/rival.c", *libraries, "-o", tmp_path / "rival")
+    programs = {"LLM": str(source / "llm"), "RIVAL": str(tmp_path / "rival"), "CKGEN_CACHE": str(tmp_path / "cache")}
+    run_tests(folder, "tests/llm/checks.py", tmp_path, environment | programs)
 
 
 def test_ranks_share_a_cache(installed, tool, ckgen):

@@ -17,6 +17,12 @@ static Value to_real(Printer *printer, Value real, Value type) {
   return cast(printer, bits_of(type) > bits_of(real) ? "fpext" : "fptrunc", real, type.element);
 }
 
+// Without the fence LLVM compares and chooses in 16 bits, and so a lane at a time.
+static Value from_f16(Printer *printer, Value half) {
+  const Value wide = cast(printer, "fpext", cast(printer, "bitcast", half, "half"), "float");
+  return call(printer, wide, format(printer->arena, "llvm.arithmetic.fence.%s", mangled(printer, wide)), &wide, 1);
+}
+
 // For a machine without F16C, where LLVM would call a routine of the C compiler's.
 static Value from_f16_by_bits(Printer *printer, Value half) {
   const Value bits = cast(printer, "zext", half, "i32"), magnitude = with_integer(printer, "and", bits, 0x7FFF);
@@ -79,9 +85,7 @@ Value widen_stored(Printer *printer, Value stored, CkgenDtype dtype, Value type)
   if (dtype == CKGEN_BF16)
     stored = cast(printer, "bitcast", with_integer(printer, "shl", cast(printer, "zext", stored, "i32"), 16), "float");
   if (dtype == CKGEN_F16)
-    stored = printer->machine->register_bytes
-                 ? cast(printer, "fpext", cast(printer, "bitcast", stored, "half"), "float")
-                 : from_f16_by_bits(printer, stored);
+    stored = printer->machine->register_bytes ? from_f16(printer, stored) : from_f16_by_bits(printer, stored);
   return to_real(printer, stored, type);
 }
 

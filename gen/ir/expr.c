@@ -400,7 +400,7 @@ const Expr *rewrite(Rewriter *rewriter, const Expr *root) {
   FOR_EACH (const Expr *, old, order) {
     const Expr *operands[MAX_OPERANDS];
     for (int at = 0; at < old->count; at++) operands[at] = map_get(&rewriter->done, old->operands[at]);
-    const Expr *made = rewriter->rule(rewriter->data, old, operands);
+    const Expr *made = rewriter->rule ? rewriter->rule(rewriter->data, old, operands) : NULL;
     if (!made) made = expr_make(pool, old->head, operands, old->count);
     expr_suggest_name(made, old->hint, old->weak_hint);
     map_put(pool->arena, &rewriter->done, old, made);

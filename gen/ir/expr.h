@@ -29,6 +29,7 @@ struct Index {
   const Index *divided; // of the inner half: that axis
   const Expr *mirrored; // of the steps of a reverse scan: the scan's own index
   bool counts_shares;   // and each share's guard lets it store only to elements of its own
+  bool stores_apart;    // its values store to distinct elements, or the same value, though no subscript shows that
 };
 
 typedef VECTOR(const Index *) Indices;
@@ -174,7 +175,8 @@ static inline bool has_index(Indices indices, const Index *index) { return find_
 Exprs postorder(Arena *arena, const Expr *const *roots, int count);
 
 // Rebuilds expressions from the leaves up. `rule` gets each old node and its new operands, and gives the new node, or
-// NULL for the same operation on those operands. Results are remembered from one call to the next.
+// NULL for the same operation on those operands. Results are remembered from one call to the next, in `done`. A
+// caller may put its own replacements there, and then needs no rule.
 typedef struct {
   Pool *pool;
   const Expr *(*rule)(void *data, const Expr *old, const Expr *const *operands);

@@ -120,6 +120,40 @@ void rewrite_stage(Rewriter *rewriter, Stage *stage) {
   stage->body = rewrite(rewriter, stage->body);
 }
 
+void renew_index(Rewriter *rewriter, Map *renewed, const Index *axis) {
+  Pool *pool = rewriter->pool;
+  Index *index = new_index(pool, axis->name, rewrite(rewriter, axis->extent));
+  index->bound = axis->bound;
+  index->divided = axis->divided;
+  index->whole = axis->whole;
+  index->stores_apart = axis->stores_apart;
+  index->origin = axis->divided || axis->origin.parts[0] ? axis->origin : (Origin){.parts = {axis}, .divisor = 1};
+  map_put(pool->arena, renewed, axis, index);
+  map_put(pool->arena, &rewriter->done, expr_index(pool, axis), expr_index(pool, index));
+  if (!axis->divided) return;
+  const Expr *whole = rewrite(rewriter, axis->whole);
+  FOR_EACH (const Index *, half, axis->whole->free)
+    if (map_get(renewed, half)) ((Index *)map_get(renewed, half))->whole = whole;
+}
+
+void rewrite_with_extents(Rewriter *rewriter, Map *renewed, Stage *stage) {
+  Indices axes = {0};
+  FOR_EACH (const Index *, axis, stage->axes) {
+    if (!map_get(renewed, axis) && !is_static(axis->extent) && rewrite(rewriter, axis->extent) != axis->extent)
+      renew_index(rewriter, renewed, axis);
+    PUSH(rewriter->pool->arena, axes, map_get(renewed, axis) ? map_get(renewed, axis) : axis);
+  }
+  stage->axes = axes;
+  rewrite_stage(rewriter, stage);
+}
+
+Stage *reducing(Arena *arena, Stage *stage, Reduction reduction, const Index *axis) {
+  PUSH(arena, stage->axes, axis);
+  stage->reduction = reduction;
+  stage->reduced++;
+  return stage;
+}
+
 static const Expr *look_up_index(void *values, const Expr *old, const Expr *const *operands) {
   (void)operands;
   return bare_index(old) ? map_get(values, bare_index(old)) : NULL;
@@ -185,7 +219,7 @@ static bool is_row_major(const Expr *subscript, const Index *axis) {
 }
 
 bool is_parallel(Pool *pool, const Stage *stage, const Index *axis) {
-  if (axis->counts_shares) return true;
+  if (axis->counts_shares || axis->stores_apart) return true;
   if (axis == recurring_axis(stage)) return false;
   for (int at = 0; at < stage->target->rank; at++) {
     const Expr *subscript = stage->subscripts[at];

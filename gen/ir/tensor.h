@@ -151,6 +151,13 @@ Lifetime *find_lifetimes(const Kernel *kernel); // by tensor
 // Rewrites the subscripts, the guard and the body.
 void rewrite_stage(Rewriter *rewriter, Stage *stage);
 
+// Rewrites the extents too. An axis whose extent changes gets a new index, which `renewed` then has by the old one.
+void rewrite_with_extents(Rewriter *rewriter, Map *renewed, Stage *stage);
+void renew_index(Rewriter *rewriter, Map *renewed, const Index *axis); // even if its extent stays
+
+// Adds an axis that the stage reduces.
+Stage *reducing(Arena *arena, Stage *stage, Reduction reduction, const Index *axis);
+
 // The expression with each index replaced by what `values` maps it to, if anything.
 const Expr *substitute_indices(Pool *pool, const Map *values, const Expr *expr);
 

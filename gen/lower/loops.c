@@ -49,6 +49,7 @@ const Cursor *lane_cursor(const Lowering *lowering) {
 
 Instruction *live_lanes(const Lowering *lowering) {
   const Cursor *cursor = lane_cursor(lowering);
+  if (cursor && cursor->row_masks) return cursor->row_masks[current_copy(lowering, cursor->rows)];
   return cursor && cursor->copy == cursor->copies - 1 ? cursor->last_mask : NULL;
 }
 
@@ -147,7 +148,7 @@ void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted
   map_put(lowering->arena, &lowering->cursors, loop->index, NULL);
 }
 
-static Instruction *lanes_below(Lowering *lowering, Instruction *start, Instruction *bound) {
+Instruction *lanes_below(Lowering *lowering, Instruction *start, Instruction *bound) {
   const Instruction model = {
       .op = OP_LANES_BELOW, .type = TYPE_BOOL, .varying = true, .operands = {start, bound}, .name = "live"};
   return build(&lowering->builder, model);
@@ -162,8 +163,7 @@ static Cursor cover(Lowering *lowering, const Nest *loop, Instruction *start, in
   return cursor;
 }
 
-static Instruction *lower_whole_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool has_rest,
-                                      bool quoted) {
+Instruction *lower_whole_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool has_rest, bool quoted) {
   Instruction *whole = open_loop(&lowering->builder, loop->index->name, stretch.begin, stretch.end, step_of(loop));
   whole->least_left = has_rest ? step_of(loop) : 1;
   lower_body(lowering, loop, (Cursor){.start = whole->counter, .copies = loop->copies}, quoted);
@@ -318,6 +318,8 @@ static void lower_steps(Lowering *lowering, const Nest *loop, Stretch stretch, b
   Interior interior;
   if (lowering->root) {
     (loop->tile_steps ? lower_tiled_steps : lower_thread_steps)(lowering, loop, stretch, quoted);
+  } else if (stretch.ragged) {
+    lower_ragged_steps(lowering, loop, stretch, quoted);
   } else if (find_interior(lowering, loop, &interior)) {
     lowering->cut_loop = loop;
     (interior.is_whole ? lower_either_way : lower_around_interior)(lowering, loop, stretch, &interior, quoted);
@@ -332,15 +334,16 @@ Instruction *named(Lowering *lowering, Instruction *value, const char *name, con
   return value;
 }
 
-static void lower_runs(Lowering *lowering, const Nest *loop, Instruction *extent, int64_t length, bool quoted) {
+static void lower_runs(Lowering *lowering, const Nest *loop, Stretch all, int64_t length, bool quoted) {
   Builder *builder = &lowering->builder;
+  Instruction *extent = all.extent;
   const char *name = loop->index->name;
   Instruction *begin =
       open_loop(builder, format(lowering->arena, "%s_run", name), build_integer(builder, 0), extent, length)->counter;
   Instruction *end =
       build_binary(builder, OP_MIN, build_binary(builder, OP_ADD, begin, build_integer(builder, length)), extent);
   open_runs(lowering, loop);
-  lower_steps(lowering, loop, (Stretch){begin, named(lowering, end, name, "_end"), extent, true}, quoted);
+  lower_steps(lowering, loop, (Stretch){begin, named(lowering, end, name, "_end"), extent, true, all.ragged}, quoted);
   close_runs(lowering, loop, build_binary(builder, OP_LESS, end, extent));
   close_block(builder);
 }
@@ -355,14 +358,16 @@ Instruction *lower_extent(Lowering *lowering, const Nest *loop) {
 static void lower_loop(Lowering *lowering, const Nest *loop, bool quoted) {
   open_reductions(lowering, loop);
   open_recurrences(lowering, loop);
-  Instruction *extent = lower_extent(lowering, loop);
+  const Ragged *ragged = find_ragged_rows(lowering, loop);
+  Instruction *extent = ragged ? ragged->most : lower_extent(lowering, loop);
+  const Stretch all = {build_integer(&lowering->builder, 0), extent, extent, false, ragged};
   const int64_t length = run_length(lowering, loop);
   if (length)
-    lower_runs(lowering, loop, extent, length, quoted);
+    lower_runs(lowering, loop, all, length, quoted);
   else
-    lower_steps(lowering, loop, (Stretch){build_integer(&lowering->builder, 0), extent, extent, false}, quoted);
+    lower_steps(lowering, loop, all, quoted);
   lower_barrier(lowering, loop->barrier_to_store);
-  close_reductions(lowering, loop);
+  close_reductions(lowering, loop, extent);
 }
 
 static void lower_scan(Lowering *lowering, const Nest *nest) {

@@ -25,6 +25,10 @@ typedef struct {
   Block *block;
   int first, end; // the copies that statements go through at present
 
+  // Where the copies of some rows each have an extent of their own: the masks that take the place of `last_mask`.
+  Indices rows;
+  Instruction **row_masks;
+
   // Only for blocks of threads, where `start` is the thread's own.
   int threads, adjacent;
   Instruction *own, *left; // the values of the step before `start`, and those of the extent from it on
@@ -91,10 +95,17 @@ static inline bool has_only_lanes(const Lowering *lowering) {
   return lowering->machine && lowering->machine->has_only_lanes;
 }
 
+// The extents of a loop, by the copies of the rows that it depends on.
+typedef struct {
+  Indices rows;
+  Instruction **extents, *least, *most;
+} Ragged;
+
 // The part of a loop's extent that is to run. `end` is the extent or a multiple of the step.
 typedef struct {
   Instruction *begin, *end, *extent;
   bool partial;
+  const Ragged *ragged; // or NULL
 } Stretch;
 
 // loops.c
@@ -122,6 +133,12 @@ Instruction *lower_extent(Lowering *lowering, const Nest *loop);
 void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch *tasks);
 
 void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted);
+Instruction *lower_whole_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool has_rest, bool quoted);
+Instruction *lanes_below(Lowering *lowering, Instruction *start, Instruction *bound);
+
+// ragged.c. The first gives NULL if all the current copies have one extent.
+const Ragged *find_ragged_rows(Lowering *lowering, const Nest *loop);
+void lower_ragged_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted);
 
 // guards.c. Uniform tests that an integer is at least 0 and below a limit become one. `a` and `b` may be NULL.
 Instruction *both_hold(Lowering *lowering, Instruction *a, Instruction *b);
@@ -272,7 +289,7 @@ int64_t run_length(Lowering *lowering, const Nest *loop); // 0 if the loop needs
 void open_runs(Lowering *lowering, const Nest *loop);
 void accumulate(Lowering *lowering, const Nest *leaf);
 void close_runs(Lowering *lowering, const Nest *loop, Instruction *more); // whether another run follows
-void close_reductions(Lowering *lowering, const Nest *loop);
+void close_reductions(Lowering *lowering, const Nest *loop, Instruction *extent);
 Lowered lower_inner_reduction(Lowering *lowering, const Expr *reduction);
 
 #endif

@@ -24,7 +24,8 @@ static const Cursor *proving_loop(const Lowering *lowering, const Expr *conditio
   if (op_of(condition) != OP_GREATER || !is_integer_constant(condition->operands[1], 0)) return NULL;
   for (const Nest *loop = lowering->leaf->parent; loop; loop = loop->parent) {
     const Cursor *cursor = cursor_of(lowering, loop->index);
-    if (has_factor(loop->index->extent, condition->operands[0]) && cursor && (!cursor->threads || cursor->sure))
+    if (has_factor(loop->index->extent, condition->operands[0]) && cursor && !cursor->row_masks &&
+        (!cursor->threads || cursor->sure))
       return cursor;
   }
   return NULL;

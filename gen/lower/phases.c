@@ -59,7 +59,7 @@ static void lower_rows(Lowering *lowering, Nests outer, const Nest *inner, Tasks
   Instruction *row = open_rows(lowering, outer, row_name, first_row, named(lowering, end_row, row_name, "_end"));
   Instruction *end = build_select(builder, build_binary(builder, OP_EQUAL, row, last_row), last_end, tasks.extent);
   lower_nest(lowering, inner, false,
-             &(Stretch){get_variable(builder, begin), named(lowering, end, name, "_end"), tasks.extent, true});
+             &(Stretch){get_variable(builder, begin), named(lowering, end, name, "_end"), tasks.extent, true, NULL});
   set_variable(builder, begin, zero);
   close_block(builder);
   FOR_EACH (const Nest *, loop, outer) map_put(lowering->arena, &lowering->cursors, loop->index, NULL);
@@ -92,8 +92,9 @@ static void lower_tasks(Lowering *lowering, Nests loops, Call call) {
   Instruction *begin = build_binary(builder, OP_MULTIPLY, first, step),
               *end = build_binary(builder, OP_MULTIPLY, last, step);
   if (step != one) end = build_binary(builder, OP_MIN, end, extent);
-  lower_nest(lowering, inner, false,
-             &(Stretch){named(lowering, begin, name, "_begin"), named(lowering, end, name, "_end"), extent, true});
+  lower_nest(
+      lowering, inner, false,
+      &(Stretch){named(lowering, begin, name, "_begin"), named(lowering, end, name, "_end"), extent, true, NULL});
 }
 
 // Where outer task loops have steps of several values too, a task is one step of each, and is found by division.
@@ -121,7 +122,7 @@ static void lower_tile_tasks(Lowering *lowering, Nests loops, Instruction *share
     Instruction *end = build_binary(builder, OP_MIN, build_binary(builder, OP_ADD, begin, length), extent);
     Stretch *stretch = NEW(lowering->arena, Stretch);
     *stretch = (Stretch){named(lowering, begin, loop->index->name, "_begin"),
-                         named(lowering, end, loop->index->name, "_end"), extent, true};
+                         named(lowering, end, loop->index->name, "_end"), extent, true, NULL};
     map_put(lowering->arena, &lowering->stretches, loop, stretch);
     rest = build_binary(builder, OP_QUOTIENT, rest, steps.items[at]);
   }

@@ -327,10 +327,9 @@ void close_runs(Lowering *lowering, const Nest *loop, Instruction *more) {
 }
 
 // Brings the earlier runs back into the accumulators, if there were any.
-static void recall_totals(Lowering *lowering, const Sum *sum, const Nest *loop) {
+static void recall_totals(Lowering *lowering, const Sum *sum, const Nest *loop, Instruction *extent) {
   Builder *builder = &lowering->builder;
-  open_if(builder, build_binary(builder, OP_GREATER, lower_extent(lowering, loop),
-                                build_integer(builder, run_length(lowering, loop))));
+  open_if(builder, build_binary(builder, OP_GREATER, extent, build_integer(builder, run_length(lowering, loop))));
   for (int result = 0; result < count_copies(lowering, sum->kept); result++) {
     Instruction *first = sum->partials[(ptrdiff_t)result * sum->accumulators].value,
                 *run = build_convert(builder, TYPE_F64, get_variable(builder, first));
@@ -340,11 +339,11 @@ static void recall_totals(Lowering *lowering, const Sum *sum, const Nest *loop) 
   close_block(builder);
 }
 
-void close_reductions(Lowering *lowering, const Nest *loop) {
+void close_reductions(Lowering *lowering, const Nest *loop, Instruction *extent) {
   for (int at = loop->first; at <= loop->last; at++) {
     const Sum *sum = sum_of(lowering, lowering->schedule->leaves.items[at]);
     if (!sum || sum->outermost != loop) continue;
-    if (sum->spills_late) recall_totals(lowering, sum, loop);
+    if (sum->spills_late) recall_totals(lowering, sum, loop, extent);
     first_copy(lowering, sum->leaf, sum->kept);
     do {
       const int result = current_copy(lowering, sum->kept);

@@ -118,6 +118,23 @@ static void give_workers_tasks(Chooser *chooser, Class general) {
   if (class.purpose) add_class(chooser->arena, &chooser->decisions, class, (Box){0});
 }
 
+static void serve_needs(Chooser *chooser, const Rewrite *rewrite) {
+  const Mapping general = chooser->decisions.classes.items[0].mapping;
+  const Form form = rewrite_all_sites(chooser->machine, rewrite, kernel_of(general), NULL, &(int){0});
+  if (!form.kernel) return;
+  verify_kernel(form.kernel, true);
+  const Sample sample = sample_few_softmaxes(chooser->arena, kernel_of(general));
+  const Assumptions call = assume_sample(chooser->arena, general.assumptions, sample);
+  *call.effort = 0; // it has a budget of its own
+  Class class = rewritten(chooser, (Class){.mapping = map_form(chooser->arena, form.kernel, call)}, FOR_A_CLASS);
+  Pool *pool = form.kernel->pool;
+  class.needs =
+      both_needs(pool, both_needs(pool, form.needs, class.needs), has_whole_steps(pool, class.mapping.whole.roots));
+  class.purpose = rewrite->name;
+  class.sample = sample;
+  add_class(chooser->arena, &chooser->decisions, class, (Box){0});
+}
+
 // For testing. Each rewrite that needs a class of its own serves every call that it is right for.
 static void keep_every_form(Chooser *chooser) {
   Class class = chooser->decisions.classes.items[0];
@@ -134,6 +151,8 @@ static void map_classes(Chooser *chooser) {
     try_samples(chooser, samples);
   FOR_EACH (Sample, sample, samples)
     if (sample.is_short_scan) try_short_scan(chooser, sample);
+  for (const Rewrite *rewrite = REWRITES; rewrite->name; rewrite++)
+    if (rewrite->occasion == FOR_ITS_NEEDS) serve_needs(chooser, rewrite);
 }
 
 static void map_whole(Chooser *chooser, Assumptions assumptions) {

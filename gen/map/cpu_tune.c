@@ -76,6 +76,17 @@ static bool is_rare(const Nest *nest) {
   return nest->profile && nest->profile->stage->is_rare;
 }
 
+// Two products that share a loop over rows both need their tiles, and so twice the text.
+static int count_shared_tiles(const Candidate *candidate) {
+  const Nest *columns = NULL;
+  FOR_EACH (const Home *, home, candidate->homes.list) {
+    const Nest *own = home->tensor->in_strips && home->scope ? lane_loop(LAST(home->uses).leaf) : NULL;
+    if (own && columns && own != columns && own->parent == columns->parent) return 2;
+    if (own) columns = own;
+  }
+  return 1;
+}
+
 static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
   Cost total = {0};
   place_homes(assumptions->machine, &candidate->homes);
@@ -93,6 +104,7 @@ static Cost total_cost(const Assumptions *assumptions, const Candidate *candidat
   if (allocates && assumptions->sizes)
     total.cycles += ALLOCATION_CYCLES + count_page_cycles(assumptions, &candidate->homes);
   // Text that only a class of long calls runs is repaid sooner than text that every call must bring in.
+  total.instructions /= count_shared_tiles(candidate);
   const double budget = assumptions->text_budget * (is_long_call(assumptions) ? 4 : 1);
   total.cycles *=
       1 + total.instructions / budget + SHARE_OF_A_PHASE * roots + assumptions->machine->phase_cost * (roots - 1);
@@ -170,7 +182,7 @@ static bool gives_tasks(const Nest *loop) {
 static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   const Expr *extent = loop->index->extent;
   const int64_t registers = is_constant(extent) ? divide_up(integer_of(extent), loop->lanes) : INT64_MAX;
-  const bool is_pinned_loop = loop->pinned && (machine->workers || !takes_turns(loop));
+  const bool is_pinned_loop = loop->pinned && (machine->workers || !allows_copies(loop));
   if (loop->copies > 1 && loop->copies == packing_copies(machine, loop)) return false;
   if (copies != 1 && registers > 1 && !loop->backing && holds_words(loop)) return false;
   if (copies == UNROLL) {

@@ -35,12 +35,11 @@ static Form rewrite_next(const Search *search, const Rewrite *rewrite, const Out
 }
 
 // A form no longer fits the rewrite that made it, so this ends.
-static Form rewrite_everywhere(const Search *search, const Rewrite *rewrite, const Outcome *from, int *sites) {
-  const Kernel *old = from->form.kernel;
+Form rewrite_all_sites(const Machine *machine, const Rewrite *rewrite, const Kernel *old, const Homes *homes,
+                       int *sites) {
   Form all = {0};
   int place = 0;
-  for (Form form; (form = rewrite_next(search, rewrite, from, all.kernel ? all.kernel : old, &place)).kernel;
-       ++*sites) {
+  for (Form form; (form = next_form(machine, rewrite, all.kernel ? all.kernel : old, homes, &place)).kernel; ++*sites) {
     all = (Form){form.kernel, both_needs(old->pool, all.needs, form.needs)};
     if (rewrite->sites == AT_THE_KERNEL) break;
   }
@@ -60,7 +59,8 @@ static bool keep_if_better(const Search *search, Outcome *best, const Rewrite *r
 
 static void try_rewrite(const Search *search, Outcome *best, const Rewrite *rewrite) {
   int sites = 0;
-  const Form all = rewrite_everywhere(search, rewrite, best, &sites);
+  const Form all =
+      rewrite_all_sites(search->machine, rewrite, best->form.kernel, search->keeps_all ? NULL : best->homes, &sites);
   if (!all.kernel) return;
   if (rewrite->sites == AT_THE_KERNEL) {
     // Rows that have been merged once may be merged again.

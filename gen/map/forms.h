@@ -31,6 +31,10 @@ Outcome best_form(const Search *search, Outcome start, Occasion occasion);
 // The first form from `*place` on, which is left at its site. `homes` may be NULL.
 Form next_form(const Machine *machine, const Rewrite *rewrite, const Kernel *old, const Homes *homes, int *place);
 
+// The same at every site, which it counts.
+Form rewrite_all_sites(const Machine *machine, const Rewrite *rewrite, const Kernel *old, const Homes *homes,
+                       int *sites);
+
 bool has_site(const Machine *machine, const Kernel *kernel, const Homes *homes, Occasion occasion);
 
 #endif

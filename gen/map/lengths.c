@@ -189,7 +189,7 @@ double likely_length(const Assumptions *assumptions, const Index *index) {
   const double typical = typical_length(assumptions, index);
   if (typical > 0) return typical;
   if (is_constant(index->extent)) return (double)greater(integer_of(index->extent), 1);
-  if (index->divided) return (double)index->extent->range.high;
+  if (index->divided) return (double)(origin.length ? origin.length : index->extent)->range.high;
   if (origin.parts[0])
     return likely_length(assumptions, origin.parts[0]) *
            (origin.parts[1] ? likely_length(assumptions, origin.parts[1]) : 1) / origin.divisor;

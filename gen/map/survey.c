@@ -1,5 +1,7 @@
 #include "gen/map/survey.h"
 
+#include "gen/rewrite/softmax.h"
+
 #include <math.h>
 
 enum { CALLS_FOR_A_SIZE = 96, MOST_CALLS = 384, FEWEST_POINTS = 256 };
@@ -40,7 +42,30 @@ int *count_axes(Arena *arena, const Kernel *kernel) {
 typedef struct {
   const int *most;     // by size, as `count_axes` gives them
   const int *families; // by size: the first of those that it shares a stage with, at any remove
+  const bool *is_head; // by size: it is that of the vectors that attention compares or mixes
 } Axes;
+
+static void note_heads(Arena *arena, const Softmax *softmax, const Stage *stage, int first, int end, bool *is_head) {
+  for (int at = first; at < end; at++)
+    if (!has_index(softmax->rows, stage->axes.items[at]) && size_of_axis(arena, stage, at) >= 0)
+      is_head[size_of_axis(arena, stage, at)] = true;
+}
+
+static const bool *find_heads(Arena *arena, const Kernel *kernel) {
+  bool *is_head = NEW_ARRAY(arena, bool, kernel->sizes.count + 1);
+  for (int place = 0; place < kernel->stages.count && kernel->stages.count <= MOST_COPIED_STAGES; place++) {
+    Softmax softmax;
+    if (!find_softmax(kernel, place, &softmax)) continue;
+    FOR_EACH (WeightedSum, sum, softmax.sums) {
+      const Stage *mix = kernel->stages.items[sum.place];
+      if (mix->axes.count == softmax.rows.count + 1) continue;
+      note_heads(arena, &softmax, mix, 0, mix->axes.count - 1, is_head);
+      FOR_EACH (const Stage *, product, softmax.products)
+        note_heads(arena, &softmax, product, product->target->rank, product->axes.count, is_head);
+    }
+  }
+  return is_head;
+}
 
 static Axes find_axes(Arena *arena, const Kernel *kernel) {
   int *families = NEW_ARRAY(arena, int, kernel->sizes.count);
@@ -56,7 +81,7 @@ static Axes find_axes(Arena *arena, const Kernel *kernel) {
         if (families[at] == own || families[at] == other) families[at] = joined;
     }
   }
-  return (Axes){count_axes(arena, kernel), families};
+  return (Axes){count_axes(arena, kernel), families, find_heads(arena, kernel)};
 }
 
 int64_t rung(int number) { return number < 1 ? 1 : (int64_t)(2 + (number + 1) % 2) << (number - 1) / 2; }
@@ -80,7 +105,10 @@ static bool counts_steps(const Kernel *kernel, int size) {
 }
 
 // A spec that names long values for a size expects none of a few.
-static bool may_be_short(CkgenSize size) { return !size.specialized_count || size.specialized[0] < 32; }
+static bool may_be_short(const Kernel *kernel, Axes axes, int at) {
+  const CkgenSize size = kernel->sizes.items[at];
+  return size.specialized_count ? size.specialized[0] < 32 : !axes.is_head[at];
+}
 
 // Fills in the open sizes that are not short. Each has a place from 0 to 1 in a range that goes from a call that the
 // nearest cache holds to one that none does; or that lies about the values that the spec names for it.
@@ -97,6 +125,10 @@ static void draw_long_sizes(Arena *arena, const Kernel *kernel, Axes all, const 
                  : count > 3 || block > 2      ? 3
                                                : 4,
            high = fmax(6 + 18.0 / count - block, low + 4);
+    if (all.is_head[size_at]) {
+      low = 5;
+      high = 7.5;
+    }
     if (size.specialized_count) {
       low = log2((double)greater(size.specialized[0], 4)) - 1;
       high = log2((double)greater(size.specialized[size.specialized_count - 1], 8)) + 4.0 / axes[size_at];
@@ -127,13 +159,27 @@ Samples list_samples(Arena *arena, const Kernel *kernel) {
   for (const Shape *shape = SHAPES; shape < SHAPES + COUNT_OF(SHAPES); shape++) {
     if (!shape->length) PUSH(arena, samples, make_sample(arena, kernel, axes, *shape, -1));
     for (int at = 0; shape->length && at < kernel->sizes.count && at < MOST_TESTED_SIZES; at++)
-      if (axes.most[at] && may_be_short(kernel->sizes.items[at]) && (shape->length == 1 || !counts_steps(kernel, at)))
+      if (axes.most[at] && may_be_short(kernel, axes, at) && (shape->length == 1 || !counts_steps(kernel, at)))
         PUSH(arena, samples, make_sample(arena, kernel, axes, *shape, at));
   }
   const Scan *scan = find_open_scan(kernel);
   if (scan && is_constant(scan->index->extent))
     PUSH(arena, samples, (Sample){NEW_ARRAY(arena, int64_t, kernel->sizes.count), -1, "short", true});
   return samples;
+}
+
+Sample sample_few_softmaxes(Arena *arena, const Kernel *kernel) {
+  const Axes axes = find_axes(arena, kernel);
+  Sample sample = make_sample(arena, kernel, axes, (Shape){"few", 0, 0.9}, -1);
+  for (int place = 0; place < kernel->stages.count; place++) {
+    Softmax softmax;
+    const Indices rows = find_softmax(kernel, place, &softmax) ? softmax.rows : (Indices){0};
+    FOR_EACH (const Index *, row, rows) {
+      const Expr *extent = (row->divided ? row->divided : row)->extent;
+      if (op_of(extent) == OP_SIZE && extent != softmax.key->extent) sample.sizes[integer_of(extent)] = 4;
+    }
+  }
+  return sample;
 }
 
 // The survey ----------------------------------------------------------------------------------------------------------
@@ -155,7 +201,7 @@ static int64_t *draw_sizes(Arena *arena, const Kernel *kernel, Axes axes, int po
   for (int at = 0, open = 0; at < kernel->sizes.count; at++) {
     if (!axes.most[at]) continue;
     const double place = 3 * spread(point, open++);
-    if (place < 1 && may_be_short(kernel->sizes.items[at]) && !counts_steps(kernel, at))
+    if (place < 1 && may_be_short(kernel, axes, at) && !counts_steps(kernel, at))
       sizes[at] = SHORTS[(int)(place * COUNT_OF(SHORTS))];
     places[at] = fabs(place - 1) / 2;
   }

@@ -13,25 +13,10 @@
 
 enum {
   DEPTH = 256,                // terms of a block: a run, as lowering would cut a long sum
-  ROW_GRAIN = 24,             // a multiple of the rows of every tile
   MOST_ROWS = 20 * ROW_GRAIN, // enough to repay packing, and few enough for the partial sums to stay near
-  COLUMN_REGISTERS = 4,       // likewise of the columns
+  COLUMN_REGISTERS = 4,       // a multiple of the columns of every tile
   MOST_TERMS = 4096 * DEPTH,  // the blocks are added in the working type, which would lose digits on more
 };
-
-// The most, or less so that each share gets a block. It is a multiple of `grain`.
-static const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain) {
-  Pool *pool = kernel->pool;
-  const Expr *one = expr_integer(pool, 1), *shares = expr_binary(pool, OP_MAX, expr_shares(kernel), one);
-  const Expr *last = expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_MAX, axis->extent, one), one);
-  const Expr *each = expr_binary(pool, OP_FLOOR_DIVIDE, last, shares);
-  const Expr *grains =
-      expr_clamp(pool, expr_binary(pool, OP_FLOOR_DIVIDE, each, expr_integer(pool, grain)), 0, most / grain - 1);
-  const Expr *length =
-      expr_binary(pool, OP_MULTIPLY, expr_binary(pool, OP_ADD, grains, one), expr_integer(pool, grain));
-  expr_suggest_name(length, format(pool->arena, "%s_block_length", axis->name), false);
-  return length;
-}
 
 // Otherwise a stage after the contraction needs whole rows of it, and only blocks of rows can be tasks.
 static bool are_columns_tasks(const Kernel *kernel, const Stage *site, const Contraction *contraction) {
@@ -94,7 +79,7 @@ static void cut_depth(Blocker *blocker, const Contraction *contraction) {
       continue;
     }
     Map values = {0};
-    Halves halves = {twin_of(pool, &(Map){0}, axis), NULL};
+    Halves halves = {twin_of(pool, &(Map){0}, axis), NULL, NULL};
     if (axis_at == outer - 1) halves = halve_axis(pool, axis, expr_integer(pool, length), expr_integer(pool, length));
     map_put(pool->arena, &values, axis, halves.part ? halves.part->whole : expr_index(pool, halves.block));
     sum->body = substitute_indices(pool, &values, sum->body);
@@ -128,12 +113,6 @@ static const Stage *pack_side(const Blocker *blocker, const Expr *operand, const
   Stage *copy = pack_operand(blocker->kernel, blocker->sum, operand, shape);
   add_stage(blocker, copy);
   return copy;
-}
-
-// Rows of the working type are as good where they are.
-static bool is_ready(Arena *arena, const Kernel *kernel, const Expr *operand, const Index *row) {
-  return op_of(operand) == OP_READ && !runs_along(arena, operand, row) &&
-         operand->head.tensor->dtype == dtype_of_real(kernel->real);
 }
 
 // The sum over one block goes to a tile of registers, and is added from there.

@@ -166,13 +166,13 @@ static Stage *tile_stage(Tiler *tiler, int place) {
   if (reach->dimension >= 0) {
     tiler->writers[old->target->id] = place;
     tiler->kernel->tensors.items[old->target->id] =
-        halve_dimension(pool->arena, old->target, reach->dimension, (Halves){tiler->halves.block, reach->part});
+        halve_dimension(pool->arena, old->target, reach->dimension, (Halves){tiler->halves.block, reach->part, NULL});
   }
   Stage *stage = NEW(pool->arena, Stage);
   *stage = *old;
   rewrite_stage(&(Rewriter){.pool = pool, .rule = tile_node, .data = tiler}, stage);
   stage->target = tile_access(tiler, old->target, stage->subscripts);
-  stage->axes = halve_axes(pool->arena, old->axes, (Halves){tiler->halves.block, reach->part}, NULL);
+  stage->axes = halve_axes(pool->arena, old->axes, (Halves){tiler->halves.block, reach->part, NULL}, NULL);
   return stage;
 }
 

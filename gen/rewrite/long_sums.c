@@ -4,12 +4,6 @@
 
 enum { SHORT_SHIFT = 6, LONG_SHIFT = 13, FEWEST_SPLIT = 64 };
 
-// Of an axis that has been cut already, or its twin.
-static bool is_block_count(const Index *axis) {
-  while (axis && axis->origin.divisor <= 1 && !axis->origin.length) axis = axis->origin.parts[0];
-  return axis;
-}
-
 static const Index *first_reduced(const Stage *stage) {
   return stage->reduced ? stage->axes.items[stage->axes.count - stage->reduced] : NULL;
 }

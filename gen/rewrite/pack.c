@@ -19,6 +19,11 @@ bool runs_along(Arena *arena, const Expr *operand, const Index *axis) {
   return read->count > 1 && has_index(read->operands[read->count - 1]->free, axis);
 }
 
+bool is_ready(Arena *arena, const Kernel *kernel, const Expr *operand, const Index *row) {
+  return op_of(operand) == OP_READ && !runs_along(arena, operand, row) &&
+         operand->head.tensor->dtype == dtype_of_real(kernel->real);
+}
+
 bool is_slight(const Contraction *contraction) {
   double elements = (double)contraction->column->extent->range.high;
   FOR_EACH (const Index *, axis, contraction->depth) elements *= (double)axis->extent->range.high;

@@ -65,13 +65,6 @@ static Stage *new_part(const Joiner *joiner, const Stage *whole, const char *rol
   return new_stage(joiner->pool, tensor, shape, whole->scan, body);
 }
 
-static Stage *reducing(const Joiner *joiner, Stage *stage, Reduction reduction, const Index *axis) {
-  PUSH(joiner->pool->arena, stage->axes, axis);
-  stage->reduction = reduction;
-  stage->reduced++;
-  return stage;
-}
-
 // Reductions ----------------------------------------------------------------------------------------------------------
 
 static Indices kept_axes(const Joiner *joiner, const Stage *stage) {
@@ -89,7 +82,7 @@ static const Expr *reduce_blocks(const Joiner *joiner, const Stage *whole, Reduc
     PUSH(joiner->pool->arena, shape, at == place ? joiner->halves.block : kept.items[at - (at > place)]);
   Stage *partial = new_part(joiner, whole, "parts", type_of(whole->body), shape, whole->body);
   for (int at = kept.count + 1; at < whole->axes.count; at++)
-    reducing(joiner, partial, reduction, whole->axes.items[at]);
+    reducing(joiner->pool->arena, partial, reduction, whole->axes.items[at]);
   return result_of(joiner->pool, add_stage(joiner, partial, whole->texts));
 }
 
@@ -102,7 +95,7 @@ static void reduce_in_blocks(Joiner *joiner, Stage *total) {
   total->body = reduce_blocks(joiner, total, total->reduction);
   total->axes = kept_axes(joiner, total);
   total->reduced = 0;
-  add_join(joiner, reducing(joiner, total, total->reduction, joiner->halves.block),
+  add_join(joiner, reducing(joiner->pool->arena, total, total->reduction, joiner->halves.block),
            describe(joiner, "Join the blocks", total));
 }
 
@@ -113,7 +106,7 @@ static void search_in_blocks(Joiner *joiner, Stage *whole) {
   const Strings texts = describe(joiner, "Search the best block", whole);
   Stage *best = new_part(joiner, whole, "block", TYPE_I64, kept, reduce_blocks(joiner, whole, REDUCE_MAX));
   ((Tensor *)best->target)->range = (Range){-1, expr_index(pool, block)->range.high};
-  add_stage(joiner, reducing(joiner, best, REDUCE_ARGMAX, block), texts);
+  add_stage(joiner, reducing(joiner->pool->arena, best, REDUCE_ARGMAX, block), texts);
 
   // Without terms there is no best block, and the first is empty.
   Map values = {0};
@@ -122,7 +115,7 @@ static void search_in_blocks(Joiner *joiner, Stage *whole) {
   within->bound = part->bound;
   map_put(pool->arena, &values, part, expr_index(pool, within));
   Stage *search = new_part(joiner, whole, "within", TYPE_I64, kept, substitute_indices(pool, &values, whole->body));
-  add_stage(joiner, reducing(joiner, search, REDUCE_ARGMAX, within), texts);
+  add_stage(joiner, reducing(joiner->pool->arena, search, REDUCE_ARGMAX, within), texts);
 
   map_put(pool->arena, &values, part, result_of(joiner->pool, search));
   whole->body = substitute_indices(pool, &values, part->whole);
@@ -169,7 +162,7 @@ static void scatter_in_blocks(Joiner *joiner, Stage *scatter, const Stage *last)
         expr_clamp(pool, store->body, ckgen_dtype(target->dtype)->lowest, ckgen_dtype(target->dtype)->highest);
   else if (reduction == REDUCE_SUM) // which keeps the sign of an untouched zero
     store->body = expr_select(pool, expr_binary(pool, OP_EQUAL, terms, expr_real(pool, type, 0)), old, store->body);
-  add_join(joiner, reducing(joiner, total, reduction, joiner->halves.block), texts);
+  add_join(joiner, reducing(joiner->pool->arena, total, reduction, joiner->halves.block), texts);
   add_join(joiner, store, texts);
 }
 

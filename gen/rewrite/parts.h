@@ -8,7 +8,15 @@
 // split.c
 typedef struct {
   const Index *block, *part;
+  const Expr *quotient; // of the axis, that is known to be the block; or NULL
 } Halves;
+
+enum { ROW_GRAIN = 24 }; // a multiple of the rows of every tile
+
+// The most, or less so that each share gets a block. It is a multiple of `grain`.
+const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain);
+
+bool is_block_count(const Index *axis); // of an axis that has been cut already, or its twin
 
 // `bound` is the room that a temporary keeps for a block.
 Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr *bound);
@@ -46,6 +54,9 @@ const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *
 // pack.c. The first gives a stage that stores an operand over `shape`, and has `reader` read that instead.
 Stage *pack_operand(Kernel *kernel, Stage *reader, const Expr *operand, Indices shape);
 bool runs_along(Arena *arena, const Expr *operand, const Index *axis); // in memory
+
+// Whether a left operand has rows of the working type, which are as good where they are.
+bool is_ready(Arena *arena, const Kernel *kernel, const Expr *operand, const Index *row);
 
 // Whether there is too little of a contraction's right operand for its layout to matter.
 bool is_slight(const Contraction *contraction);

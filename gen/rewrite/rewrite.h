@@ -24,6 +24,7 @@ typedef enum {
   FOR_A_CLASS,      // it pays only at some sizes
   FOR_IDLE_THREADS, // it pays only where some phase lacks tasks
   FOR_SHORT_SCANS,  // a long scan repays moving its state into a better layout
+  FOR_ITS_NEEDS,    // it pays wherever those hold, for reasons that the model or its samples do not show
   FOR_MANY_WORKERS, // it gives tasks, whose gain a model that times a single task cannot see
   FOR_A_STRATEGY,   // of blocks of threads, which has the rewrite's name and is tuned apart
 } Occasion;
@@ -101,6 +102,19 @@ Form with_sums_in_blocks(const Kernel *old, const Machine *machine, int place);
 Form with_packed_operands(const Kernel *old, const Machine *machine, int place);
 Form with_operands_packed_first(const Kernel *old, const Machine *machine, int place);
 Form with_cache_blocks(const Kernel *old, const Machine *machine, int place);
+
+// Cuts an axis of a reduction's results into the groups that read the same operand.
+Form with_groups_of_rows(const Kernel *old, const Machine *machine, int place);
+
+// Multiplies together the rows whose subscripts from data pick the same matrix.
+Form with_rows_by_matrix(const Kernel *old, const Machine *machine, int place);
+
+// Reduces only the block of a carry in which a step has changed an element.
+Form with_incremental_reductions(const Kernel *old, const Machine *machine, int place);
+
+// These take a softmax's keys in blocks: packed for a block of rows, or else as tasks.
+Form with_online_softmax(const Kernel *old, const Machine *machine, int place);
+Form with_keys_as_tasks(const Kernel *old, const Machine *machine, int place);
 
 // These cut the axis of a reduction into blocks, each with a partial result. Short ones suit a sum down columns, and
 // long ones a single result. The third cuts every reduction to one value.

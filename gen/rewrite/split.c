@@ -6,6 +6,8 @@ typedef struct {
   Kernel *kernel;
   const Index *axis;
   const Index *block, *part;
+  const Expr *quotient;
+  Map renewed;
   const bool *stays; // by stage: it keeps the axis whole
   int *cuts;         // by tensor: the dimension that becomes two, or -1
 } Splitter;
@@ -43,7 +45,7 @@ static void cut_temporaries(Splitter *splitter, const Kernel *old) {
     const int cut = splitter->cuts[tensor_at];
     if (cut >= 0)
       splitter->kernel->tensors.items[tensor_at] =
-          halve_dimension(arena, tensor, cut, (Halves){splitter->block, splitter->part});
+          halve_dimension(arena, tensor, cut, (Halves){splitter->block, splitter->part, NULL});
   }
 }
 
@@ -60,6 +62,7 @@ static const Tensor *cut_access(const Splitter *splitter, const Tensor *tensor, 
 static const Expr *split_node(void *data, const Expr *old, const Expr *const *operands) {
   const Splitter *splitter = data;
   const Expr *subscripts[CKGEN_MAX_RANK];
+  if (old == splitter->quotient) return expr_index(splitter->kernel->pool, splitter->block);
   if (!old->head.tensor) return bare_index(old) == splitter->axis ? splitter->part->whole : NULL;
   for (int at = 1; at < old->count; at++) subscripts[at - 1] = operands[at];
   const Tensor *tensor = cut_access(splitter, old->head.tensor, subscripts);
@@ -82,7 +85,7 @@ Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr 
   part->bound = bound;
   part->divided = axis;
   block->whole = part->whole = expr_binary(pool, OP_ADD, start, expr_index(pool, part));
-  return (Halves){block, part};
+  return (Halves){block, part, NULL};
 }
 
 Halves halve_axis_by(Pool *pool, const Index *axis, const Expr *length) {
@@ -94,9 +97,27 @@ Halves halve_axis_by(Pool *pool, const Index *axis, const Expr *length) {
 static Stage *split_stage(Splitter *splitter, Rewriter *rewriter, const Stage *original) {
   Stage *stage = NEW(splitter->kernel->pool->arena, Stage);
   *stage = *original;
-  rewrite_stage(rewriter, stage);
+  rewrite_with_extents(rewriter, &splitter->renewed, stage);
   stage->target = cut_access(splitter, stage->target, stage->subscripts);
   return stage;
+}
+
+const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain) {
+  Pool *pool = kernel->pool;
+  const Expr *one = expr_integer(pool, 1), *shares = expr_binary(pool, OP_MAX, expr_shares(kernel), one);
+  const Expr *last = expr_binary(pool, OP_SUBTRACT, expr_binary(pool, OP_MAX, axis->extent, one), one);
+  const Expr *each = expr_binary(pool, OP_FLOOR_DIVIDE, last, shares);
+  const Expr *grains =
+      expr_clamp(pool, expr_binary(pool, OP_FLOOR_DIVIDE, each, expr_integer(pool, grain)), 0, most / grain - 1);
+  const Expr *length =
+      expr_binary(pool, OP_MULTIPLY, expr_binary(pool, OP_ADD, grains, one), expr_integer(pool, grain));
+  expr_suggest_name(length, format(pool->arena, "%s_block_length", axis->name), false);
+  return length;
+}
+
+bool is_block_count(const Index *axis) {
+  while (axis && axis->origin.divisor <= 1 && !axis->origin.length) axis = axis->origin.parts[0];
+  return axis;
 }
 
 Indices halve_axes(Arena *arena, Indices old, Halves halves, const Index *leader) {
@@ -115,8 +136,6 @@ bool can_tile(const Kernel *kernel, const Stage *stage, const Index *axis) {
   if (place < 0 || is_reduced(stage, place) || stage->axes.count == MAX_AXES || stage->accumulates ||
       !is_static(axis->extent) || !is_parallel(kernel->pool, stage, axis))
     return false;
-  FOR_EACH (const Index *, other, stage->axes)
-    if (other->extent->reads || has_index(other->extent->free, axis)) return false;
   const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
   FOR_EACH (const Expr *, node, nodes)
     if (op_of(node) == OP_REDUCE) return false;
@@ -128,6 +147,7 @@ Kernel *with_halved_axis(const Kernel *old, Halves halves, const Index *leader, 
                        .axis = halves.part->divided,
                        .block = halves.block,
                        .part = halves.part,
+                       .quotient = halves.quotient,
                        .stays = stays};
   cut_temporaries(&splitter, old);
   Rewriter rewriter = {.pool = old->pool, .rule = split_node, .data = &splitter};

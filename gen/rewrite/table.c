@@ -14,6 +14,8 @@ const Rewrite REWRITES[] = {
     // Rows that leave lanes idle cost more than the model shows.
     {"flat", with_flat_rows, AT_THE_KERNEL, FOR_EVERY_CALL, 1.1},
     {"unravelled", with_unravelled_axes, AT_THE_KERNEL, FOR_EVERY_CALL, 1},
+    // It loses nothing, and most of its gain shows only in later forms.
+    {"grouped", with_groups_of_rows, AT_ANY_STAGE, FOR_EVERY_CALL, 1.2},
 
     {"short", with_carries_in_place, AT_THE_KERNEL, FOR_SHORT_SCANS, 1},
     // The walk down columns that blocks replace is helped by prefetching, and needs no workspace.
@@ -26,6 +28,8 @@ const Rewrite REWRITES[] = {
     {"cut", with_cut, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     // Those that contest their stages are the last of their occasion. Blocks of the depth break up the rows that
     // hardware fetches ahead.
+    // The model does not see the keys that it skips.
+    {"online", with_online_softmax, AT_CONTESTED_STAGES, FOR_A_CLASS, 2},
     {"blocked", with_cache_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"decoded", with_decoded_weights, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"packed", with_packed_operands, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
@@ -38,6 +42,9 @@ const Rewrite REWRITES[] = {
     {"along", with_lanes_along_steps, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"split", with_blocks_as_tasks, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"owned", with_owned_ranges, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
+    {"spread", with_keys_as_tasks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    {"incremental", with_incremental_reductions, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    {"listed", with_rows_by_matrix, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},
 
     {"ahead", with_own_reads_ahead, AT_THE_KERNEL, FOR_A_STRATEGY, 1},

@@ -204,6 +204,7 @@ static void place_loop(const Nester *nester, Run run, Nest *parent, Nests *sibli
   Nest *loop = add_nest(nester, parent, siblings, NEST_LOOP);
   loop->index = run.index;
   loop->lanes = run.lanes ? nester->lanes : 1;
+  bool is_rigid = false;
   FOR_EACH (Item, item, run.inside)
     for (int place = item.first; place < item.end; place++) {
       const Profile *profile = nester->stages.items[place];
@@ -213,7 +214,10 @@ static void place_loop(const Nester *nester, Run run, Nest *parent, Nests *sibli
       loop->sequential |= run.index == recurring_axis(profile->stage);
       loop->sequential |= !is_static(run.index->extent); // tasks are counted before any index has a value
       loop->pinned |= (profile->pinned & 1U << axis) != 0;
+      is_rigid |= profile->pinned & ~profile->ragged & 1U << axis || profile->stage->scan ||
+                  is_reduced(profile->stage, axis) || profile->ordered & 1U << axis;
     }
+  loop->ragged = loop->pinned && !is_rigid;
   place_items(nester, run.inside, loop, &loop->children);
 }
 
@@ -293,7 +297,8 @@ bool is_innermost(const Nest *loop) {
   return true;
 }
 
-bool takes_turns(const Nest *loop) {
+bool allows_copies(const Nest *loop) {
+  if (loop->ragged) return loop->lanes == 1;
   FOR_EACH (const Nest *, child, loop->children)
     if (child->kind != NEST_STAGE || child->profile->stage->reduction || child->profile->stage->accumulates)
       return false;

@@ -144,6 +144,20 @@ static void constrain_axes(const Kernel *kernel, Profile *profile) {
   }
 }
 
+// Rows whose extents come from data may have little in common, unless those are cut into blocks.
+static AxisSet find_ragged_axes(const Profile *profile, Exprs nodes) {
+  const Stage *stage = profile->stage;
+  AxisSet rigid = 0;
+  FOR_EACH (const Expr *, node, nodes)
+    if (op_of(node) == OP_REDUCE || op_of(node) == OP_RECUR) return 0;
+  FOR_EACH (const Index *, axis, stage->axes) {
+    if (axis->extent->reads && !axis->divided && !axis->origin.parts[0]) rigid |= axes_of(stage, axis->extent);
+    if (axis->whole && !axis->divided) rigid |= 1U << axis_at; // it counts blocks
+  }
+  const bool is_plain = !profile->ordered && !profile->has_words && stage->reduction < REDUCE_ARGMAX;
+  return is_plain ? profile->pinned & ~rigid : 0;
+}
+
 // The read of a sum that the stage's terms are proportional to, or NULL. An integer sum counts only if it is so small
 // that its parts are exact as reals.
 static const Expr *find_factor(Arena *arena, const Kernel *kernel, const Stage *stage, Exprs nodes,
@@ -280,6 +294,7 @@ static Profile *profile_stage(Arena *arena, const Kernel *kernel, const Stage *s
   store.writes = true;
   if (op_of(stage->body) == OP_ROW) store.count = parts_of_row(arena, stage->body).count;
   PUSH(arena, profile->accesses, store);
+  profile->ragged = find_ragged_axes(profile, nodes);
   profile->word_rows = find_word_rows(profile);
   profile->serial = find_serial_axis(profile, nodes);
   return profile;

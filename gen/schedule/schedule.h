@@ -51,6 +51,7 @@ typedef struct {
   VECTOR(Work) work;
   AxisSet ordered;   // its values must be taken in index order: they may store to one element, or are strict terms
   AxisSet pinned;    // it can have only one value at a time, as when an extent depends on it
+  AxisSet ragged;    // pinned only by extents, whose loops its copies can share as far as all of those go
   AxisSet serial;    // ordered, but it can share a loop over lanes by taking those in turn
   AxisSet word_rows; // the one axis whose lanes can take words from inputs in chunks, if it reads any
   bool has_shorts;   // it makes an integer from integers that are stored in 16 bits or fewer, or are computed from such
@@ -123,6 +124,7 @@ struct Nest {
   bool unrolled;   // one iteration covers its constant extent
   bool sequential; // iterations depend on one another, so they cannot be tasks
   bool pinned;     // it must keep one copy
+  bool ragged;     // or else have copies whose inner loops differ in length
   Backing backing;
   const Expr *task_length; // how many iterations must stay in one task; NULL for one
   Uses prefetched[PREFETCH_COUNT];
@@ -177,8 +179,9 @@ static inline bool encloses(const Nest *outer, const Nest *leaf) {
 }
 static inline int64_t step_of(const Nest *loop) { return (int64_t)loop->lanes * loop->threads * loop->copies; }
 bool is_innermost(const Nest *loop);
-// Whether a pinned loop may have copies all the same, as each can end before the next begins.
-bool takes_turns(const Nest *loop);
+
+// Whether a pinned loop may have copies all the same: it is ragged, or each can end before the next begins.
+bool allows_copies(const Nest *loop);
 
 bool ends_task_loops(const Machine *machine, const Nest *loop); // if it is one of them
 bool holds_rolled_loop(const Nest *loop);

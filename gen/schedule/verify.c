@@ -11,7 +11,7 @@ static void verify_leaf(Arena *arena, const Nest *leaf) {
     const AxisSet bit = axis_bit(stage, loop->index);
     const bool is_serial = profile->serial & bit && loop == leaf->parent && loop->lanes > 1;
     EXPECT(arena, bit && !(held & bit));
-    EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1 || takes_turns(loop) || is_serial);
+    EXPECT(arena, !(profile->pinned & bit) || step_of(loop) == 1 || allows_copies(loop) || is_serial);
     EXPECT(arena, !(profile->ordered & bit) || ((loop->lanes * loop->threads == 1 || is_serial) && loop->sequential));
     FOR_EACH (const Index *, needed, loop->index->extent->free) EXPECT(arena, enclosing_loop(loop, needed));
     // A reduction's own loops are its innermost, in the order of its binders.
