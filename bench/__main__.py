@@ -20,8 +20,10 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = os.environ[
 from chooser import chooser
 from cliffs import cliffs
 from compiling import compiling
+from decoder import decoder
 from gradients import gradients
 from jit import runtime
+from llm import llm
 from more import more
 from poisson import poisson
 from quantised import quantised
@@ -36,6 +38,8 @@ SECTIONS = {
     "more": more,
     "poisson": poisson,
     "quantised": quantised,
+    "decoder": decoder,
+    "llm": llm,
     "cliffs": cliffs,
     "chooser": chooser,
     "compile": compiling,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from workload import Array
 
-F32 = 0  # ggml's number for the type
+F32, F16, I32 = 0, 1, 26  # ggml's numbers for the types
 REPACKING = "_Z35ggml_backend_cpu_repack_buffer_typev"
 
 
@@ -39,7 +39,8 @@ class Ggml:
         self.buffers: list[c_void_p] = []
 
     def __call__(self, symbol: str, *arguments: Any) -> c_void_p:
-        function = ctypes.CFUNCTYPE(c_void_p, *[c_void_p] * len(arguments))((symbol, self.library))
+        types = (ctypes.c_float if isinstance(each, float) else c_void_p for each in arguments)
+        function = ctypes.CFUNCTYPE(c_void_p, *types)((symbol, self.library))
         return c_void_p(function(*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)))
 
     def context(self) -> c_void_p:
@@ -52,10 +53,10 @@ class Ggml:
         self("ggml_quantize_chunk", kind, values, blocks, 0, rows, length, None)
         return blocks
 
-    def matrix(self, kind: int, elements: Array, length: int, repacks: bool = False) -> c_void_p | None:
-        """None if it was to be repacked, and ggml has no such layout for the type on this CPU."""
-        context = self.context()
-        tensor = self("ggml_new_tensor_2d", context, kind, length, len(elements))
+    def tensor(self, kind: int, elements: Array, length: int = 0, repacks: bool = False) -> c_void_p | None:
+        """`length` is that of a row of blocks. None if ggml was to repack it, and cannot for the type on this CPU."""
+        context, shape = self.context(), np.array([length or elements.shape[-1], *elements.shape[-2::-1]], np.int64)
+        tensor = self("ggml_new_tensor", context, kind, len(shape), shape)
         memory = self(REPACKING if repacks else "ggml_backend_cpu_buffer_type")
         self.buffers.append(self("ggml_backend_alloc_ctx_tensors_from_buft", context, memory))
         if repacks and not ctypes.cast(tensor, ctypes.POINTER(Tensor)).contents.extra:
@@ -63,10 +64,12 @@ class Ggml:
         self("ggml_backend_tensor_set", tensor, elements, 0, elements.nbytes)
         return tensor
 
-    def product(self, weights: c_void_p, x: Array, y: Array) -> Callable[[], object]:
-        """Runs it once into `y`, and gives what runs it again."""
+    def product(self, weights: c_void_p | None, x: Array, y: Array) -> Callable[[], object]:
         context = self.context()
-        result = self("ggml_mul_mat", context, weights, self.matrix(F32, x, x.shape[1]))
+        return self.compute(context, self("ggml_mul_mat", context, weights, self.tensor(F32, x)), y)
+
+    def compute(self, context: c_void_p, result: c_void_p, y: Array) -> Callable[[], object]:
+        """Computes the result once into `y`, and gives what computes it again."""
         graph = self("ggml_new_graph", context)
         self("ggml_build_forward_expand", graph, result)
         self.buffers.append(self("ggml_backend_alloc_ctx_tensors", context, self.backend))

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from ctypes import c_int64, c_void_p
 from functools import partial
 from importlib import import_module
@@ -23,14 +23,30 @@ SHAPES = {"cache": (1, 384, 2048), "memory": (1, 65536, 4096), "batch": (4, 2048
 DISTINCT_ROWS = 67  # quantising is slow, so the rows repeat
 TOLERANCE = 0.06  # of a typical result, which rounding the activations to 8 bits accounts for
 PLAIN, PACKED = "plain", "packed"
+LINEAR = """import "decoder.ck"
+import "ggml.ck"
+kernel {name}_{layout}[M, N, B](in w: {name}[N, B] {word}, in x: f32[M, B, {length}], out y: f32[M, N]) {{
+  let q, step = round_to_8_bits(x)
+  y[m, n] = sum(b: step[m, b] * {name}_dot(w[n, b], q[m, b]))
+}}"""
 
 
-def load(runner: Runner, kernel: str) -> ctypes.CDLL:
+def load(runner: Runner, kernel: str, text: str) -> ctypes.CDLL:
     folder = runner.toolchain.folder / "quantised" / kernel
     if not folder.exists():
+        folder.mkdir(parents=True)
+        (folder / "kernel.ck").write_text(text)
         target = "avx512" if HAS_AVX512 else "avx2" if HAS_AVX2 else "c"
-        run(runner.toolchain.ckgen, BENCH / "quantised.ck", "-k", kernel, "-t", target, "-o", folder)
-    return runner.toolchain.library(folder / "quantised.c", "-O2")
+        run(runner.toolchain.ckgen, folder / "kernel.ck", "-I", BENCH, "-k", kernel, "-t", target, "-o", folder)
+    return runner.toolchain.library(folder / "kernel.c", "-O2")
+
+
+def bind(library: ctypes.CDLL, kernel: str, arrays: Iterable[Array], sizes: Iterable[int]) -> Callable[[], object]:
+    """Calls the kernel once, and gives what calls it again."""
+    call = partial(library[f"ck_{kernel}"], *(c_void_p(array.ctypes.data) for array in arrays), *map(c_int64, sizes))
+    if status := call():
+        raise Failure(f"{kernel} returned {status}")
+    return call
 
 
 def pack(library: ctypes.CDLL, kernel: str, w: Array, blocks: int) -> Array:
@@ -58,7 +74,7 @@ def measure(runner: Runner, ggml: Ggml, name: str, shape: tuple[int, int, int]) 
     distinct = ggml.quantise(kind, random.standard_normal((DISTINCT_ROWS, length), np.float32))
     w, x = distinct[np.arange(rows) % DISTINCT_ROWS], random.standard_normal((tokens, length), np.float32)
     y = np.empty((tokens, rows), np.float32)
-    calls = {"ggml": ggml.product(ggml.matrix(kind, w, length) or c_void_p(), x, y)}
+    calls = {"ggml": ggml.product(ggml.tensor(kind, w, length), x, y)}
     wanted = y.copy()
 
     def add(contender: str, call: Callable[[], object]) -> None:
@@ -67,14 +83,14 @@ def measure(runner: Runner, ggml: Ggml, name: str, shape: tuple[int, int, int]) 
             raise Failure(f"{contender} differs from ggml by {np.abs(y - wanted).max():.3g}")
         y.fill(np.nan)
 
-    if repacked := ggml.matrix(kind, w, length, repacks=True):
+    if repacked := ggml.tensor(kind, w, length, repacks=True):
         add("repacked", ggml.product(repacked, x, y))
-    packed = pack(load(runner, f"{name}_packed"), f"{name}_packed", w, blocks)
-    for contender, kernel, weights in (PLAIN, f"{name}_linear", w), (PACKED, f"{name}_packed", packed):
-        pointers = (c_void_p(array.ctypes.data) for array in (weights, x, y))
-        call = partial(load(runner, kernel)[f"ck_{kernel}"], *pointers, *map(c_int64, (tokens, rows, blocks)))
-        call()
-        add(contender, call)
+    buffers = []  # A call has only the address.
+    for layout, word in (PLAIN, ""), (PACKED, "packed"):
+        kernel = f"{name}_{layout}"
+        library = load(runner, kernel, LINEAR.format(name=name, layout=layout, word=word, length=length // blocks))
+        buffers.append(pack(library, kernel, w, blocks) if word else w)
+        add(layout, bind(library, kernel, (buffers[-1], x, y), (tokens, rows, blocks)))
     timings = Timings({contender: timer_of(call) for contender, call in calls.items()}, runner.rounds)
     ggml.free_buffers()
     rival = min(calls.keys() - {PLAIN, PACKED}, key=timings.microseconds)

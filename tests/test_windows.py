@@ -95,8 +95,8 @@ def test_the_places_of_pairs_are_not_stored(ckgen):
 
 
 def test_integers_on_their_way_to_reals_keep_their_sums(ckgen):
-    text = """kernel scaled[N, B](in x: f32[B, 4, 16], in w: i8[N, B, 4, 16], in s: u8[N, B, 4], out y: f32[N]) {
-      let q[b, g, i] = i8(round(x[b, g, i]))
+    text = """kernel scaled[N, B](in x: f32[B, 4, 16], in w: i16[N, B, 4, 16], in s: u8[N, B, 4], out y: f32[N]) {
+      let q[b, g, i] = i16(round(x[b, g, i]))
       let part[n, b, g] = sum(i: q[b, g, i] * w[n, b, g, i])
       let block[n, b] = sum(g: part[n, b, g] * s[n, b, g])
       y[n] = sum(b: 0.5 * block[n, b])

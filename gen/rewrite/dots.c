@@ -34,9 +34,7 @@ typedef struct {
   Kernel *kernel;
   Pool *pool;
   const Machine *machine;
-  const Stage **writers; // by tensor: its one stage, if that could be written out where it is read
-  const Stage **readers; // by tensor: the last
-  int *reader_counts;
+  Users users;
   Map dots;   // by stage
   Map copies; // by what they hold
   Indices rows;
@@ -45,13 +43,6 @@ typedef struct {
 } Dotter;
 
 // Finding -------------------------------------------------------------------------------------------------------------
-
-static bool is_short(const Expr *factor) { return factor->reads && range_within(factor->range, INT16_MIN, INT16_MAX); }
-
-// Whether a byte could hold it, after a bias.
-static bool is_narrow(const Expr *factor) {
-  return is_short(factor) && factor->range.high - factor->range.low <= UINT8_MAX;
-}
 
 static bool is_byte(const Expr *factor) {
   return range_within(factor->range, INT8_MIN, INT8_MAX) || range_within(factor->range, 0, UINT8_MAX);
@@ -82,11 +73,11 @@ static int count_inner_axes(const Stage *stage, int64_t *terms) {
   return count;
 }
 
-static bool can_write_out(const Dotter *dotter, const Stage *stage, Exprs nodes) {
+static bool can_write_out(const Kernel *kernel, const Stage *stage, Exprs nodes) {
   const int kept = stage->axes.count - stage->reduced;
   if (stage->target->role != ROLE_LET || stage->target->is_revised || stage->target->rank != kept ||
       !is_true(stage->guard) || !has_static_axes(stage) || has_varying_extents(stage, nodes) ||
-      !may_reorder(dotter->old, stage) || count_inner_axes(stage, &(int64_t){1}) < stage->reduced)
+      !may_reorder(kernel, stage) || count_inner_axes(stage, &(int64_t){1}) < stage->reduced)
     return false;
   for (int at = 0; at < kept; at++)
     if (bare_index(stage->subscripts[at]) != stage->axes.items[at]) return false;
@@ -95,32 +86,34 @@ static bool can_write_out(const Dotter *dotter, const Stage *stage, Exprs nodes)
     const Tensor *tensor = node->head.tensor;
     if (node->head.rounding == ROUNDING_BY_RECIPROCAL) return false;
     if (tensor && (tensor->is_revised || (tensor->role != ROLE_IN && tensor->role != ROLE_LET))) return false;
-    FOR_EACH (InPlacePair, pair, dotter->old->in_place)
+    FOR_EACH (InPlacePair, pair, kernel->in_place)
       if (tensor && pair.input == tensor->id) return false;
   }
   return true;
 }
 
-static void survey_tensors(Dotter *dotter) {
-  Arena *arena = dotter->pool->arena;
-  const int count = dotter->old->tensors.count;
-  dotter->writers = NEW_ARRAY(arena, const Stage *, count);
-  dotter->readers = NEW_ARRAY(arena, const Stage *, count);
-  dotter->reader_counts = NEW_ARRAY(arena, int, count);
-  FOR_EACH (const Stage *, stage, dotter->old->stages) {
+Users find_users(const Kernel *kernel) {
+  Arena *arena = kernel->pool->arena;
+  Users users = {.pool = kernel->pool};
+  const int count = kernel->tensors.count;
+  users.writers = NEW_ARRAY(arena, const Stage *, count);
+  users.readers = NEW_ARRAY(arena, const Stage *, count);
+  users.reader_counts = NEW_ARRAY(arena, int, count);
+  FOR_EACH (const Stage *, stage, kernel->stages) {
     const Exprs nodes = stage_nodes(arena, stage);
     FOR_EACH (const Expr *, node, nodes) {
       if (!node->head.tensor) continue;
-      dotter->readers[node->head.tensor->id] = stage;
-      dotter->reader_counts[node->head.tensor->id]++;
+      users.readers[node->head.tensor->id] = stage;
+      users.reader_counts[node->head.tensor->id]++;
     }
-    if (can_write_out(dotter, stage, nodes)) dotter->writers[stage->target->id] = stage;
+    if (can_write_out(kernel, stage, nodes)) users.writers[stage->target->id] = stage;
   }
+  return users;
 }
 
 static const Stage *writer_of(const Dotter *dotter, const Expr *node) {
   const Tensor *tensor = node->head.tensor;
-  return tensor && tensor->id < dotter->old->tensors.count ? dotter->writers[tensor->id] : NULL;
+  return tensor && tensor->id < dotter->old->tensors.count ? dotter->users.writers[tensor->id] : NULL;
 }
 
 // Whether it is decoded from stored integers, and not rounded from reals.
@@ -156,10 +149,10 @@ static bool find_factors(const Dotter *dotter, Dot *dot) {
 static const Stage *find_top(const Dotter *dotter, const Dot *dot, int *inner) {
   int64_t terms = 1;
   const Stage *top = dot->stage;
-  for (*inner = count_inner_axes(top, &terms); *inner == top->reduced && dotter->writers[top->target->id];) {
-    const Stage *reader = dotter->readers[top->target->id];
+  for (*inner = count_inner_axes(top, &terms); *inner == top->reduced && dotter->users.writers[top->target->id];) {
+    const Stage *reader = dotter->users.readers[top->target->id];
     const Exprs nodes = reader ? stage_nodes(dotter->pool->arena, reader) : (Exprs){0};
-    bool is_aligned = reader && dotter->reader_counts[top->target->id] == 1 && has_static_axes(reader) &&
+    bool is_aligned = reader && dotter->users.reader_counts[top->target->id] == 1 && has_static_axes(reader) &&
                       !has_varying_extents(reader, nodes) && may_reorder(dotter->old, reader);
     FOR_EACH (const Expr *, node, nodes)
       if (node->head.tensor == top->target)
@@ -476,17 +469,18 @@ typedef struct {
 } Top;
 
 bool has_dot_products(const Kernel *kernel) {
+  if (kernel->real != TYPE_F32) return false;
   FOR_EACH (const Stage *, stage, kernel->stages)
-    if (multiplies_bytes(stage)) return kernel->real == TYPE_F32;
-  return false;
+    if (multiplies_bytes(stage)) return true;
+  return with_scales_outside(kernel) != kernel;
 }
 
 const Kernel *with_dot_products(const Kernel *original, const Machine *machine) {
   if (!machine->has_byte_pairs || !has_dot_products(original)) return NULL;
-  const Kernel *old = with_dots_in_blocks(original);
+  const Kernel *old = with_dots_in_blocks(with_scales_outside(original));
   Arena *arena = old->pool->arena;
   Dotter dotter = {.old = old, .kernel = begin_form(old), .pool = old->pool, .machine = machine};
-  survey_tensors(&dotter);
+  dotter.users = find_users(old);
   Map tops = {0};
   Map starts = {0}; // the stages that begin new loops
   bool follows_copies = false;

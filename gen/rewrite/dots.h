@@ -17,6 +17,9 @@ const Expr *alternate_bytes(Pool *pool, const Expr *word, int first);
 // chunks.c. Has the reads of inputs that vary with one of the `rows` take their elements from chunks.
 const Expr *read_in_chunks(const Kernel *kernel, const Expr *body, Indices rows);
 
+// scaled_dots.c. Gives the kernel itself if no sum has such scales.
+const Kernel *with_scales_outside(const Kernel *old);
+
 // long_dots.c. Cuts the depth of each integer sum of products that is too long to write out into blocks and a rest.
 const Kernel *with_dots_in_blocks(const Kernel *old);
 
@@ -24,6 +27,25 @@ enum { MOST_DOT_TERMS = 256 }; // that are written out
 
 // Whether the stage sums products of two integers, which fit 16 bits, and one of which has no more values than a byte.
 bool multiplies_bytes(const Stage *stage);
+
+// The stages that use each tensor.
+typedef struct {
+  Pool *pool;
+  const Stage **writers; // its one stage, if that could be written out where it is read
+  const Stage **readers; // the last
+  int *reader_counts;
+} Users;
+
+Users find_users(const Kernel *kernel);
+
+static inline bool is_short(const Expr *factor) {
+  return factor->reads && range_within(factor->range, INT16_MIN, INT16_MAX);
+}
+
+// Whether a byte could hold it, after a bias.
+static inline bool is_narrow(const Expr *factor) {
+  return is_short(factor) && factor->range.high - factor->range.low <= UINT8_MAX;
+}
 
 static inline bool mentions_any(const Expr *expr, Indices indices) {
   FOR_EACH (const Index *, index, indices)

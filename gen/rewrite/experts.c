@@ -13,7 +13,7 @@ typedef struct {
 } Choice;
 
 // Whether a pick that is outside may stand for any other: it only subscripts such dimensions, under their bounds tests.
-static bool is_only_a_subscript(Pool *pool, Exprs nodes, Choice *choice) {
+static bool is_only_a_subscript(Pool *pool, Exprs nodes, const Choice *choice) {
   const Expr *above = expr_with_integer(pool, OP_GREATER_EQUAL, choice->pick, 0),
              *below = expr_binary(pool, OP_LESS, choice->pick, choice->count);
   bool has_above = is_true(above), has_below = false, is_plain = true;
@@ -24,8 +24,7 @@ static bool is_only_a_subscript(Pool *pool, Exprs nodes, Choice *choice) {
       is_plain &= node->operands[at] != choice->pick ||
                   (node->head.tensor && node->head.tensor->dimensions[at - 1] == choice->count);
   }
-  choice->may_miss = has_below;
-  return is_plain && has_above && (has_below || is_true(below));
+  return is_plain && has_above && has_below;
 }
 
 static bool are_rows(const Kernel *kernel, const Stage *stage, const Expr *pick, const Expr *matrix) {
@@ -49,9 +48,9 @@ static bool find_choice(const Kernel *kernel, const Stage *stage, Choice *choice
     if (node->head.tensor == stage->target) return false;
   FOR_EACH (const Expr *, node, nodes)
     for (int at = 1; node->head.tensor && at < node->count; at++) {
-      *choice = (Choice){.pick = node->operands[at], .count = node->head.tensor->dimensions[at - 1]};
+      *choice = (Choice){node->operands[at], node->head.tensor->dimensions[at - 1], !is_static(read_guard(node))};
       if (choice->pick->reads && are_rows(kernel, stage, choice->pick, node) &&
-          is_only_a_subscript(kernel->pool, nodes, choice))
+          (!choice->may_miss || is_only_a_subscript(kernel->pool, nodes, choice)))
         return true;
     }
   return false;
@@ -99,9 +98,8 @@ static Lists list_rows(Kernel *kernel, const Stage *site, Choice choice, const E
     rest = expr_binary(pool, OP_FLOOR_DIVIDE, rest, count);
   }
   const Expr *pick = substitute_indices(pool, &values, choice.pick);
-  if (choice.may_miss)
-    pick = expr_select(pool, expr_with_integer(pool, OP_LESS, pick, 0), choice.count,
-                       expr_binary(pool, OP_MIN, pick, choice.count));
+  const Expr *last = expr_binary(pool, OP_SUBTRACT, lists.matrix->extent, one);
+  pick = expr_select(pool, expr_with_integer(pool, OP_LESS, pick, 0), last, expr_binary(pool, OP_MIN, pick, last));
   const Expr *length = expr_read(pool, lengths, always, &pick);
   FOR_EACH (const Index *, row, rows) {
     PUSH(arena, lists.rows, add_list(kernel, format(arena, "%s_%s", site->target->name, row->name), places));
@@ -163,5 +161,6 @@ Form with_rows_by_matrix(const Kernel *old, const Machine *machine, int place) {
       expr_binary(pool, OP_MIN, expr_with_integer(pool, OP_FLOOR_DIVIDE, all_rows, FEWEST_ROWS), columns);
   const Expr *needs = expr_binary(pool, OP_AND, expr_binary(pool, OP_LESS_EQUAL, choice.count, most),
                                   expr_with_integer(pool, OP_LESS_EQUAL, all_rows, INT32_MAX));
+  needs = expr_binary(pool, OP_AND, needs, expr_with_integer(pool, OP_GREATER, choice.count, 0));
   return (Form){end_form_with(kernel, old, place, multiply_lists(pool, site, choice, lists, all_rows)), needs};
 }

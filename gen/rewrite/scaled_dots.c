@@ -1,0 +1,218 @@
+// Moves scales out of a sum whose other factors are small integers, which leaves sums that dots.c can write out:
+//
+//   sum(i < 256: (d * scale[i // 16] * level(i) - m) * q[i])
+//   sum(g < 16: d * scale[g] * sum(j < 16: level(16 * g + j) * q[16 * g + j]) - m * sum(j < 16: q[16 * g + j]))
+#include "gen/ir/poly.h"
+#include "gen/rewrite/dots.h"
+
+enum { FEWEST_TERMS = 8, MOST_PRODUCTS = 4, DEEPEST = 10, MOST_NODES = 400 };
+
+// A scale that is the same throughout a group, times up to two integers that are not.
+typedef struct {
+  const Expr *scale; // NULL for 1
+  const Expr *integers[2];
+  int count;
+} Product;
+
+typedef VECTOR(Product) Products;
+
+typedef struct {
+  Pool *pool;
+  Type type;     // of the sum
+  Indices group; // the axes of the integer sums
+} Expander;
+
+static const Expr *times(Pool *pool, const Expr *a, const Expr *b) {
+  return a && b ? expr_binary(pool, OP_MULTIPLY, a, b) : a ? a : b;
+}
+
+static Products only(const Expander *expander, Product product) {
+  Products products = {0};
+  PUSH(expander->pool->arena, products, product);
+  return products;
+}
+
+static Products multiply(const Expander *expander, Products left, Products right) {
+  Products products = {0};
+  FOR_EACH (Product, a, left)
+    FOR_EACH (Product, b, right) {
+      Product both = a;
+      if (a.count + b.count > 2) return (Products){0};
+      both.scale = times(expander->pool, a.scale, b.scale);
+      for (int at = 0; at < b.count; at++) both.integers[both.count++] = b.integers[at];
+      PUSH(expander->pool->arena, products, both);
+    }
+  return products;
+}
+
+// The products that add up to it; or none if it is no such sum.
+static Products expand(const Expander *expander, const Expr *expr, int depth) {
+  Pool *pool = expander->pool;
+  const Op op = op_of(expr);
+  if (!mentions_any(expr, expander->group))
+    return only(expander, (Product){.scale = expr_convert(pool, OP_CONVERT, expander->type, expr)});
+  const bool is_integer = type_of(expr) == TYPE_I64;
+  if (is_integer && (is_narrow(expr) || (is_short(expr) && op != OP_MULTIPLY)))
+    return only(expander, (Product){.integers = {expr}, .count = 1});
+  if (!depth || expr->wraps || (!is_integer && type_of(expr) != expander->type)) return (Products){0};
+  if (!is_integer && (op == OP_CONVERT || op == OP_ROUNDED)) return expand(expander, expr->operands[0], depth - 1);
+  if (op != OP_MULTIPLY && op != OP_ADD && op != OP_SUBTRACT) return (Products){0};
+  Products a = expand(expander, expr->operands[0], depth - 1), b = expand(expander, expr->operands[1], depth - 1);
+  if (!a.count || !b.count || a.count + b.count > MOST_PRODUCTS) return (Products){0};
+  if (op == OP_MULTIPLY) return multiply(expander, a, b);
+  const Expr *minus = expr_convert(pool, OP_CONVERT, expander->type, expr_integer(pool, -1));
+  FOR_EACH (Product, product, b) {
+    if (op == OP_SUBTRACT) product.scale = product.scale ? expr_unary(pool, OP_NEGATE, product.scale) : minus;
+    PUSH(pool->arena, a, product);
+  }
+  return a;
+}
+
+// Whether some product has weights with rows of their own, and is not the whole of a plain integer sum already.
+static bool gives_dots(const Stage *stage, Products products) {
+  bool has_dot = false;
+  FOR_EACH (Product, product, products) {
+    if (!product.count) return false;
+    for (int at = 0; at < 2 * (stage->axes.count - stage->reduced) && product.count == 2; at++) {
+      const Expr *own = product.integers[at % 2], *other = product.integers[1 - at % 2];
+      has_dot |= is_narrow(own) && has_index(own->free, stage->axes.items[at / 2]) &&
+                 !has_index(other->free, stage->axes.items[at / 2]);
+    }
+  }
+  return has_dot && (products.count > 1 || products.items[0].scale || is_real(type_of(stage->body)));
+}
+
+static const Expr *inline_decoder(void *data, const Expr *old, const Expr *const *operands) {
+  const Users *users = data;
+  const Stage *let = old->head.tensor ? users->writers[old->head.tensor->id] : NULL;
+  if (!let || let->reduction || !is_static(operands[0]) || (!is_real(type_of(old)) && is_narrow(old))) return NULL;
+  const Exprs nodes = postorder(users->pool->arena, &let->body, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->calls || op_of(node) == OP_DIVIDE) return NULL;
+  return value_at(users->pool, let, operands[0], operands + 1);
+}
+
+typedef struct {
+  Pool *pool;
+  const Index *axis;
+  int64_t length;
+  const Expr *group, *place;
+} Cut;
+
+static const Expr *cut_node(void *data, const Expr *old, const Expr *const *operands) {
+  const Cut *cut = data;
+  Pool *pool = cut->pool;
+  if (bare_index(old) == cut->axis)
+    return expr_binary(pool, OP_ADD, expr_with_integer(pool, OP_MULTIPLY, cut->group, cut->length), cut->place);
+  // In this form the constructors see which digits matter.
+  const bool shifts = op_of(old) == OP_SHIFT_RIGHT && bare_index(old->operands[0]) == cut->axis &&
+                      is_constant(operands[1]) && integer_of(operands[1]) < 32;
+  return shifts ? expr_with_integer(pool, OP_FLOOR_DIVIDE, operands[0], INT64_C(1) << integer_of(operands[1])) : NULL;
+}
+
+// The stage with its last axis in groups of that length; or NULL if those do not make it up.
+static Stage *in_groups(Pool *pool, const Stage *whole, int64_t length) {
+  const Index *axis = LAST(whole->axes);
+  const Expr *count = poly_quotient(pool, axis->extent, expr_integer(pool, length));
+  if (is_integer_constant(count, 1) ||
+      !poly_equal(pool, expr_with_integer(pool, OP_MULTIPLY, count, length), axis->extent))
+    return NULL;
+  Index *group = new_index(pool, format(pool->arena, "%s_group", axis->name), count);
+  const Index *place = new_index(pool, axis->name, expr_integer(pool, length));
+  Stage *stage = NEW(pool->arena, Stage);
+  *stage = *whole;
+  Cut cut = {pool, axis, length, expr_index(pool, group), expr_index(pool, place)};
+  stage->body = rewrite(&(Rewriter){.pool = pool, .rule = cut_node, .data = &cut}, whole->body);
+  stage->axes = (Indices){0};
+  FOR_EACH (const Index *, each, whole->axes) PUSH(pool->arena, stage->axes, each == axis ? group : each);
+  return reducing(pool->arena, stage, REDUCE_SUM, place);
+}
+
+static const Expr *add_integer_sum(Kernel *kernel, const Stage *whole, Indices group, Product product) {
+  Pool *pool = kernel->pool;
+  const Expr *term = times(pool, product.integers[0], product.integers[1]);
+  Indices shape = {0};
+  FOR_EACH (const Index *, axis, whole->axes)
+    if (!has_index(group, axis) && has_index(term->free, axis)) PUSH(pool->arena, shape, axis);
+  Tensor *sum = add_temporary(kernel, format(pool->arena, "%s_dot", whole->target->name), ROLE_LET, TYPE_I64, shape);
+  Stage *stage = new_stage(pool, sum, shape, NULL, term);
+  sum->range = term->range;
+  FOR_EACH (const Index *, axis, group) {
+    reducing(pool->arena, stage, REDUCE_SUM, axis);
+    sum->range =
+        range_of_op(OP_MULTIPLY, (Range[]){sum->range, {0, greater(axis->extent->range.high, 0)}}, &(bool){false});
+  }
+  PUSH(pool->arena, kernel->stages, stage);
+  return read_in_full(pool, sum, shape);
+}
+
+// One long axis, or a few that can be written out.
+static bool is_group(Indices axes) {
+  int64_t terms = 1;
+  if (axes.count == 1) return axes.items[0]->extent->range.high >= FEWEST_TERMS;
+  FOR_EACH (const Index *, axis, axes) {
+    if (!is_constant(axis->extent) || !range_within(axis->extent->range, 1, MOST_DOT_TERMS / terms)) return false;
+    terms *= integer_of(axis->extent);
+  }
+  return terms >= FEWEST_TERMS;
+}
+
+// False, with nothing added, if the stage's last `count` axes are not a group.
+static bool add_scaled_sums(Kernel *kernel, const Stage *whole, int count) {
+  Pool *pool = kernel->pool;
+  const Expander expander = {pool, type_of(whole->body), {whole->axes.items + whole->axes.count - count, count, 0}};
+  const Products products = is_group(expander.group) ? expand(&expander, whole->body, DEEPEST) : (Products){0};
+  if (!products.count || !gives_dots(whole, products) || whole->axes.count - count > CKGEN_MAX_RANK) return false;
+  Stage *stage = NEW(pool->arena, Stage);
+  *stage = *whole;
+  stage->body = NULL;
+  FOR_EACH (Product, product, products) {
+    const Expr *sum = add_integer_sum(kernel, whole, expander.group, product);
+    const Expr *term = times(pool, product.scale, expr_convert(pool, OP_CONVERT, expander.type, sum));
+    stage->body = stage->body ? expr_binary(pool, OP_ADD, stage->body, term) : term;
+  }
+  stage->axes.count -= count;
+  stage->axes.capacity = 0;
+  stage->reduced -= count;
+  if (!stage->reduced) stage->reduction = REDUCE_NONE;
+  PUSH(pool->arena, kernel->stages, stage);
+  return true;
+}
+
+static bool add_in_groups(Kernel *kernel, const Stage *whole) {
+  for (int count = whole->reduced; count; count--)
+    if (add_scaled_sums(kernel, whole, count)) return true;
+  for (int64_t length = MOST_DOT_TERMS; length >= FEWEST_TERMS && whole->axes.count < MAX_AXES; length /= 2) {
+    const Stage *grouped = in_groups(kernel->pool, whole, length);
+    if (grouped && add_scaled_sums(kernel, grouped, 1)) return true;
+  }
+  return false;
+}
+
+static bool reads_bytes(Exprs nodes) {
+  FOR_EACH (const Expr *, node, nodes)
+    if (type_of(node) == TYPE_I64 && is_narrow(node)) return true;
+  return false;
+}
+
+const Kernel *with_scales_outside(const Kernel *old) {
+  Pool *pool = old->pool;
+  Kernel *kernel = begin_form(old);
+  Users users = find_users(old);
+  Rewriter decoders = {.pool = pool, .rule = inline_decoder, .data = &users};
+  bool any = false;
+  FOR_EACH (Stage *, original, old->stages) {
+    Stage stage = *original;
+    const Exprs nodes = stage.reduction == REDUCE_SUM ? stage_nodes(pool->arena, &stage) : (Exprs){0};
+    const bool fits = reads_bytes(nodes) && nodes.count <= MOST_NODES && !stage.scan && !stage.accumulates &&
+                      may_reorder(old, &stage) && !has_varying_extents(&stage, nodes) && is_true(stage.guard);
+    if (fits) stage.body = rewrite(&decoders, stage.body);
+    if (fits && add_in_groups(kernel, &stage))
+      any = true;
+    else
+      PUSH(pool->arena, kernel->stages, original);
+  }
+  if (!any) return old;
+  remove_dead_stages(kernel);
+  return kernel;
+}
