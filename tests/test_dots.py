@@ -75,6 +75,14 @@ def test_long_rows_of_extremes(build, ckgen, way):
         same(run("f", w=w, x=x), x @ w.T)
 
 
+def test_a_large_offset(build, ckgen):
+    text = """kernel f[M, N](in w: u8[N, 64], in q: i16[M, 64], out y: i64[M, N]) {
+      y[m, n] = sum(i: (w[n, i] + 30000) * q[m, i])
+    }"""
+    w, q = np.random.default_rng(0).integers(0, 256, (32, 64)), np.full((2, 64), -32768)
+    same(GuardedRunner(build, ckgen, text, WAYS[0])("f", w=w, q=q), q @ (w + 30000).T)
+
+
 @pytest.mark.parametrize(
     "term",
     [
@@ -93,6 +101,18 @@ def test_scales_leave_the_sum(build, ckgen, term):
     w, s, d, q = whole(41, 3, 64), abs(whole(41, 3, 4)), whole(41, 3) / 2, 31 * whole(7, 3, 64)
     wanted = np.einsum("nbi,mbi->mn", d[..., None] * np.repeat(s, 16, 2) * w - 3, q)
     same(GuardedRunner(build, ckgen, text, WAYS[0])("f", w=w, s=s, d=d, q=q), wanted)
+
+
+@pytest.mark.parametrize("depth", [0, 20, 64, 203])
+def test_groups_with_zero_points_along_one_axis(build, ckgen, depth):
+    text = """kernel f[M, N, K, B, G](in w: u8[N, B], in z: u8[N, G], in s: f16[N, G], in q: i8[M, K], out y: f32[M, N]) {
+      y[m, n] = sum(k: s[n, k >> 6] * ((((w[n, k // 2] >> (4 * (k & 1))) & 15) - z[n, k // 64]) * q[m, k]))
+    }"""
+    assert "_words" in ckgen("explain", ckgen.write("f.ck", text), "-t", "avx2").stdout
+    random, k, groups = np.random.default_rng(0), np.arange(depth), -(-depth // 64)
+    w, z, s = random.integers(0, 256, (37, -(-depth // 2))), random.integers(0, 256, (37, groups)), whole(37, groups)
+    q, weights = whole(5, depth), s[:, k // 64] * ((w[:, k // 2] >> 4 * (k % 2) & 15) - z[:, k // 64])
+    same(GuardedRunner(build, ckgen, text, WAYS[0])("f", w=w, z=z, s=s, q=q), q @ weights.T)
 
 
 def multiply_blocks(ckgen, name, layout, *options, shapes=((1, 37, 2), (9, 70, 1))):

@@ -16,8 +16,8 @@ def run(request, build, ckgen):
 @pytest.mark.parametrize(
     ("kernel", "sign"),
     [
-        *((kernel, "N >= 1024") for kernel in ("greatest", "edited")),
-        *((kernel, "for matrix") for kernel in ("experts", "byte_experts", "clamped")),
+        *((kernel, "N >= 1024") for kernel in ("greatest", "places", "edited")),
+        *((kernel, "for matrix") for kernel in ("experts", "byte_experts", "clamped", "gated")),
     ],
 )
 def test_the_form_is_chosen(ckgen, kernel, sign):
@@ -57,7 +57,10 @@ def test_experts(run, tokens, experts, rows):
     picks = random.choice([-(2**31), -1, 0, 0, 0, 0, 2, 3, 4, 5, 2**31 - 1], (tokens, 2))
     w, x = whole(experts, rows, 37), whole(tokens, 37)
     same(run("experts", w=w, id=picks, x=x), np.einsum("tunk,tk->tun", picked(w, picks, 1), x) + [[0], [1]])
+    gates = whole(tokens, 2)
+    same(run("gated", w=w, id=picks, g=gates, x=x), np.einsum("tunk,tk,tu->tn", picked(w, picks, 1), x, gates))
     picks = picks[:, 0].clip(-9, 9)
+    same(run("skipping", w=w, id=picks, x=x), np.einsum("tnk,tk,t->tn", picked(w, picks, 1), x, picks >= 0))
     if experts:
         same(run("clamped", w=w, id=picks, x=x), np.einsum("tnk,tk->tn", w[picks.clip(0, experts - 1)], x))
     outside = picks * ((picks < 0) | (picks >= experts)) * x.sum(1)

@@ -94,6 +94,13 @@ def test_log_sum_exp(run):
     np.testing.assert_allclose(run("log_sum_exp", x=x), np.logaddexp.reduce(x.astype("f8"), 1), rtol=1e-6)
 
 
+def test_shifts_that_do_not_follow_the_maximum(run):
+    x = np.zeros((2, 600))
+    x[:, ::100] = 200
+    for sums in run("other_shifts", x=x, sign=-1):
+        same(sums, [594, 594])
+
+
 def test_tiles_of_a_triangle(run):
     for rows, columns in [(0, 3), (1, 1), (13, 70), (301, 33), (1100, 2)]:
         a, b = whole(rows, rows), whole(rows, columns)

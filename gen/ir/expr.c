@@ -159,7 +159,8 @@ static const Expr *simplify_extreme(Pool *pool, Op op, const Expr *a, const Expr
   return clamp_before_truncating(pool, op, a, b);
 }
 
-// (16 * h + i) // 32 is h // 2, and (16 * h + i) % 32 is 16 * (h % 2) + i, if 0 <= i < 16.
+// (16 * h + i) // 32 is h // 2, and (16 * h + i) % 32 is 16 * (h % 2) + i, if 0 <= i < 16. The other way round,
+// (32 * h + i) // 16 is 2 * h + i // 16.
 static const Expr *divide_digits(Pool *pool, Op op, const Expr *a, const Expr *b) {
   if (!is_constant(b) || integer_of(b) <= 0) return NULL;
   if (op == OP_MODULO && range_within(a->range, 0, integer_of(b) - 1)) return a;
@@ -167,6 +168,13 @@ static const Expr *divide_digits(Pool *pool, Op op, const Expr *a, const Expr *b
     const Expr *product = a->operands[at / 2], *low = a->operands[1 - at / 2];
     if (op_of(product) != OP_MULTIPLY || product->wraps || !is_constant(product->operands[at % 2])) continue;
     const Expr *base = product->operands[at % 2], *high = product->operands[1 - at % 2];
+    if (integer_of(base) > integer_of(b) && integer_of(base) % integer_of(b) == 0 && low->range.low >= 0) {
+      const Expr *rest = expr_binary(pool, op, low, b);
+      return op == OP_MODULO
+                 ? rest
+                 : expr_binary(pool, OP_ADD,
+                               expr_with_integer(pool, OP_MULTIPLY, high, integer_of(base) / integer_of(b)), rest);
+    }
     if (integer_of(base) <= 1 || integer_of(b) % integer_of(base) || !range_within(low->range, 0, integer_of(base) - 1))
       continue;
     const Expr *part = expr_binary(pool, op, high, expr_integer(pool, integer_of(b) / integer_of(base)));

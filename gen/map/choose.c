@@ -123,7 +123,7 @@ static void serve_needs(Chooser *chooser, const Rewrite *rewrite) {
   const Form form = rewrite_all_sites(chooser->machine, rewrite, kernel_of(general), NULL, &(int){0});
   if (!form.kernel) return;
   verify_kernel(form.kernel, true);
-  const Sample sample = sample_few_softmaxes(chooser->arena, kernel_of(general));
+  const Sample sample = sample_for_needs(chooser->arena, kernel_of(general));
   const Assumptions call = assume_sample(chooser->arena, general.assumptions, sample);
   *call.effort = 0; // it has a budget of its own
   Class class = rewritten(chooser, (Class){.mapping = map_form(chooser->arena, form.kernel, call)}, FOR_A_CLASS);

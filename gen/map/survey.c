@@ -168,7 +168,7 @@ Samples list_samples(Arena *arena, const Kernel *kernel) {
   return samples;
 }
 
-Sample sample_few_softmaxes(Arena *arena, const Kernel *kernel) {
+Sample sample_for_needs(Arena *arena, const Kernel *kernel) {
   const Axes axes = find_axes(arena, kernel);
   Sample sample = make_sample(arena, kernel, axes, (Shape){"few", 0, 0.9}, -1);
   for (int place = 0; place < kernel->stages.count; place++) {

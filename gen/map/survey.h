@@ -32,7 +32,7 @@ typedef struct {
 
 // The weightiest come first.
 Samples list_samples(Arena *arena, const Kernel *kernel);
-Sample sample_few_softmaxes(Arena *arena, const Kernel *kernel); // a large call, but for their rows
+Sample sample_for_needs(Arena *arena, const Kernel *kernel); // a large call, but with few rows for any softmax
 Survey survey_calls(Arena *arena, Mapping general);
 Assumptions assume_sample(Arena *arena, Assumptions general, Sample sample);
 double score_at(Arena *arena, Mapping mapping, Sample sample);

@@ -8,6 +8,8 @@
 // take the bias out again. No step rounds or saturates.
 #include "gen/rewrite/dots.h"
 
+#include <stdlib.h>
+
 enum { WIDEST_STRIDE = 8, TRIED_TERMS = 32, MOST_NESTED_LETS = 6, MOST_NEW_NODES = 60000, SIGN = 128 };
 
 // How a machine multiplies a word of weights.
@@ -383,11 +385,19 @@ static void choose_method(const Machine *machine, Dot *dot) {
   if (needs_sign && dot->method == BY_BYTES) dot->bias -= SIGN;
 }
 
+// What takes the bias out is added in 32 bits, beside the products.
+static bool has_small_bias(const Dot *dot, int64_t terms) {
+  const Range activations = dot->activation->range;
+  return llabs(dot->bias) * greater(-activations.low, activations.high) * terms <= INT64_C(1) << 30;
+}
+
 // A read of a new `let` over `shape` that holds the sum of `value` over `summed`. Products share those that are alike.
 static const Expr *add_let(Dotter *dotter, const Dot *dot, const char *role, Indices shape, Indices summed,
                            const Expr *value, CkgenDtype dtype) {
   Pool *pool = dotter->pool;
-  const void *key[] = {value, LAST(summed.count ? summed : shape), (void *)(intptr_t)(dtype * MAX_AXES + summed.count)};
+  intptr_t terms = 1;
+  FOR_EACH (const Index *, axis, summed) terms *= integer_of(axis->extent);
+  const intptr_t key[] = {(intptr_t)value, (intptr_t)LAST(summed.count ? summed : shape), dtype, summed.count, terms};
   void **known = map_place(pool->arena, &dotter->copies, key, sizeof key);
   if (*known) return *known;
   const char *name = dot->activation->head.tensor ? dot->activation->head.tensor->name : dot->stage->target->name;
@@ -490,8 +500,10 @@ const Kernel *with_dot_products(const Kernel *original, const Machine *machine) 
     dotter.most_nodes = old->pool->node_count + MOST_NEW_NODES;
     if (multiplies_bytes(stage) && !has_varying_extents(stage, stage_nodes(arena, stage)) &&
         find_factors(&dotter, dot)) {
-      dot->inner = count_inner_axes(stage, &(int64_t){1});
+      int64_t terms = 1;
+      dot->inner = count_inner_axes(stage, &terms);
       choose_method(machine, dot);
+      if (!has_small_bias(dot, terms)) dot->weight = NULL;
     }
     if (dot->weight && choose_words(&dotter, dot)) {
       const int count = dotter.kernel->stages.count;

@@ -23,6 +23,9 @@ const Kernel *with_scales_outside(const Kernel *old);
 // long_dots.c. Cuts the depth of each integer sum of products that is too long to write out into blocks and a rest.
 const Kernel *with_dots_in_blocks(const Kernel *old);
 
+// Stores a sum, given that of the whole blocks of its last axis.
+void add_rest_of_sum(Kernel *kernel, const Stage *whole, const Expr *blocks, int64_t length);
+
 enum { MOST_DOT_TERMS = 256 }; // that are written out
 
 // Whether the stage sums products of two integers, which fit 16 bits, and one of which has no more values than a byte.

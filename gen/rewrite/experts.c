@@ -9,13 +9,18 @@ enum {
 
 typedef struct {
   const Expr *pick, *count; // the subscript from data, and its dimension
-  bool may_miss;            // rows that pick no matrix get a list too
+  bool may_miss;            // the picks past the last matrix then get a list, and after that so do the negative ones
 } Choice;
 
-// Whether a pick that is outside may stand for any other: it only subscripts such dimensions, under their bounds tests.
+static const Expr *bounds_test(Pool *pool, Choice choice, const Expr *pick, bool is_upper) {
+  return is_upper ? expr_binary(pool, OP_LESS, pick, choice.count) : expr_with_integer(pool, OP_GREATER_EQUAL, pick, 0);
+}
+
+// Whether a pick that is outside may stand for any other on its side: it only subscripts such dimensions, under their
+// bounds tests.
 static bool is_only_a_subscript(Pool *pool, Exprs nodes, const Choice *choice) {
-  const Expr *above = expr_with_integer(pool, OP_GREATER_EQUAL, choice->pick, 0),
-             *below = expr_binary(pool, OP_LESS, choice->pick, choice->count);
+  const Expr *above = bounds_test(pool, *choice, choice->pick, false),
+             *below = bounds_test(pool, *choice, choice->pick, true);
   bool has_above = is_true(above), has_below = false, is_plain = true;
   FOR_EACH (const Expr *, node, nodes) {
     has_above |= node == above;
@@ -80,7 +85,8 @@ static Lists list_rows(Kernel *kernel, const Stage *site, Choice choice, const E
   Arena *arena = pool->arena;
   const Expr *always = expr_truth(pool, true), *one = expr_integer(pool, 1);
   const Indices rows = choice.pick->free;
-  Lists lists = {.matrix = new_index(pool, "matrix", expr_with_integer(pool, OP_ADD, choice.count, choice.may_miss))};
+  Lists lists = {.matrix =
+                     new_index(pool, "matrix", expr_with_integer(pool, OP_ADD, choice.count, choice.may_miss ? 2 : 0))};
   Scan *scan = NEW(arena, Scan);
   *scan = (Scan){.index = new_index(pool, "row", all_rows), .text = "List the rows that pick each matrix."};
   const Indices matrices = {&lists.matrix, 1, 0}, places = {(const Index *[]){lists.matrix, scan->index}, 2, 0};
@@ -90,16 +96,11 @@ static Lists list_rows(Kernel *kernel, const Stage *site, Choice choice, const E
   PUSH(arena, kernel->stages, empty);
   lists.length = read_in_full(pool, lengths, matrices);
 
-  Map values = {0};
-  const Expr *rest = expr_index(pool, scan->index);
-  for (int at = rows.count - 1; at >= 0; at--) {
-    const Expr *count = expr_binary(pool, OP_MAX, rows.items[at]->extent, one);
-    map_put(arena, &values, rows.items[at], at ? expr_binary(pool, OP_MODULO, rest, count) : rest);
-    rest = expr_binary(pool, OP_FLOOR_DIVIDE, rest, count);
-  }
+  const Map values = unravel_index(pool, scan->index, rows);
   const Expr *pick = substitute_indices(pool, &values, choice.pick);
   const Expr *last = expr_binary(pool, OP_SUBTRACT, lists.matrix->extent, one);
-  pick = expr_select(pool, expr_with_integer(pool, OP_LESS, pick, 0), last, expr_binary(pool, OP_MIN, pick, last));
+  pick = expr_select(pool, expr_with_integer(pool, OP_LESS, pick, 0), last,
+                     expr_binary(pool, OP_MIN, pick, choice.may_miss ? choice.count : last));
   const Expr *length = expr_read(pool, lengths, always, &pick);
   FOR_EACH (const Index *, row, rows) {
     PUSH(arena, lists.rows, add_list(kernel, format(arena, "%s_%s", site->target->name, row->name), places));
@@ -126,6 +127,14 @@ static Stage *multiply_lists(Pool *pool, const Stage *site, Choice choice, Lists
 
   Rewriter listed = {.pool = pool};
   map_put(arena, &listed.done, choice.pick, matrix);
+  const Expr *signed_matrix =
+      choice.pick->range.low >= 0
+          ? matrix
+          : expr_select(pool, expr_binary(pool, OP_GREATER, matrix, choice.count), expr_integer(pool, -1), matrix);
+  for (int is_upper = 0; is_upper < 2 && choice.may_miss; is_upper++) {
+    const Expr *test = bounds_test(pool, choice, choice.pick, is_upper);
+    if (!is_constant(test)) map_put(arena, &listed.done, test, bounds_test(pool, choice, signed_matrix, is_upper));
+  }
   FOR_EACH (const Index *, axis, choice.pick->free)
     map_put(arena, &listed.done, expr_index(pool, axis),
             expr_read(pool, lists.rows.items[axis_at], expr_truth(pool, true), (const Expr *[]){matrix, place}));

@@ -46,7 +46,7 @@ static bool reduces_blocks(const Kernel *kernel, const Stage *stage, const Stage
   const int rows = store->axes.count;
   if (stage->scan != store->scan || stage->reduced != 1 || stage->axes.count != rows + 2 ||
       stage->target->role != ROLE_LET || stage->target->rank != rows + 1 || !LAST(stage->axes)->divided ||
-      has_index(stage->body->free, stage->scan->index))
+      !is_integer_constant(LAST(stage->axes)->bound, BLOCK) || has_index(stage->body->free, stage->scan->index))
     return false;
   const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
   bool reads = false;

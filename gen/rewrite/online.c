@@ -7,7 +7,7 @@
 //         score, top, weight = exp(score - top), parts = sum(key: weight * value)
 //     for row: result = sum(key_block: exp(top - shift) * parts)
 //
-// A running maximum would save the room for the parts, but these serve any shift, and let blocks be tasks too. A row
+// A running maximum would save the room for the parts, but these need no scan, and let blocks be tasks too. A row
 // goes through a block only as far as its extent and its mask reach.
 #include "gen/rewrite/softmax.h"
 
@@ -30,6 +30,7 @@ typedef struct {
   Indices outer, inner; // the rows around a block and within it
   Indices sharers;      // the softmax's rows that the inner ones stand for
   const Expr *merged;   // the one inner row by those, if they have been merged; or NULL
+  Map unmerged;         // and each of those by that row
   Halves keys;          // with all the keys of a block
   const Expr *start;    // of the block
   const Index *taken;   // the keys that a row goes through
@@ -115,14 +116,9 @@ static void merge_rows(Blocker *blocker) {
     blocker->merged =
         expr_binary(pool, OP_ADD, expr_binary(pool, OP_MULTIPLY, blocker->merged, row->extent), expr_index(pool, row));
   }
-  const Expr *rest = expr_index(pool, all);
-  for (int at = blocker->sharers.count - 1; at >= 0; at--) {
-    const Index *row = blocker->sharers.items[at];
-    const Expr *count = expr_binary(pool, OP_MAX, row->extent, expr_integer(pool, 1));
-    map_put(pool->arena, &blocker->values.done, expr_index(pool, row),
-            at ? expr_binary(pool, OP_MODULO, rest, count) : rest);
-    rest = expr_binary(pool, OP_FLOOR_DIVIDE, rest, count);
-  }
+  blocker->unmerged = unravel_index(pool, all, blocker->sharers);
+  FOR_EACH (const Index *, row, blocker->sharers)
+    map_put(pool->arena, &blocker->values.done, expr_index(pool, row), map_get(&blocker->unmerged, row));
   blocker->inner = (Indices){0};
   PUSH(pool->arena, blocker->inner, all);
 }
@@ -175,11 +171,7 @@ static const Expr *within_block(const Blocker *blocker, const Expr *count) {
 }
 
 static const Expr *of_inner_rows(const Blocker *blocker, const Expr *expr) {
-  Map values = {0};
-  FOR_EACH (const Index *, row, blocker->sharers)
-    if (blocker->merged)
-      map_put(blocker->pool->arena, &values, row, map_get(&blocker->values.done, expr_index(blocker->pool, row)));
-  return substitute_indices(blocker->pool, &values, expr);
+  return substitute_indices(blocker->pool, &blocker->unmerged, expr);
 }
 
 // Lanes find the greatest of reals sooner than that of integers.
@@ -210,7 +202,7 @@ static void find_taken_keys(Blocker *blocker) {
         within_block(blocker, expr_binary(pool, OP_SUBTRACT, of_inner_rows(blocker, softmax->begin), blocker->start));
     reach = expr_select(pool, expr_binary(pool, OP_LESS, blocker->front, reach), reach, expr_integer(pool, 0));
   }
-  if (!is_true(softmax->is_live) && blocker->packs) reach = reach_of_mask(blocker, reach);
+  if (!is_true(softmax->is_live)) reach = reach_of_mask(blocker, reach);
   blocker->held = blocker->taken = first_keys(blocker, reach);
   if (!blocker->packs) return;
 
@@ -576,8 +568,13 @@ Form with_keys_as_tasks(const Kernel *old, const Machine *machine, int place) {
   Indices outer = {0};
   FOR_EACH (const Index *, row, softmax.rows)
     if (!has_index(inner, row)) PUSH(pool->arena, outer, row);
-  const Expr *needs = expr_binary(pool, OP_AND, expr_with_integer(pool, OP_GREATER, softmax.key->extent, 2 * KEYS),
-                                  expr_with_integer(pool, OP_LESS, count_rows(pool, outer), 1 << MOST_TASKS_SHIFT));
+  const Expr *needs = expr_with_integer(pool, OP_GREATER, softmax.key->extent, 2 * (int64_t)KEYS);
+  // With a mask, blocks also skip keys. Their lengths must then be exact as reals.
+  needs = expr_binary(
+      pool, OP_AND, needs,
+      is_true(softmax.is_live)
+          ? expr_with_integer(pool, OP_LESS, count_rows(pool, outer), 1 << MOST_TASKS_SHIFT)
+          : expr_with_integer(pool, OP_LESS, softmax.key->extent, INT64_C(1) << (FLT_MANT_DIG + MOST_TASKS_SHIFT)));
   if (inner.count && !inner.items[0]->divided)
     needs = expr_binary(pool, OP_AND, needs,
                         expr_binary(pool, OP_OR, expr_with_integer(pool, OP_EQUAL, inner.items[0]->extent, 1),

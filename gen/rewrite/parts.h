@@ -16,6 +16,9 @@ enum { ROW_GRAIN = 24 }; // a multiple of the rows of every tile
 // The most, or less so that each share gets a block. It is a multiple of `grain`.
 const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain);
 
+// By axis: its value, where `whole` goes through all their combinations in order.
+Map unravel_index(Pool *pool, const Index *whole, Indices axes);
+
 bool is_block_count(const Index *axis); // of an axis that has been cut already, or its twin
 
 // `bound` is the room that a temporary keeps for a block.
@@ -37,6 +40,10 @@ bool can_tile(const Kernel *kernel, const Stage *stage, const Index *axis);
 
 // Has each stage of a scan, or outside all, do so if it can.
 Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, const Index *leader, const Scan *scan);
+
+// unravel.c. What a node divides an index by, with `>>` and `&` among the ways; or NULL.
+const Expr *divisor_of(Pool *pool, const Expr *node);
+static inline bool is_remainder(const Expr *node) { return op_of(node) == OP_MODULO || op_of(node) == OP_BIT_AND; }
 
 // partials.c
 typedef enum {

@@ -18,8 +18,9 @@ typedef VECTOR(Product) Products;
 
 typedef struct {
   Pool *pool;
-  Type type;     // of the sum
-  Indices group; // the axes of the integer sums
+  Type type;           // of the sum
+  Indices group;       // the axes of the integer sums
+  const Index *column; // the last of the results
 } Expander;
 
 static const Expr *times(Pool *pool, const Expr *a, const Expr *b) {
@@ -45,6 +46,14 @@ static Products multiply(const Expander *expander, Products left, Products right
   return products;
 }
 
+// Whether it is a weight less an offset from data that its group shares.
+static bool has_zero_point(const Expander *expander, const Expr *expr) {
+  for (int side = 0; side < 2 && (op_of(expr) == OP_ADD || op_of(expr) == OP_SUBTRACT); side++)
+    if (expr->operands[side]->reads && !mentions_any(expr->operands[side], expander->group))
+      return has_index(expr->operands[!side]->free, expander->column);
+  return false;
+}
+
 // The products that add up to it; or none if it is no such sum.
 static Products expand(const Expander *expander, const Expr *expr, int depth) {
   Pool *pool = expander->pool;
@@ -52,7 +61,7 @@ static Products expand(const Expander *expander, const Expr *expr, int depth) {
   if (!mentions_any(expr, expander->group))
     return only(expander, (Product){.scale = expr_convert(pool, OP_CONVERT, expander->type, expr)});
   const bool is_integer = type_of(expr) == TYPE_I64;
-  if (is_integer && (is_narrow(expr) || (is_short(expr) && op != OP_MULTIPLY)))
+  if (is_integer && !has_zero_point(expander, expr) && (is_narrow(expr) || (is_short(expr) && op != OP_MULTIPLY)))
     return only(expander, (Product){.integers = {expr}, .count = 1});
   if (!depth || expr->wraps || (!is_integer && type_of(expr) != expander->type)) return (Products){0};
   if (!is_integer && (op == OP_CONVERT || op == OP_ROUNDED)) return expand(expander, expr->operands[0], depth - 1);
@@ -105,19 +114,16 @@ static const Expr *cut_node(void *data, const Expr *old, const Expr *const *oper
   if (bare_index(old) == cut->axis)
     return expr_binary(pool, OP_ADD, expr_with_integer(pool, OP_MULTIPLY, cut->group, cut->length), cut->place);
   // In this form the constructors see which digits matter.
-  const bool shifts = op_of(old) == OP_SHIFT_RIGHT && bare_index(old->operands[0]) == cut->axis &&
-                      is_constant(operands[1]) && integer_of(operands[1]) < 32;
-  return shifts ? expr_with_integer(pool, OP_FLOOR_DIVIDE, operands[0], INT64_C(1) << integer_of(operands[1])) : NULL;
+  const Expr *divisor = divisor_of(pool, old);
+  if (!divisor || bare_index(old->operands[0]) != cut->axis) return NULL;
+  return expr_binary(pool, is_remainder(old) ? OP_MODULO : OP_FLOOR_DIVIDE, operands[0], divisor);
 }
 
-// The stage with its last axis in groups of that length; or NULL if those do not make it up.
-static Stage *in_groups(Pool *pool, const Stage *whole, int64_t length) {
+// The stage with its last axis in so many groups of that length.
+static Stage *in_groups(Pool *pool, const Stage *whole, const Expr *count, int64_t length) {
   const Index *axis = LAST(whole->axes);
-  const Expr *count = poly_quotient(pool, axis->extent, expr_integer(pool, length));
-  if (is_integer_constant(count, 1) ||
-      !poly_equal(pool, expr_with_integer(pool, OP_MULTIPLY, count, length), axis->extent))
-    return NULL;
   Index *group = new_index(pool, format(pool->arena, "%s_group", axis->name), count);
+  if (!is_constant(count)) group->origin = (Origin){.parts = {axis}, .divisor = (int)length};
   const Index *place = new_index(pool, axis->name, expr_integer(pool, length));
   Stage *stage = NEW(pool->arena, Stage);
   *stage = *whole;
@@ -160,7 +166,10 @@ static bool is_group(Indices axes) {
 // False, with nothing added, if the stage's last `count` axes are not a group.
 static bool add_scaled_sums(Kernel *kernel, const Stage *whole, int count) {
   Pool *pool = kernel->pool;
-  const Expander expander = {pool, type_of(whole->body), {whole->axes.items + whole->axes.count - count, count, 0}};
+  const Expander expander = {pool,
+                             type_of(whole->body),
+                             {whole->axes.items + whole->axes.count - count, count, 0},
+                             whole->axes.items[whole->axes.count - whole->reduced - 1]};
   const Products products = is_group(expander.group) ? expand(&expander, whole->body, DEEPEST) : (Products){0};
   if (!products.count || !gives_dots(whole, products) || whole->axes.count - count > CKGEN_MAX_RANK) return false;
   Stage *stage = NEW(pool->arena, Stage);
@@ -179,13 +188,28 @@ static bool add_scaled_sums(Kernel *kernel, const Stage *whole, int count) {
   return true;
 }
 
+static bool add_groups_of(Kernel *kernel, const Stage *whole, int64_t length) {
+  Pool *pool = kernel->pool;
+  const Expr *depth = LAST(whole->axes)->extent, *count = poly_quotient(pool, depth, expr_integer(pool, length));
+  const bool is_exact = poly_equal(pool, expr_with_integer(pool, OP_MULTIPLY, count, length), depth);
+  const Indices kept = {whole->axes.items, whole->axes.count - whole->reduced, 0};
+  if (depth->range.high <= length || (!is_exact && (depth->range.low < 0 || kept.count > CKGEN_MAX_RANK)) ||
+      !add_scaled_sums(kernel, in_groups(pool, whole, count, length), 1))
+    return false;
+  if (is_exact) return true;
+  Stage *groups = LAST(kernel->stages);
+  groups->target = add_temporary(kernel, format(pool->arena, "%s_groups", whole->target->name), ROLE_LET,
+                                 type_of(whole->body), kept);
+  FOR_EACH (const Index *, axis, kept) groups->subscripts[axis_at] = expr_index(pool, axis);
+  add_rest_of_sum(kernel, whole, result_of(pool, groups), length);
+  return true;
+}
+
 static bool add_in_groups(Kernel *kernel, const Stage *whole) {
   for (int count = whole->reduced; count; count--)
     if (add_scaled_sums(kernel, whole, count)) return true;
-  for (int64_t length = MOST_DOT_TERMS; length >= FEWEST_TERMS && whole->axes.count < MAX_AXES; length /= 2) {
-    const Stage *grouped = in_groups(kernel->pool, whole, length);
-    if (grouped && add_scaled_sums(kernel, grouped, 1)) return true;
-  }
+  for (int64_t length = MOST_DOT_TERMS; length >= FEWEST_TERMS && whole->axes.count < MAX_AXES; length /= 2)
+    if (add_groups_of(kernel, whole, length)) return true;
   return false;
 }
 
@@ -204,8 +228,9 @@ const Kernel *with_scales_outside(const Kernel *old) {
   FOR_EACH (Stage *, original, old->stages) {
     Stage stage = *original;
     const Exprs nodes = stage.reduction == REDUCE_SUM ? stage_nodes(pool->arena, &stage) : (Exprs){0};
-    const bool fits = reads_bytes(nodes) && nodes.count <= MOST_NODES && !stage.scan && !stage.accumulates &&
-                      may_reorder(old, &stage) && !has_varying_extents(&stage, nodes) && is_true(stage.guard);
+    const bool fits = reads_bytes(nodes) && stage.reduced < stage.axes.count && nodes.count <= MOST_NODES &&
+                      !stage.scan && !stage.accumulates && may_reorder(old, &stage) &&
+                      !has_varying_extents(&stage, nodes) && is_true(stage.guard);
     if (fits) stage.body = rewrite(&decoders, stage.body);
     if (fits && add_in_groups(kernel, &stage))
       any = true;

@@ -95,17 +95,23 @@ typedef struct {
 
 static bool is_within(const Expr *subscript, const Expr *dimension) {
   const Index *index = inner_index(subscript);
-  return index && (bare_index(subscript) ? index : index->divided)->extent == dimension;
+  return index && (bare_index(subscript) ? bound_of(index) : index->divided->extent) == dimension;
 }
 
 // Blocks read at keys that a row does not take, where only a bounds test is safe.
-static const Expr *guard_by_bounds(Pool *pool, const Tensor *tensor, const Expr *const *operands) {
+static const Expr *guard_by_bounds(Pool *pool, const Index *key, const Tensor *tensor, const Expr *const *operands) {
   const Expr *guard = expr_truth(pool, true);
   Exprs tests = conjuncts(pool->arena, operands[0]);
-  for (int at = tests.count - 1; at >= 0; at--)
-    if (is_static(tests.items[at]) && !is_constant(tests.items[at])) tests.items[at] = guard;
+  bool was_vouched = false;
+  FOR_EACH (const Expr *, test, tests) {
+    if (!is_static(test) || is_constant(test)) continue;
+    tests.items[test_at] = guard;
+    was_vouched = true;
+  }
   for (int at = 0; at < tensor->rank; at++) {
-    if (is_within(operands[1 + at], tensor->dimensions[at])) continue;
+    if (is_within(operands[1 + at], tensor->dimensions[at]) ||
+        (!was_vouched && !has_index(operands[1 + at]->free, key)))
+      continue;
     PUSH(pool->arena, tests, expr_with_integer(pool, OP_GREATER_EQUAL, operands[1 + at], 0));
     PUSH(pool->arena, tests, expr_binary(pool, OP_LESS, operands[1 + at], tensor->dimensions[at]));
   }
@@ -121,13 +127,14 @@ static const Expr *place_node(void *data, const Expr *old, const Expr *const *op
   Pool *pool = placing->finder->pool;
   const Index *key = placing->finder->softmax->key;
   const Op op = op_of(old);
-  if (!has_index(old->free, placing->axis)) return old;
+  if (!has_index(old->free, placing->axis) && (!old->head.tensor || is_true(read_guard(old)))) return NULL;
   if (bare_index(old)) return expr_binary(pool, OP_SUBTRACT, expr_index(pool, key), placing->finder->offset);
   if (old->head.tensor) {
     const Expr *read = expr_read(pool, old->head.tensor, expr_truth(pool, true), operands + 1);
     return find_keyed_let(placing->finder, read, key)
                ? read
-               : expr_read(pool, old->head.tensor, guard_by_bounds(pool, old->head.tensor, operands), operands + 1);
+               : expr_read(pool, old->head.tensor, guard_by_bounds(pool, key, old->head.tensor, operands),
+                           operands + 1);
   }
   if (op == placing->failing && bare_index(operands[0]) == key &&
       operands[1] == (op == OP_LESS ? key->extent : expr_integer(pool, 0)))
@@ -270,17 +277,66 @@ static const Expr *find_live(const Finder *finder, const Expr *score, int depth)
 
 // Sums ----------------------------------------------------------------------------------------------------------------
 
+// The value that a read of a row's `let` stands for, without any mark of rounding.
+static const Expr *look_through(const Finder *finder, const Expr *expr) {
+  for (int depth = 0; depth < DEEPEST; depth++) {
+    const Tensor *tensor = expr->head.tensor;
+    const Stage *let = tensor && tensor->role == ROLE_LET && !tensor->is_revised
+                           ? finder->kernel->stages.items[finder->lives[tensor->id].first]
+                           : NULL;
+    if (let && !let->reduction && !let->scan && same_subscripts(read_subscripts(expr), let->subscripts, tensor->rank))
+      expr = let->body;
+    else if (op_of(expr) == OP_ROUNDED)
+      expr = expr->operands[0];
+  }
+  return expr;
+}
+
+static bool is_logarithm(const Finder *finder, const Expr *expr) {
+  const Op op = op_of(look_through(finder, expr));
+  return op == OP_LOG || op == OP_LOG2 || op == OP_LOG1P;
+}
+
+// Whether a shift is what `scaled`, a multiple of the score, comes to at the maximum; or more, as with a sink or a
+// log-sum-exp. Under any other, a block's own maximum could overflow or lose weights that the spec keeps.
+static bool follows_maximum(const Finder *finder, const Expr *shift, const Expr *scaled, int depth) {
+  const Softmax *softmax = finder->softmax;
+  shift = look_through(finder, shift);
+  if (scaled != softmax->score && op_of(scaled) == OP_ROUNDED) scaled = scaled->operands[0];
+  if (scaled == softmax->score && shift == result_of(finder->pool, finder->kernel->stages.items[softmax->place]))
+    return true;
+  const Op op = op_of(shift);
+  for (int side = 0; side < 2 && depth && shift->count >= 2; side++) {
+    const Expr *own = shift->operands[side + (op == OP_SELECT)], *other = shift->operands[!side + (op == OP_SELECT)];
+    const Expr *inner = scaled;
+    bool fits =
+        op == OP_MAX || (op == OP_ADD && is_logarithm(finder, other)) || (op == OP_SELECT && is_constant(other));
+    if (scaled != softmax->score && op == op_of(scaled) && (op == OP_MULTIPLY || (op == OP_DIVIDE && !side))) {
+      const int factor = has_index(scaled->operands[0]->free, softmax->key);
+      fits = scaled->operands[factor] == other;
+      inner = scaled->operands[!factor];
+    }
+    if (fits && follows_maximum(finder, own, inner, depth - 1)) return true;
+  }
+  return false;
+}
+
 // How much an exponent exceeds what it would be at the block's top; or NULL if it is not affine in the score.
-static const Expr *excess_of(const Finder *finder, const Expr *exponent, int depth) {
+static const Expr *excess_of(const Finder *finder, const Expr *exponent, bool *is_shifted, int depth) {
   const Softmax *softmax = finder->softmax;
   const Op op = op_of(exponent);
   if (exponent == softmax->score) return expr_binary(finder->pool, OP_SUBTRACT, exponent, softmax->block_top);
-  if (!depth || (op != OP_ADD && op != OP_SUBTRACT && op != OP_MULTIPLY && op != OP_DIVIDE)) return NULL;
-  const int side = (op == OP_ADD || op == OP_MULTIPLY) && has_index(exponent->operands[1]->free, softmax->key);
-  const Expr *other = exponent->operands[!side];
-  const Expr *excess =
-      has_index(other->free, softmax->key) ? NULL : excess_of(finder, exponent->operands[side], depth - 1);
-  if (!excess || op == OP_ADD || op == OP_SUBTRACT) return excess;
+  if (depth && op == OP_ROUNDED) return excess_of(finder, exponent->operands[0], is_shifted, depth - 1);
+  if (!depth || (op != OP_SUBTRACT && op != OP_MULTIPLY && op != OP_DIVIDE)) return NULL;
+  const int side = op == OP_MULTIPLY && has_index(exponent->operands[1]->free, softmax->key);
+  const Expr *own = exponent->operands[side], *other = exponent->operands[!side];
+  const Expr *excess = has_index(other->free, softmax->key) ? NULL : excess_of(finder, own, is_shifted, depth - 1);
+  if (!excess) return NULL;
+  if (op == OP_SUBTRACT) {
+    const bool fits = *is_shifted ? is_logarithm(finder, other) : follows_maximum(finder, other, own, DEEPEST);
+    *is_shifted = true;
+    return fits ? excess : NULL;
+  }
   FOR_EACH (const Index *, index, other->free)
     if (!has_index(softmax->rows, index)) return NULL;
   return is_late(finder, other) ? NULL : expr_binary(finder->pool, op, excess, other);
@@ -302,7 +358,7 @@ static bool split_term(Finder *finder, const Expr *term, WeightedSum *sum, int d
     return true;
   }
   if (is_exponential(term)) {
-    const Expr *excess = excess_of(finder, term->operands[0], DEEPEST);
+    const Expr *excess = excess_of(finder, term->operands[0], &(bool){false}, DEEPEST);
     if (!excess) return false;
     sum->inner = expr_make(pool, term->head, &excess, 1);
     sum->outer = replace_node(pool, term, softmax->score, softmax->block_top);

@@ -26,10 +26,10 @@ const Rewrite REWRITES[] = {
     {"inlined", with_inlined_value, AT_STORED_VALUES, FOR_A_CLASS, 1.1},
     {"searched", with_searched_blocks, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     {"cut", with_cut, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
-    // Those that contest their stages are the last of their occasion. Blocks of the depth break up the rows that
-    // hardware fetches ahead.
+    // Those that contest their stages are the last of their occasion.
     // The model does not see the keys that it skips.
     {"online", with_online_softmax, AT_CONTESTED_STAGES, FOR_A_CLASS, 2},
+    // Blocks of the depth break up the rows that hardware fetches ahead.
     {"blocked", with_cache_blocks, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"decoded", with_decoded_weights, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     {"packed", with_packed_operands, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},

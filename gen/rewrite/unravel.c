@@ -1,7 +1,7 @@
 // Gives a stage that reads at `c // m` or `c % m` an axis for each of those, where whole runs of m make up c's extent.
 // That is how a spec joins two dimensions or decodes a block, and its reads are then adjacent and need no division.
 #include "gen/ir/poly.h"
-#include "gen/rewrite/rewrite.h"
+#include "gen/rewrite/parts.h"
 
 typedef struct {
   Pool *pool;
@@ -9,8 +9,7 @@ typedef struct {
   const Expr *length, *run, *place;
 } Runs;
 
-// What a node divides an index by, with `>>` and `&` among the ways; or NULL.
-static const Expr *divisor_of(Pool *pool, const Expr *node) {
+const Expr *divisor_of(Pool *pool, const Expr *node) {
   if (node->count != 2 || !bare_index(node->operands[0]) || !is_static(node->operands[1])) return NULL;
   const Expr *by = node->operands[1];
   const int64_t bits = is_constant(by) && range_within(by->range, 1, INT32_MAX) ? integer_of(by) : 0;
@@ -29,7 +28,7 @@ static const Expr *unravel_node(void *data, const Expr *old, const Expr *const *
   if (bare_index(old) == runs->axis)
     return expr_binary(runs->pool, OP_ADD, expr_binary(runs->pool, OP_MULTIPLY, runs->run, runs->length), runs->place);
   if (divisor_of(runs->pool, old) != runs->length || bare_index(old->operands[0]) != runs->axis) return NULL;
-  return op_of(old) == OP_MODULO || op_of(old) == OP_BIT_AND ? runs->place : runs->run;
+  return is_remainder(old) ? runs->place : runs->run;
 }
 
 static bool unravel_once(Pool *pool, Stage *stage) {

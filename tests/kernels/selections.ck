@@ -10,6 +10,15 @@ kernel greatest[B, N, K](in x: f32[B, N], out place: i32[B, K], out value: f32[B
   }
 }
 
+kernel places[B, N, K](in x: f32[B, N], out place: i32[B, K]) {
+  carry left[b, i] = x[b, i]
+  scan k < K {
+    let best[b] = argmax(i: left[b, i])
+    place[b, k] = best[b]
+    left[b, i] = i == best[b] ? -inf : left[b, i]
+  }
+}
+
 # Its changes may be at no place, and come before the reductions.
 kernel edited[N, K](in x: f32[N], in at: i64[K], in change: f32[K], out total, least: f32[K], out last: f32[N]) {
   carry now[i] = x[i]
@@ -32,6 +41,14 @@ kernel byte_experts[T, E, N, B](in w: u8[E, N, B, 16], in id: i64[T], in x: i8[T
 
 kernel clamped[T, E, N, K](in w: f32[E, N, K], in id: i32[T], in x: f32[T, K], out y: f32[T, N]) {
   y[t, n] = sum(k: w[min(max(id[t], 0), E - 1), n, k] * x[t, k])
+}
+
+kernel skipping[T, E, N, K](in w: f32[E, N, K], in id: i32[T], in x: f32[T, K], out y: f32[T, N]) {
+  y[t, n < N] = sum(k: id[t] >= 0 ? (w[id[t], n, k] ?? 1) * x[t, k] : 0)
+}
+
+kernel gated[T, U, E, N, K](in w: f32[E, N, K], in id: i32[T, U], in g: f32[T, U], in x: f32[T, K], out y: f32[T, N]) {
+  y[t, n < N] = sum(u: g[t, u] * sum(k: (w[id[t, u], n, k] ?? 1) * x[t, k]))
 }
 
 # The choice is more than a subscript here.

@@ -51,3 +51,11 @@ kernel triangle[M, N](in a: f32[M, M], in b: f32[M, N], out y: f32[M, N], out z:
   y[i, n] = sum(j < i + 1: a[i, j] * b[j, n])
   z[i] = sum(j < M - i: a[i, j] * a[0, j])
 }
+
+# Their shifts do not follow the maximum, so blocks would overflow or lose weights.
+kernel other_shifts[N, V](in x: f32[N, V], in sign: f32, out soft, low: f32[N]) {
+  let top[n] = max(v: x[n, v])
+  let bottom[n] = min(v: x[n, v])
+  soft[n] = sum(v: exp(sign * (x[n, v] - (sign > 0 ? top[n] : bottom[n]))))
+  low[n] = sum(v: x[n, v] < 1 ? exp(x[n, v] - (top[n] - 200)) : 0)
+}
