@@ -105,7 +105,8 @@ def test_scales_leave_the_sum(build, ckgen, term):
 
 @pytest.mark.parametrize("depth", [0, 20, 64, 203])
 def test_groups_with_zero_points_along_one_axis(build, ckgen, depth):
-    text = """kernel f[M, N, K, B, G](in w: u8[N, B], in z: u8[N, G], in s: f16[N, G], in q: i8[M, K], out y: f32[M, N]) {
+    text = """kernel f[M, N, K, B, G](in w: u8[N, B], in z: u8[N, G], in s: f16[N, G], in q: i8[M, K],
+      out y: f32[M, N]) {
       y[m, n] = sum(k: s[n, k >> 6] * ((((w[n, k // 2] >> (4 * (k & 1))) & 15) - z[n, k // 64]) * q[m, k]))
     }"""
     assert "_words" in ckgen("explain", ckgen.write("f.ck", text), "-t", "avx2").stdout

@@ -8,7 +8,7 @@ from conftest import IS_LOWERED, PROGRAM
 from generated import TARGETS, command
 
 pytestmark = pytest.mark.skipif("avx2" not in TARGETS or IS_LOWERED, reason="needs AVX2")
-FILES = "builtins calls forms gradients jit math_option numbers one_value output_builds random refusals rewrites"
+FILES = "builtins calls dots forms gradients jit math_option numbers one_value output_builds random refusals rewrites"
 FILES = [f"test_{name}.py" for name in f"{FILES} partials pixels scans statements stencils strategies windows".split()]
 NATIVE_ONLY = "avx512" in TARGETS and not os.environ.get("CKGEN_TEST_LOWERED")
 

@@ -64,7 +64,7 @@ def main(words):
     flags = [word for word in words if word.startswith(("-D", "-I"))]
     with tempfile.TemporaryDirectory() as folder:
         for at, source in enumerate(map(Path, words)):
-            if source.suffix == ".c" and "CKG_AVX512" in source.read_text():
+            if source.suffix == ".c" and re.search("CKG_AVX512|CKG_VNNI", source.read_text()):
                 if "-c" in words:
                     build(source, flags, words[words.index("-o") + 1] if "-o" in words else f"{source.stem}.o")
                     return 0

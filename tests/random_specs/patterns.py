@@ -253,6 +253,21 @@ class Patterns:
         term = Node(f"({template})", tuple(factors), Facts(True, 2, 3))
         return [self.result(kept, self.reduced("sum", [index for index in indices if index not in kept], term))]
 
+    def small_integers(self):
+        """A product of bytes, whose matrix may be picked by data and whose depth may be a triangle's."""
+        row, column, depth = self.space(["M", self.random.choice("KN"), self.random.choice(["16", "32", "40", "K"])])
+        pick = [(str(self.wild((row,))), True)] * self.chance(0.4)
+        shape = ["3"] * len(pick) + [column.dimension, depth.dimension]
+        matrix = self.typed("in", self.choose(u8=2, i8=2), shape)
+        weight = self.read_at(matrix, [*pick, (column.name, False), (depth.name, False)])
+        inputs = self.typed("in", self.choose(i8=3, u8=1, i16=1), [row.dimension, depth.dimension])
+        level = self.random.choice(["{0}", "({0} & 15) - 8", "({0} >> 2) & 3", "{0} - {2}", "{2} * ({0} & 7)"])
+        own = self.element(self.typed("in", "u8", [column.dimension]), (column,))
+        term = integer_node(f"(({level}) * {{1}})", (weight, self.element(inputs, (row, depth)), own), WIDE)
+        if self.chance(0.25):
+            depth = replace(depth, extent=f"min({row.name} + 1, {depth.dimension})", implicit=False)
+        return [self.result((row, column), self.reduced("sum", [depth], term))]
+
     # Affine scans
 
     def step(self):
@@ -285,5 +300,5 @@ class Patterns:
 
     def body(self):
         weights = {"stencils": 2, "edges": 2, "pixels": 3, "channels": 1.5, "totals": 2, "ragged": 1, "scatter": 3}
-        weights |= {"chain": 1, "recurrence": 3}
+        weights |= {"chain": 1, "small_integers": 2, "recurrence": 3}
         return tuple(item for _ in range(1 + self.chance(0.15)) for item in getattr(self, self.choose(**weights))())
