@@ -44,7 +44,8 @@ def build(folder: Path, ckgen: str) -> Path:
     """The example needs an installation, so the benchmark makes one of its own."""
     prefix, tree = folder / "prefix", Path(shutil.which(ckgen) or ckgen).absolute().parent
     run("make", "-C", tree, "install", f"prefix={prefix}", "DESTDIR=")
-    source = shutil.copytree(BENCH.parent / "examples/llm", folder / "llm")
+    source = folder / "llm"
+    shutil.copytree(BENCH.parent / "examples/llm", source)
     run("make", "-BC", source, f"CKGEN_PREFIX={prefix}", f"LLAMA={prefix}", f"CC={shlex.join(CC)}")
     return source / "llm"
 

@@ -72,6 +72,7 @@ static void project(const Context *context, Rows rows, const Matrix *matrix, flo
   multiply(matrix, rows.count, context->normed + rows.first * context->model->width, y);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes to `y`
 static void project_and_turn(const Context *context, Rows rows, const Matrix *matrix, float *y) {
   const int64_t size = context->model->head_size, start = rows.first * size / 2;
   project(context, rows, matrix, context->projected);

@@ -83,6 +83,7 @@ Matrix pack_matrix(Matrix matrix) {
   return matrix;
 }
 
+// NOLINTBEGIN(readability-non-const-parameter): the kernels write to `y`
 void multiply(const Matrix *matrix, int64_t tokens, const float *x, float *y) {
   run(matrix->multiply, (Sizes){{tokens, matrix->rows, matrix->blocks}}, NULL, ARGUMENTS(matrix->weights, x, y));
 }
@@ -90,3 +91,4 @@ void multiply(const Matrix *matrix, int64_t tokens, const float *x, float *y) {
 void expand_row(const Matrix *matrix, int64_t row, float *y) {
   run(matrix->expand, (Sizes){{matrix->blocks}}, NULL, ARGUMENTS(matrix->stored + row * matrix->row_bytes, y));
 }
+// NOLINTEND(readability-non-const-parameter)

@@ -406,7 +406,7 @@ const Expr *rewrite(Rewriter *rewriter, const Expr *root) {
   collect(pool->arena, brief, root, &rewriter->done, &order);
   order = keep(pool->arena, brief, order);
   FOR_EACH (const Expr *, old, order) {
-    const Expr *operands[MAX_OPERANDS];
+    const Expr *operands[MAX_OPERANDS] = {0};
     for (int at = 0; at < old->count; at++) operands[at] = map_get(&rewriter->done, old->operands[at]);
     const Expr *made = rewriter->rule ? rewriter->rule(rewriter->data, old, operands) : NULL;
     if (!made) made = expr_make(pool, old->head, operands, old->count);

@@ -34,7 +34,7 @@ static Instruction *turn_chunks(Lowering *lowering, Load load, int word) {
     for (int at = 0; at < count; at++)
       values[at] = build(builder, (Instruction){.op = word % 2 ? OP_ODDS : OP_EVENS,
                                                 .type = TYPE_F32,
-                                                .operands = {values[2 * at], values[2 * at + 1]},
+                                                .operands = {values[(ptrdiff_t)2 * at], values[2 * at + 1]},
                                                 .number.integer = 1});
   Instruction *bits = cast(builder, OP_F32_BITS, values[0]);
   suggest_name(bits, format(lowering->arena, "%s_word", load.access.name));
