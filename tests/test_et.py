@@ -22,7 +22,7 @@ from generated import (
     command,
     read_header,
 )
-from harts import Allocate, Chip, build_image
+from harts import FLAGS, Allocate, Chip, build_image
 from runner import Runner, same, whole
 from test_cuda import TWICE
 from test_cuda_builds import EDGES
@@ -243,3 +243,13 @@ def test_the_runtime_loads_launchers(build, et):
     place = Place(stream=ctypes.addressof(loader))
     et("call", kernel, (c_int64 * 1)(6), (c_void_p * 2)(chip.send(values), y), byref(place))
     same(chip.read(y, values), values[::-1])
+
+
+def test_the_linker_may_not_relax_an_image(ckgen, tool):
+    """Found by the random specs: it addressed a table from gp, which was then out of reach."""
+    text = "const t: f32[3] = [1, 2, 4] kernel f[N](in i: u8[N], out y: f32[N]) { y[n] = t[i[n] % 3] }"
+    ckgen(ckgen.write("f.ck", text), "-t", "et", "-o", ".")
+    command(tool("riscv64-unknown-elf-gcc"), *FLAGS, "-c", "f_et.c", cwd=ckgen.folder)
+    relocations = command(tool("riscv64-unknown-elf-objdump"), "-r", "f_et.o", cwd=ckgen.folder)
+    assert "R_RISCV_PCREL_HI20" in relocations
+    assert "R_RISCV_RELAX" not in relocations

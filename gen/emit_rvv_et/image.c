@@ -17,6 +17,8 @@ static const char OPENING[] =
     "#include <stdint.h>\n";
 
 static const char START[] =
+    "\n// GNU ld may address a table from gp, and then move it out of reach.\n"
+    "__asm__(\".option norelax\");\n"
     "\n// As ggml's, which takes its place if it is linked in.\n"
     "__asm__(\".pushsection .text; .weak _start; _start: .option push; .option norelax; la gp, __global_pointer$\\n\"\n"
     "        \".option pop; call entry_point; mv a1, a0; li a0, 8; li a2, 0; ecall; .popsection\");\n"

@@ -233,13 +233,6 @@ static bool loses_halos(const Flattener *flattener, Exprs nodes) {
   return false;
 }
 
-// The loop over a carry's rows could not go around its scan, were they merged with its columns.
-static bool touches_state(const Lifetime *lives, const Stage *stage, Exprs nodes) {
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor && lives[node->head.tensor->id].is_state) return true;
-  return lives[stage->target->id].is_state;
-}
-
 Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   (void)place;
   const int lanes = machine->most_threads ? WARP : machine_lanes(machine, old->real);
@@ -247,11 +240,9 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
   Arena *arena = old->pool->arena;
   Flattener flattener = {.pool = old->pool, .flat = NEW_ARRAY(arena, Tensor *, old->tensors.count)};
   bool *merges = NEW_ARRAY(arena, bool, old->stages.count), any = false;
-  const Lifetime *lives = find_lifetimes(old);
   FOR_EACH (const Stage *, stage, old->stages) {
     const Exprs nodes = stage_nodes(arena, stage);
-    merges[stage_at] = !has_varying_extents(stage, nodes) && !touches_state(lives, stage, nodes) &&
-                       can_flatten(old->pool, stage, nodes, lanes);
+    merges[stage_at] = !has_varying_extents(stage, nodes) && can_flatten(old->pool, stage, nodes, lanes);
     if (!merges[stage_at]) continue;
     any = true;
     const Index *const *axes = stage->axes.items + find_rows(stage);
@@ -263,8 +254,11 @@ Form with_flat_rows(const Kernel *old, const Machine *machine, int place) {
     if (!flattener.flat[pair.input] != !flattener.flat[pair.output]) return (Form){0};
   if (!any) return (Form){0};
   const bool *is_fixed = find_fixed_tensors(old);
+  // The loop over a carry's rows could not go around its scan, were they merged with its columns.
+  const Lifetime *lives = find_lifetimes(old);
   for (int at = 0; at < old->tensors.count; at++)
-    if (flattener.flat[at] && (is_fixed[at] || old->tensors.items[at]->is_plain)) return (Form){0};
+    if (flattener.flat[at] && (is_fixed[at] || lives[at].is_state || old->tensors.items[at]->is_plain))
+      return (Form){0};
 
   Kernel *kernel = begin_form(old);
   Map merged = {0};
