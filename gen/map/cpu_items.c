@@ -72,8 +72,9 @@ static void share_out(const Planner *planner, Items items, double lines, const E
                    each = fmin(ceil(left / pass.runs), fmax(wanted, 1));
       PUSH(planner->arena, pass.loop->portions, (Portion){item.use, item.bytes + done, (int)each});
       wanted -= each;
-      lines -= fmin(each * pass.runs, left);
-      done += (int64_t)(each * pass.runs) * line;
+      const double fetched = fmin(each * pass.runs, left);
+      lines -= fetched;
+      done += (int64_t)fetched * line;
       if (done < item.bytes) continue;
       done = 0;
       at++;
