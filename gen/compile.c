@@ -231,7 +231,8 @@ static const Kernel *prepare_kernel(Job *job, int number) {
   verify_kernel(normal, true);
   if (dumps(job, PASS_NORMALISE)) dump_kernel(&job->text, normal);
   Kernel *joined = join_axes(normal);
-  find_in_place_pairs(joined);
+  // The backward pass will want the inputs of a kernel that saves.
+  if (joined->forward || !joined->body_text) find_in_place_pairs(joined);
   narrow_extents(joined);
   verify_kernel(joined, true);
   if (dumps(job, PASS_NEST)) {
@@ -243,7 +244,7 @@ static const Kernel *prepare_kernel(Job *job, int number) {
 }
 
 static void introduce(Text *out, const Kernel *kernel) {
-  if (kernel->forward) text_print(out, "%s%s", out->length ? "\n" : "", kernel_text(kernel));
+  if (kernel->body_text) text_print(out, "%s%s", out->length ? "\n" : "", kernel_text(kernel));
   text_print(out, "%skernel %s, computed in %s%s\n", out->length ? "\n" : "", kernel->name, type_name(kernel->real),
              kernel->strict ? " with strict numerics" : "");
   FOR_EACH (InPlacePair, pair, kernel->in_place)

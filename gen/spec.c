@@ -78,7 +78,7 @@ static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
                              .sizes = kernel->sizes.items,
                              .size_count = kernel->sizes.count,
                              .working_type = kernel->real == TYPE_F64 ? CKGEN_F64 : CKGEN_F32,
-                             .gradient = kernel->forward != NULL,
+                             .gradient = kernel->forward && !kernel->reads_saved,
                              .strict = kernel->strict,
                              .calls_library = kernel->calls_library,
                              .uses_sleef = kernel->uses_sleef,
@@ -311,7 +311,8 @@ static void run_forward(Arena *arena, void *data) {
   const Request *request = data;
   require_kernel(arena, request->spec, request->kernel);
   const Kernel *gradient = request->spec->kernels.items[request->kernel];
-  if (!gradient->forward) fail(arena, CKGEN_FAULT_OPTION, "kernel '%s' is not a gradient", gradient->name);
+  if (!ckgen_kernel(request->spec, request->kernel)->gradient)
+    fail(arena, CKGEN_FAULT_OPTION, "kernel '%s' is not a gradient", gradient->name);
   interpret_held(arena, gradient->forward, request->sizes, forward_arguments(arena, request, request->arguments, true),
                  request->held ? forward_arguments(arena, request, request->held, false) : NULL);
 }

@@ -64,8 +64,13 @@ Kernel *apply_gradients(Checker *checker, Gradients gradients, bool is_derived_a
       fail_at(arena, syntax->origin->span,
               "'%s' holds a gradient that replays a scan, so it cannot be differentiated again", syntax->origin->text);
     const Expander expander = {expand, &(Expansion){checker, syntax->is.name->span}};
-    checker->kernel = derive_gradient(checker->kernel, inputs, syntax->is.name->span,
-                                      gradients.count || is_derived_again ? NULL : &expander);
+    const bool goes_on = gradients.count || is_derived_again;
+    if (goes_on && syntax->derivation != DERIVES_GRADIENT)
+      fail_at(arena, syntax->is.name->span, "'%s' is half of a pair, and has no gradient; differentiate that of 'grad'",
+              syntax->is.name->text);
+    Kernel *derived =
+        derive_gradient(checker->kernel, inputs, syntax->derivation, syntax->is.name->span, goes_on ? NULL : &expander);
+    if (derived) checker->kernel = derived;
   }
   return checker->kernel;
 }

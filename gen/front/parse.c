@@ -67,12 +67,17 @@ static TypeSyntax parse_type(Parser *parser, const char *context) {
   return type;
 }
 
-// NAME [ "(" NAME "=" dtype { "," NAME "=" dtype } ")" ] | "grad" "(" NAME "," names ")"
+// NAME [ "(" NAME "=" dtype { "," NAME "=" dtype } ")" ] | ( "grad" | "saving" | "grad_saved" ) "(" NAME "," names ")"
 static void parse_derived_kernel(Parser *parser, KernelSyntax *kernel) {
   kernel->origin = expect_name(parser, "the name of a kernel, or 'grad'");
   const Token *opening = parser->next;
   if (!accept(parser, "(")) return;
-  if (token_is(kernel->origin, "grad") && parser->next->kind == TOKEN_NAME && !token_is(parser->next + 1, "=")) {
+  static const char *const words[] = {
+      [DERIVES_GRADIENT] = "grad", [DERIVES_SAVING] = "saving", [DERIVES_FROM_SAVED] = "grad_saved"};
+  int word = 0;
+  while (word < COUNT_OF(words) && !token_is(kernel->origin, words[word])) word++;
+  if (word < COUNT_OF(words) && parser->next->kind == TOKEN_NAME && !token_is(parser->next + 1, "=")) {
+    kernel->derivation = (Derivation)word;
     kernel->origin = parser->next++;
     expect(parser, ",", "and the inputs to differentiate by");
     kernel->differentiated = parse_names(parser, "the name of an input");

@@ -65,6 +65,7 @@ static const Tensor *copy_tensor(Call *call, const Tensor *old) {
   const char *name = old->field ? format(checker->arena, "%s_%s", old->name, old->field->name) : old->name;
   tensor = add_temporary(checker->kernel, old->elements ? name : format(checker->arena, "%s_%s", call->stem, name),
                          role_of_copy(call, old), old->type, (Indices){0});
+  tensor->is_flag = old->is_flag;
   tensor->is_revised = old->is_revised || old->role == ROLE_INOUT;
   for (; tensor->rank < old->rank; tensor->rank++)
     tensor->dimensions[tensor->rank] = in_caller(call, old->dimensions[tensor->rank]);

@@ -3,6 +3,7 @@
 #define CKGEN_SYNTAX_H
 
 #include "gen/front/lex.h"
+#include "gen/grad/grad.h"
 #include "gen/ir/ops.h"
 
 enum { MAX_NESTING = 256, MAX_OPERATIONS = 100000, MAX_VARIANTS = 64, MAX_CALL_DEPTH = 64 };
@@ -123,6 +124,7 @@ typedef struct {
   const Token *origin;
   VECTOR(TypeSyntax) types;
   Names differentiated;
+  Derivation derivation;
 } KernelSyntax;
 
 typedef enum { SPACE_TYPE, SPACE_CONSTANT, SPACE_FUNCTION, SPACE_KERNEL, SPACE_COUNT } Space;

@@ -145,7 +145,8 @@ static const Expr *add_guard(const Deriver *deriver, Flow flow, const Expr *guar
 }
 
 void propagate(Deriver *deriver, const Stage *statement, Flow flow) {
-  if (!flow.value || !map_get(&deriver->active, statement->body)) return;
+  if (!flow.value || !map_get(&deriver->active, statement->body) || map_get(&deriver->shifts, statement->target))
+    return;
   Propagator propagator = {.deriver = deriver, .statement = statement};
   const Exprs nodes = postorder(deriver->arena, &statement->body, 1);
   flow.context = statement->axes;

@@ -1,6 +1,7 @@
 // What the parts of differentiation share. versions.c and prepare.c split the forward statements, adjoint.c takes an
-// adjoint back through one of them with the rules of slopes.c, gather.c and solve.c add up what reaches a tensor,
-// scans.c reverses a scan, zeros.c guards its products, and finish.c makes a kernel of it all.
+// adjoint back through one of them with the rules of slopes.c, gather.c and solve.c add up what reaches a tensor, and
+// scans.c and escapes.c reverse a scan. Then products.c, zeros.c and sorting.c give the sums their final forms,
+// saving.c may divide the work between two kernels, and finish.c makes a kernel of it all.
 //
 // Until then statements are drafts: several may use one index, in any order of ids.
 #ifndef CKGEN_DERIVER_H
@@ -66,6 +67,10 @@ typedef struct {
   Map escaping;          // by those: that step's Contributions
   Map slicers;           // by tensor: the statement that fills it a step at a time
   Map sliced;            // by such a statement: the tensor whose adjoint it holds
+  Map results;           // by forward output: the same in a kernel that saves, and so has them too
+  Map shifts;            // the tensors that need no adjoint, as their slopes cancel
+  Map products;          // the terms of matrix products
+  Map gapped;            // those among them whose adjoint may be 0 because a path was not taken
   bool is_derived_again; // so a formula's slopes must be right too, wherever its value is
 } Deriver;
 
@@ -123,6 +128,9 @@ bool mark_node(Deriver *deriver, const Expr *node);      // as active, if it is;
 // `parameters` maps those of the forward kernel to the new ones, and an output to its adjoint.
 Passages prepare(Deriver *deriver, const Kernel *forward, Integers inputs, Map *parameters);
 
+// shifts.c
+void detach_shifts(Deriver *deriver, Passages passages);
+
 // slopes.c
 bool has_slope(const Expr *node, int operand);
 
@@ -154,6 +162,11 @@ Indices name_axes(Deriver *deriver, const Tensor *tensor, Contributions contribu
 Flow flow_of(Deriver *deriver, const Tensor *adjoint, Indices shape, bool has_gaps);
 const Expr *value_or_zero(const Deriver *deriver, Flow flow);
 Flow sum_but_for(Deriver *deriver, Flow flow, Indices kept);
+Indices find_places(const Deriver *deriver, const Tensor *tensor, const Contribution *contribution); // of its context
+static inline bool divides_rows(const Expr *subscript) {
+  return (op_of(subscript) == OP_FLOOR_DIVIDE || op_of(subscript) == OP_SHIFT_RIGHT) &&
+         bare_index(subscript->operands[0]) && is_static(subscript->operands[1]);
+}
 
 // The sum of the contributions at each element of `shape`, with no mask.
 Flow gather(Deriver *deriver, const Tensor *tensor, Contributions contributions, Indices shape);
@@ -162,11 +175,31 @@ void scatter(Deriver *deriver, const Tensor *sums, Contribution contribution);
 Flow settle_adjoint(Deriver *deriver, const Stage *statement); // that of its target, as a read
 
 // scans.c
-const Tensors *run_scan_forward(Deriver *deriver, const Passage *passage); // gives the checkpoints of each carry
-void run_scan_backward(Deriver *deriver, const Passage *passage, const Tensors *saved);
+
+// What a scan's forward run leaves for the walk back.
+typedef struct {
+  bool has_all_steps;  // so nothing is replayed
+  Tensors checkpoints; // otherwise, by carry
+  Map steps;           // by a step's tensor: the one that has its value in every step
+} Recording;
+
+Recording *run_scan_forward(Deriver *deriver, const Passage *passage);
+void run_scan_backward(Deriver *deriver, const Passage *passage, Recording *recording);
+
+// products.c
+void form_products(Deriver *deriver, Stage *statement);
+Indices direct_indices(Arena *arena, const Expr *value); // that subscript reals, other than through data
+
+// sorting.c
+void sort_scatters(Deriver *deriver);
 
 // zeros.c
 void guard_zero_adjoints(Deriver *deriver, Integers seeds);
+
+// saving.c. `forward` has the first statements, which are those of the forward kernel.
+Tensors choose_saved(Deriver *deriver, Stages forward);
+void read_saved(Deriver *deriver, Tensors saved, int first_seed);
+void write_saved(Deriver *deriver, Tensors saved, Stages forward, const Map *parameters);
 
 // finish.c
 void finish_kernel(Deriver *deriver, const Expander *expander);

@@ -65,7 +65,7 @@ static Flow sum_flow(Deriver *deriver, Flow flow, Indices binders) {
   return sum;
 }
 
-static Indices find_places(const Deriver *deriver, const Tensor *tensor, const Contribution *contribution) {
+Indices find_places(const Deriver *deriver, const Tensor *tensor, const Contribution *contribution) {
   Indices needed = {0}, axes = {0};
   for (int at = 0; at < tensor->rank; at++) enclose(deriver, contribution->subscripts[at]->free, &needed);
   FOR_EACH (const Index *, index, contribution->flow.context)
@@ -106,10 +106,45 @@ const Tensor *begin_sums(Deriver *deriver, const Tensor *tensor, Contributions c
   return sums;
 }
 
+// A read that groups of rows share, as heads do `k[h // G, j, d]`, first gets a sum for each row. That sum has bare
+// subscripts, and so the form of its neighbours.
+static Contribution with_sum_for_each_row(Deriver *deriver, const Tensor *tensor, Contribution contribution) {
+  const Indices rows = find_places(deriver, tensor, &contribution);
+  bool has_groups = false, has_depth = false;
+  for (int at = 0; at < tensor->rank; at++) {
+    const Expr *subscript = contribution.subscripts[at];
+    if (subscript->reads || subscript->free.count > 1) return contribution;
+    has_groups |= divides_rows(subscript);
+  }
+  FOR_EACH (const Index *, index, contribution.flow.context)
+    has_depth |= !has_index(rows, index) && !is_constant(index->extent);
+  if (!has_groups || !has_depth || deriver->scan || rows.count > CKGEN_MAX_RANK) return contribution;
+  Tensor each = {.name = format(deriver->arena, "%s_rows", tensor->name), .rank = rows.count};
+  Contribution own = {.flow = contribution.flow};
+  FOR_EACH (const Index *, row, rows) {
+    if (!(each.dimensions[row_at] = bound_of(row))) return contribution;
+    own.subscripts[row_at] = expr_index(deriver->pool, row);
+  }
+  const Indices shape = name_axes(deriver, &each, (Contributions){&own, 1, 0});
+  Contribution result = contribution;
+  for (int at = 0; at < tensor->rank; at++) {
+    Map values = {0};
+    FOR_EACH (const Index *, row, rows)
+      map_put(deriver->arena, &values, row, expr_index(deriver->pool, shape.items[row_at]));
+    result.subscripts[at] = substitute_indices(deriver->pool, &values, contribution.subscripts[at]);
+  }
+  if (!solve_subscripts(deriver, &each, &own, shape, true)) return contribution;
+  const Flow sum = sum_flow(deriver, own.flow, own.flow.context);
+  const Expr *read = add_let(deriver, adjoint_name(deriver, &each), shape, masked_value(deriver, sum));
+  result.flow = flow_of(deriver, read->head.tensor, shape, is_sparse(sum));
+  return result;
+}
+
 Flow gather(Deriver *deriver, const Tensor *tensor, Contributions contributions, Indices shape) {
   Flow total = {0};
   const Tensor *sums = NULL;
   FOR_EACH (Contribution, contribution, contributions) {
+    contribution = with_sum_for_each_row(deriver, tensor, contribution);
     if (solve_subscripts(deriver, tensor, &contribution, shape, true)) {
       total = add_flows(deriver, total, sum_flow(deriver, contribution.flow, contribution.flow.context));
       continue;

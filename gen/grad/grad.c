@@ -58,7 +58,7 @@ static void store_gradient(Deriver *deriver, const Tensor *input, const Tensor *
     add_draft(deriver, output, shape, value);
 }
 
-Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const Expander *expander) {
+static Kernel *begin_kernel(const Kernel *forward) {
   Arena *arena = forward->pool->arena;
   Kernel *kernel = NEW(arena, Kernel);
   *kernel = (Kernel){.name = forward->name,
@@ -72,9 +72,61 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
   FOR_EACH (CkgenSize, size, forward->sizes) PUSH(arena, kernel->sizes, size);
   FOR_EACH (Tuples, tuples, forward->specialized) PUSH(arena, kernel->specialized, tuples);
   FOR_EACH (CallCheck, check, forward->checks) PUSH(arena, kernel->checks, check);
+  return kernel;
+}
+
+static bool stores_records(const Kernel *forward) {
+  FOR_EACH (const Tensor *, tensor, forward->tensors)
+    if (tensor->is_view && is_output(tensor)) return true;
+  return false;
+}
+
+static void add_results(Deriver *deriver, const Kernel *forward) {
+  FOR_EACH (const Tensor *, old, forward->tensors) {
+    if (!is_output(old)) continue;
+    Tensor *result = NEW(deriver->arena, Tensor);
+    *result = *old;
+    result->role = ROLE_OUT;
+    result->id = deriver->kernel->tensors.count;
+    PUSH(deriver->arena, deriver->kernel->tensors, result);
+    map_put(deriver->arena, &deriver->results, old, result);
+  }
+}
+
+// Gives the forward statements. The kernel gets those that store no result, and then their adjoints.
+static Stages run_both_ways(Deriver *deriver, Passages passages) {
+  Recording **recordings = NEW_ARRAY(deriver->arena, Recording *, passages.count);
+  deriver->drafts = &deriver->kernel->stages;
+  FOR_EACH (Passage, passage, passages) {
+    if (passage.scan)
+      recordings[passage_at] = run_scan_forward(deriver, &passage);
+    else if (passage.statements.items[0]->target->role != ROLE_IN)
+      PUSH(deriver->arena, *deriver->drafts, passage.statements.items[0]);
+  }
+  spell_scatters(deriver);
+  const Stages forward = deriver->kernel->stages;
+  deriver->kernel->stages = (Stages){0};
+  FOR_EACH (Stage *, statement, forward)
+    if (!is_output(statement->target)) PUSH(deriver->arena, deriver->kernel->stages, statement);
+  for (int at = passages.count - 1; at >= 0; at--) {
+    const Passage *passage = &passages.items[at];
+    const Stage *first = passage->statements.count ? passage->statements.items[0] : NULL;
+    if (passage->scan)
+      run_scan_backward(deriver, passage, recordings[at]);
+    else if (!is_output(first->target))
+      propagate(deriver, first, settle_adjoint(deriver, first));
+  }
+  return forward;
+}
+
+Kernel *derive_gradient(const Kernel *forward, Integers inputs, Derivation derivation, Span span,
+                        const Expander *expander) {
+  Arena *arena = forward->pool->arena;
+  Kernel *kernel = begin_kernel(forward);
   Deriver deriver = {arena, forward->pool, kernel, span, .is_derived_again = !expander};
   Integers seeds = {0};
   Map parameters = add_inputs(&deriver, forward, &seeds);
+  const int first_seed = kernel->parameters.count - seeds.count;
   Tensors outputs = {0};
   FOR_EACH (int, input, inputs) {
     const Tensor *output = add_parameter(&deriver, forward, input, true, ROLE_OUT);
@@ -82,28 +134,29 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const
   }
 
   add_tables_and_fields(&deriver, forward, &parameters);
+  const bool may_save = derivation != DERIVES_GRADIENT && !stores_records(forward);
+  if (may_save && derivation == DERIVES_SAVING) add_results(&deriver, forward);
   const Passages passages = prepare(&deriver, take_versions(&deriver, forward), inputs, &parameters);
-  const Tensors **saved = NEW_ARRAY(arena, const Tensors *, passages.count);
-  deriver.drafts = &kernel->stages;
-  FOR_EACH (Passage, passage, passages) {
-    if (passage.scan)
-      saved[passage_at] = run_scan_forward(&deriver, &passage);
-    else if (!is_parameter(passage.statements.items[0]->target))
-      PUSH(arena, kernel->stages, passage.statements.items[0]);
-  }
-  for (int at = passages.count - 1; at >= 0; at--) {
-    const Passage *passage = &passages.items[at];
-    if (passage->scan)
-      run_scan_backward(&deriver, passage, saved[at]);
-    else
-      propagate(&deriver, passage->statements.items[0], settle_adjoint(&deriver, passage->statements.items[0]));
-  }
+  detach_shifts(&deriver, passages);
+  const Stages forward_statements = run_both_ways(&deriver, passages);
   FOR_EACH (int, input, inputs)
     store_gradient(&deriver, map_get(&parameters, forward->tensors.items[input]), outputs.items[input_at]);
   spell_scatters(&deriver);
   remove_dead_stages(kernel);
+  const Tensors saved = may_save ? choose_saved(&deriver, forward_statements) : (Tensors){0};
+  if (derivation == DERIVES_SAVING) {
+    if (!saved.count) return NULL;
+    write_saved(&deriver, saved, forward_statements, &parameters);
+    finish_kernel(&deriver, expander);
+    return kernel;
+  }
   kernel->divides_exactly = has_steps(kernel);
-  if (!deriver.is_derived_again) guard_zero_adjoints(&deriver, seeds);
+  if (!deriver.is_derived_again) {
+    guard_zero_adjoints(&deriver, seeds);
+    sort_scatters(&deriver);
+  }
+  if (saved.count) read_saved(&deriver, saved, first_seed);
+  kernel->reads_saved = saved.count;
   finish_kernel(&deriver, expander);
   return kernel;
 }

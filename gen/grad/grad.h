@@ -10,10 +10,14 @@ typedef struct {
   void *data;
 } Expander;
 
+// A gradient may be one kernel, or a pair: the forward kernel with more outputs, and a backward one that reads those.
+typedef enum { DERIVES_GRADIENT, DERIVES_SAVING, DERIVES_FROM_SAVED } Derivation;
+
 // The kernel that gives the gradients of the `inputs`, which are places among the parameters. It shares the pool of
 // `forward`, which has no `inout` and no clashing name. Errors point at `span`. `expander` is NULL if
-// the result is to be differentiated again.
-Kernel *derive_gradient(const Kernel *forward, Integers inputs, Span span, const Expander *expander);
+// the result is to be differentiated again. A saving kernel with nothing to save is NULL.
+Kernel *derive_gradient(const Kernel *forward, Integers inputs, Derivation derivation, Span span,
+                        const Expander *expander);
 
 // Whether the kernel has only statements that a spec could have, so that it can be differentiated again.
 bool is_differentiable(const Kernel *kernel);

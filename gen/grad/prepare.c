@@ -120,6 +120,12 @@ static void add_statement(Preparer *preparer, const Stage *old) {
   const Tensor *target = old->target;
   Stage *statement = split_statement(preparer, old);
   if (is_output(target)) {
+    if (map_get(&deriver->results, target)) {
+      Stage *result = NEW(arena, Stage);
+      *result = *statement;
+      result->target = map_get(&deriver->results, target);
+      PUSH(arena, *deriver->drafts, result);
+    }
     statement->target = map_get(preparer->current, target);
     if (map_get(preparer->active, target)) PUSH(arena, *deriver->drafts, statement);
     return;

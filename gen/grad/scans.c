@@ -3,20 +3,9 @@
 // The steps are cut into segments of about the square root of their number. The forward scan saves its carries at the
 // start of each. The reverse one then replays a segment, keeping a history of its steps, and walks back through that.
 // What the adjoints do not need dies later, so a linear recurrence ends as one reverse scan.
-#include "gen/grad/deriver.h"
-
-typedef struct {
-  Deriver *deriver;
-  const Passage *passage;
-  const Tensors *saved; // by carry
-  Scan *segments, *replay, *walk;
-  Stages opening, rewind, replayed, walked, closing; // before the scans, and then the parts of a segment
-} Reverser;
-
-static void write_to(Deriver *deriver, Stages *drafts, const Scan *scan) {
-  deriver->drafts = drafts;
-  deriver->scan = scan;
-}
+//
+// A scan whose steps multiply small carries by a matrix keeps every step instead, and replays nothing.
+#include "gen/grad/reverser.h"
 
 // Segments ------------------------------------------------------------------------------------------------------------
 
@@ -82,6 +71,57 @@ static void store_entry(Deriver *deriver, const Tensor *series, const Expr *plac
   stage->axes = axes;
 }
 
+// Steps ---------------------------------------------------------------------------------------------------------------
+
+static int steps_dimension(const Tensor *own) { return own->rank > 1; }
+
+const Expr *read_step(Deriver *deriver, const Tensor *steps, const Expr *read, const Expr *step) {
+  const int dimension = steps_dimension(read->head.tensor);
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  for (int at = 0; at < steps->rank; at++)
+    subscripts[at] = at == dimension ? step : read_subscripts(read)[at - (at > dimension)];
+  return expr_read(deriver->pool, steps, read_guard(read), subscripts);
+}
+
+const Tensor *record_steps(Deriver *deriver, const Tensor *own, const char *name) {
+  const Indices axes = shape_of_target(deriver->pool, &(Stage){.target = own});
+  Indices shape = {0};
+  for (int at = 0; at <= own->rank; at++)
+    PUSH(deriver->arena, shape,
+         at == steps_dimension(own) ? deriver->scan->index : axes.items[at - (at > steps_dimension(own))]);
+  const Tensor *steps =
+      add_temporary(deriver->kernel, format(deriver->arena, "%s_steps", name), ROLE_LET, own->type, shape);
+  add_draft(deriver, steps, shape, read_at(deriver, own, axes));
+  return steps;
+}
+
+// Whether a read is of a matrix that every step multiplies by.
+static bool is_fixed_matrix(const Deriver *deriver, const Stage *statement, const Expr *read) {
+  if (!read->head.tensor || !is_real(type_of(read)) || is_stepwise(deriver, read)) return false;
+  int results = 0;
+  FOR_EACH (const Index *, index, read->free) results += has_index(statement->axes, index);
+  return results && results < read->free.count;
+}
+
+// All steps are kept only if they take no more room than some parameter's do.
+static bool keeps_all_steps(Deriver *deriver, const Passage *passage) {
+  int widest = 0; // the rank of a step's part of a tensor
+  bool multiplies = false;
+  deriver->scan = passage->scan;
+  FOR_EACH (const Stage *, statement, passage->statements) {
+    const Exprs nodes = stage_nodes(deriver->arena, statement);
+    if (step_dimension(statement) >= 0) widest = (int)greater(widest, statement->target->rank - 1);
+    FOR_EACH (const Expr *, node, nodes) {
+      multiplies |= statement->body->head.reduction == REDUCE_SUM && is_fixed_matrix(deriver, statement, node);
+      for (int at = 1; node->head.tensor && at < node->count; at++)
+        if (bare_index(node->operands[at]) == passage->scan->index) widest = (int)greater(widest, node->count - 2);
+    }
+  }
+  deriver->scan = NULL;
+  FOR_EACH (Carried, carried, passage->carries) multiplies &= carried.carry->rank <= widest;
+  return multiplies && passage->carries.count;
+}
+
 // Forward -------------------------------------------------------------------------------------------------------------
 
 static bool outlasts_step(const Deriver *deriver, const Stage *statement) {
@@ -100,8 +140,49 @@ static const Stage *repeat_statement(Deriver *deriver, const Stage *statement, M
   return copy;
 }
 
-const Tensors *run_scan_forward(Deriver *deriver, const Passage *passage) {
-  Tensors *saved = NEW(deriver->arena, Tensors);
+// The extreme of a step's terms is found again beside them, so that one of them has its bits.
+static bool is_worth_keeping(const Stage *statement) {
+  const Reduction reduction = statement->body->head.reduction;
+  return !statement->combines && reduction && reduction != REDUCE_MAX && reduction != REDUCE_MIN &&
+         statement->target->rank < CKGEN_MAX_RANK;
+}
+
+static void run_keeping_steps(Deriver *deriver, const Passage *passage, Map *tensors, Recording *recording) {
+  Scan *scan = NEW(deriver->arena, Scan);
+  *scan = *passage->scan;
+  deriver->scan = scan;
+  int widest = 0;
+  FOR_EACH (Carried, carried, passage->carries) {
+    map_put(deriver->arena, &recording->steps, carried.before,
+            record_steps(deriver, carried.carry, carried.carry->name));
+    widest = (int)greater(widest, carried.carry->rank);
+  }
+  FOR_EACH (const Stage *, statement, passage->statements) {
+    if (statement->target->role == ROLE_IN) continue;
+    const Tensor *own = repeat_statement(deriver, statement, tensors)->target;
+    int axes = 0;
+    for (int at = 0; at < own->rank; at++) axes += !is_constant(own->dimensions[at]);
+    if (!outlasts_step(deriver, statement) && is_worth_keeping(statement) && axes <= widest &&
+        !map_get(&deriver->partial, own))
+      map_put(deriver->arena, &recording->steps, statement->target, record_steps(deriver, own, own->name));
+  }
+}
+
+static void run_in_segments(Deriver *deriver, const Passage *passage, Map *tensors, Tensors *saved) {
+  const Scan *segments = deriver->scan = new_segments(deriver, passage->scan, passage->scan->reverse);
+  FOR_EACH (Carried, carried, passage->carries) {
+    const Indices axes = carried.definition->axes;
+    PUSH(deriver->arena, *saved, new_series(deriver, carried.carry, "checkpoint", ROLE_LET, segments->index->extent));
+    store_entry(deriver, LAST(*saved), expr_index(deriver->pool, segments->index), axes,
+                read_at(deriver, carried.carry, axes));
+  }
+  deriver->scan = new_steps(deriver, passage->scan, segments, passage->scan->reverse);
+  FOR_EACH (const Stage *, statement, passage->statements)
+    if (statement->target->role != ROLE_IN) repeat_statement(deriver, statement, tensors);
+}
+
+Recording *run_scan_forward(Deriver *deriver, const Passage *passage) {
+  Recording *recording = NEW(deriver->arena, Recording);
   Map tensors = {0};
   FOR_EACH (Carried, carried, passage->carries) {
     const Stage *definition = carried.definition;
@@ -112,18 +193,13 @@ const Tensors *run_scan_forward(Deriver *deriver, const Passage *passage) {
     map_put(deriver->arena, &tensors, carried.carry, carried.carry);
     map_put(deriver->arena, &tensors, carried.before, carried.carry);
   }
-  const Scan *segments = deriver->scan = new_segments(deriver, passage->scan, passage->scan->reverse);
-  FOR_EACH (Carried, carried, passage->carries) {
-    const Indices axes = carried.definition->axes;
-    PUSH(deriver->arena, *saved, new_series(deriver, carried.carry, "saved", ROLE_LET, segments->index->extent));
-    store_entry(deriver, LAST(*saved), expr_index(deriver->pool, segments->index), axes,
-                read_at(deriver, carried.carry, axes));
-  }
-  deriver->scan = new_steps(deriver, passage->scan, segments, passage->scan->reverse);
-  FOR_EACH (const Stage *, statement, passage->statements)
-    if (!is_parameter(statement->target)) repeat_statement(deriver, statement, &tensors);
+  recording->has_all_steps = keeps_all_steps(deriver, passage);
+  if (recording->has_all_steps)
+    run_keeping_steps(deriver, passage, &tensors, recording);
+  else
+    run_in_segments(deriver, passage, &tensors, &recording->checkpoints);
   deriver->scan = NULL;
-  return saved;
+  return recording;
 }
 
 // Replay --------------------------------------------------------------------------------------------------------------
@@ -144,11 +220,31 @@ static const Expr *first_place(const Reverser *reverser) {
   return expr_binary(pool, OP_SUBTRACT, scan_end(pool, replay), scan_begin(pool, replay));
 }
 
-// The extreme of a step's terms is found again beside them, so that one of them has its bits.
-static bool is_worth_keeping(const Stage *statement) {
-  const Reduction reduction = statement->body->head.reduction;
-  return !statement->combines && reduction && reduction != REDUCE_MAX && reduction != REDUCE_MIN &&
-         statement->target->rank < CKGEN_MAX_RANK;
+static void walk_again(Reverser *reverser, const Stage *statement) {
+  Stage *copy = NEW(reverser->deriver->arena, Stage);
+  *copy = *statement;
+  copy->scan = reverser->walk;
+  PUSH(reverser->deriver->arena, reverser->walked, copy);
+}
+
+static void recall_step(Reverser *reverser, const Tensor *own, Indices axes) {
+  Deriver *deriver = reverser->deriver;
+  const Expr *step = expr_index(deriver->pool, reverser->walk->index);
+  add_draft(deriver, own, axes,
+            read_step(deriver, map_get(&reverser->recording->steps, own), read_at(deriver, own, axes), step));
+}
+
+// Gives the walk back each value of a step, from those that were kept for all steps.
+static void recall(Reverser *reverser) {
+  write_to(reverser->deriver, &reverser->walked, reverser->walk);
+  FOR_EACH (Carried, carried, reverser->passage->carries)
+    recall_step(reverser, carried.before, carried.definition->axes);
+  FOR_EACH (const Stage *, statement, reverser->passage->statements) {
+    if (map_get(&reverser->recording->steps, statement->target))
+      recall_step(reverser, statement->target, statement->axes);
+    else if (!outlasts_step(reverser->deriver, statement))
+      walk_again(reverser, statement);
+  }
 }
 
 // Gives the walk back each value of a step: the carries and the sums from their histories, and the rest anew.
@@ -165,9 +261,9 @@ static void replay(Reverser *reverser) {
     const Tensor *history = new_series(deriver, carried.carry, "history", ROLE_CARRY,
                                        expr_binary(pool, OP_ADD, length, expr_integer(pool, 1)));
     write_to(deriver, &reverser->rewind, reverser->segments);
-    add_draft(
-        deriver, again, axes,
-        read_entry(deriver, reverser->saved->items[carried_at], expr_index(pool, reverser->segments->index), axes));
+    add_draft(deriver, again, axes,
+              read_entry(deriver, reverser->recording->checkpoints.items[carried_at],
+                         expr_index(pool, reverser->segments->index), axes));
     store_entry(deriver, history, first_place(reverser), axes, read_at(deriver, again, axes));
     write_to(deriver, &reverser->walked, reverser->walk);
     add_draft(deriver, carried.before, axes, read_entry(deriver, history, before, axes));
@@ -187,146 +283,13 @@ static void replay(Reverser *reverser) {
     if (history) store_entry(deriver, history, place, again->axes, read_at(deriver, again->target, again->axes));
     write_to(deriver, &reverser->walked, reverser->walk);
     if (statement->combines) {
-      Stage *copy = NEW(deriver->arena, Stage);
-      *copy = *statement;
-      copy->scan = reverser->walk;
-      PUSH(deriver->arena, reverser->walked, copy);
+      walk_again(reverser, statement);
       continue;
     }
     const bool is_extreme = statement->body->head.reduction && !is_worth_keeping(statement);
     add_draft(deriver, statement->target, axes,
               history && !is_extreme ? read_entry(deriver, history, place, axes) : statement->body);
   }
-}
-
-// What a step gives to tensors from before the scan -------------------------------------------------------------------
-
-// A slice for each step of a subscript such as `t % 2` would take far more memory than the tensor has.
-static bool cycles(const Reverser *reverser, const Expr *subscript) {
-  const Exprs nodes = postorder(reverser->deriver->arena, &subscript, 1);
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->free.count && (op_of(node) == OP_MODULO || op_of(node) == OP_BIT_AND) &&
-        node->operands[1] != reverser->walk->index->extent)
-      return true;
-  return false;
-}
-
-// The dimension whose subscript depends on the step alone, or -1.
-static int find_step_dimension(const Reverser *reverser, const Tensor *tensor, const Contribution *contribution) {
-  for (int at = 0; at < tensor->rank; at++) {
-    const Expr *subscript = contribution->subscripts[at];
-    if (!subscript->reads && subscript->free.count == 1 && subscript->free.items[0] == reverser->walk->index &&
-        !cycles(reverser, subscript))
-      return at;
-  }
-  return -1;
-}
-
-static void contribute_after(Reverser *reverser, const Tensor *tensor, const Expr *const *subscripts, Flow flow) {
-  reverser->deriver->scan = NULL;
-  contribute(reverser->deriver, tensor, subscripts, flow);
-  reverser->deriver->scan = reverser->walk;
-}
-
-// Each step fills its own slice of a temporary. The contributions all have the same subscript in that dimension.
-static void add_slices(Reverser *reverser, const Tensor *tensor, Contributions contributions, int dimension) {
-  Deriver *deriver = reverser->deriver;
-  const Index *step = reverser->walk->index;
-  const Indices whole = name_axes(deriver, tensor, contributions);
-  const Expr *place = contributions.items[0].subscripts[dimension];
-  Tensor slice = *tensor;
-  Indices axes = {0};
-  slice.rank = 0;
-  FOR_EACH (const Index *, axis, whole) {
-    if (axis_at == dimension) continue;
-    for (int at = 0; at < contributions.count; at++)
-      contributions.items[at].subscripts[slice.rank] = contributions.items[at].subscripts[axis_at];
-    slice.dimensions[slice.rank++] = axis->extent;
-    PUSH(deriver->arena, axes, axis);
-  }
-  const Flow flow = gather(deriver, &slice, contributions, axes);
-  whole.items[dimension] = step;
-  const Tensor *slices =
-      add_temporary(deriver->kernel, format(deriver->arena, "%s_steps", adjoint_name(deriver, tensor)), ROLE_LET,
-                    tensor->type, whole);
-  const Stage *writer = add_draft(deriver, slices, whole, flow.value);
-  map_put(deriver->arena, &deriver->slicers, slices, writer);
-  map_put(deriver->arena, &deriver->sliced, writer, tensor);
-  const Expr *subscripts[CKGEN_MAX_RANK];
-  FOR_EACH (const Index *, axis, whole)
-    subscripts[axis_at] = axis_at == dimension ? place : expr_index(deriver->pool, axis);
-  contribute_after(reverser, tensor, subscripts, flow_of(deriver, slices, whole, flow.has_gaps));
-}
-
-// The indices of a running total for a read that is the same in each step; false if it can have none. Those of the
-// statement are kept too, so that their loops can still go around the scan: all if that costs no more than its result,
-// and otherwise the first, which counts sequences as a rule.
-static bool shape_total(const Reverser *reverser, const Tensor *tensor, const Contribution *contribution,
-                        Indices *shape) {
-  const Deriver *deriver = reverser->deriver;
-  const Flow *flow = &contribution->flow;
-  Indices needed = {0};
-  for (int at = 0; at < tensor->rank; at++) {
-    if (is_stepwise(deriver, contribution->subscripts[at])) return false;
-    enclose(deriver, contribution->subscripts[at]->free, &needed);
-  }
-  int kept = flow->results;
-  FOR_EACH (const Index *, index, needed) {
-    if (!is_static(index->extent)) return false;
-    if (find_index(flow->context, index) >= flow->results) kept = (int)lesser(kept, 1);
-  }
-  FOR_EACH (const Index *, index, flow->context)
-    if (has_index(needed, index) || (index_at < kept && is_static(index->extent))) PUSH(deriver->arena, *shape, index);
-  return can_store(*shape);
-}
-
-// Each segment has a sum of its own, so that a long scan loses no more accuracy than a short one.
-static void add_total(Reverser *reverser, const Tensor *tensor, Contribution contribution, Indices shape) {
-  Deriver *deriver = reverser->deriver;
-  const Flow term = sum_but_for(deriver, contribution.flow, shape);
-  const Tensor *sums[2];
-  for (int at = 0; at < 2; at++) {
-    const char *name = format(deriver->arena, "%s_%s", adjoint_name(deriver, tensor), at ? "part" : "total");
-    sums[at] = add_temporary(deriver->kernel, name, ROLE_CARRY, tensor->type, shape);
-    write_to(deriver, at ? &reverser->rewind : &reverser->opening, at ? reverser->segments : NULL);
-    add_draft(deriver, sums[at], shape, number(deriver, 0));
-  }
-  const Flow total = flow_of(deriver, sums[0], shape, is_sparse(term)), part = flow_of(deriver, sums[1], shape, false);
-  write_to(deriver, &reverser->closing, reverser->segments);
-  add_draft(deriver, sums[0], shape, add_flows(deriver, total, part).value);
-  write_to(deriver, &reverser->walked, reverser->walk);
-  add_draft(deriver, sums[1], shape, add_flows(deriver, part, term).value);
-  contribute_after(reverser, tensor, contribution.subscripts, total);
-}
-
-static void let_escape(Reverser *reverser, const Tensor *tensor, Contributions contributions) {
-  Deriver *deriver = reverser->deriver;
-  const Tensor *sums = NULL;
-  bool *is_done = NEW_ARRAY(deriver->arena, bool, contributions.count);
-  FOR_EACH (Contribution, contribution, contributions) {
-    if (is_done[contribution_at]) continue;
-    const int dimension = find_step_dimension(reverser, tensor, &contribution);
-    Indices shape = {0};
-    if (dimension >= 0) {
-      Contributions alike = {0};
-      FOR_EACH (Contribution, other, contributions) {
-        if (is_done[other_at] || other.subscripts[dimension] != contribution.subscripts[dimension]) continue;
-        is_done[other_at] = true;
-        PUSH(deriver->arena, alike, other);
-      }
-      add_slices(reverser, tensor, alike, dimension);
-    } else if (shape_total(reverser, tensor, &contribution, &shape)) {
-      add_total(reverser, tensor, contribution, shape);
-    } else {
-      write_to(deriver, &reverser->opening, NULL);
-      if (!sums) sums = begin_sums(deriver, tensor, contributions);
-      write_to(deriver, &reverser->walked, reverser->walk);
-      scatter(deriver, sums, contribution);
-    }
-  }
-  if (!sums) return;
-  const Flow flow = flow_of(deriver, sums, name_axes(deriver, tensor, contributions), true);
-  contribute_after(reverser, tensor, read_subscripts(flow.value), flow);
 }
 
 // The walk back -------------------------------------------------------------------------------------------------------
@@ -348,12 +311,12 @@ static bool reads_any(Arena *arena, const Expr *value, const Map *tensors) {
 }
 
 // Each of the new adjoints must be worked out from all the old ones.
-static void pass_on_carries(Reverser *reverser, const Map *adjoints) {
+static void pass_on_carries(Reverser *reverser) {
   Deriver *deriver = reverser->deriver;
   Stages stores = {0};
   Map stored = {0};
   FOR_EACH (Carried, carried, reverser->passage->carries) {
-    const Tensor *adjoint = map_get(adjoints, carried.after);
+    const Tensor *adjoint = map_get(&reverser->adjoints, carried.after);
     if (!adjoint) continue;
     const Indices axes = carried.definition->axes;
     const Expr *value =
@@ -367,14 +330,15 @@ static void pass_on_carries(Reverser *reverser, const Map *adjoints) {
   FOR_EACH (Stage *, store, stores) PUSH(deriver->arena, reverser->walked, store);
 }
 
-static void walk_back(Reverser *reverser, const Map *adjoints, const Map *seeds) {
+static void walk_back(Reverser *reverser, const Map *seeds) {
   Deriver *deriver = reverser->deriver;
   const Stages statements = reverser->passage->statements;
   write_to(deriver, &reverser->walked, reverser->walk);
   for (int at = statements.count - 1; at >= 0; at--) {
     const Stage *statement = statements.items[at];
+    if (is_output(statement->target)) continue;
     const Flow *seed = map_get(seeds, statement);
-    const Tensor *adjoint = map_get(adjoints, statement->target);
+    const Tensor *adjoint = map_get(&reverser->adjoints, statement->target);
     propagate(deriver, statement,
               seed      ? *seed
               : adjoint ? add_to_carry(deriver, statement, adjoint)
@@ -384,19 +348,19 @@ static void walk_back(Reverser *reverser, const Map *adjoints, const Map *seeds)
     let_escape(reverser, tensor, *(Contributions *)map_get(&deriver->escaping, tensor));
   deriver->escapes = (Tensors){0};
   deriver->escaping = (Map){0};
-  pass_on_carries(reverser, adjoints);
+  pass_on_carries(reverser);
 }
 
-void run_scan_backward(Deriver *deriver, const Passage *passage, const Tensors *saved) {
+void run_scan_backward(Deriver *deriver, const Passage *passage, Recording *recording) {
   Arena *arena = deriver->arena;
   Stages *drafts = deriver->drafts;
   const Scan *scan = passage->scan;
-  Reverser reverser = {deriver, passage, saved, .segments = new_segments(deriver, scan, !scan->reverse)};
+  Reverser reverser = {deriver, passage, recording, .segments = new_segments(deriver, scan, !scan->reverse)};
   reverser.replay = new_steps(deriver, scan, reverser.segments, scan->reverse);
   reverser.walk = new_steps(deriver, scan, reverser.segments, !scan->reverse);
-  Map adjoints = {0}, seeds = {0};
+  Map seeds = {0};
   FOR_EACH (const Stage *, statement, passage->statements) {
-    if (!outlasts_step(deriver, statement)) continue;
+    if (!outlasts_step(deriver, statement) || is_output(statement->target)) continue;
     Flow *seed = NEW(arena, Flow);
     *seed = settle_adjoint(deriver, statement);
     map_put(arena, &seeds, statement, seed);
@@ -407,17 +371,18 @@ void run_scan_backward(Deriver *deriver, const Passage *passage, const Tensors *
     const Flow last = gather(deriver, carried.carry, take_pending(deriver, carried.carry), axes);
     const Tensor *adjoint = new_like(deriver, carried.carry, adjoint_name(deriver, carried.carry), ROLE_CARRY);
     add_draft(deriver, adjoint, axes, value_or_zero(deriver, last));
-    map_put(arena, &adjoints, carried.after, adjoint);
+    map_put(arena, &reverser.adjoints, carried.after, adjoint);
+    map_put(arena, &reverser.adjoints, adjoint, adjoint);
   }
-  replay(&reverser);
-  walk_back(&reverser, &adjoints, &seeds);
+  (recording->has_all_steps ? recall : replay)(&reverser);
+  walk_back(&reverser, &seeds);
 
   write_to(deriver, drafts, NULL);
   const Stages parts[] = {reverser.opening, reverser.rewind, reverser.replayed, reverser.walked, reverser.closing};
   for (int at = 0; at < COUNT_OF(parts); at++)
     FOR_EACH (Stage *, stage, parts[at]) PUSH(arena, *drafts, stage);
   FOR_EACH (Carried, carried, passage->carries) {
-    const Tensor *adjoint = map_get(&adjoints, carried.after);
+    const Tensor *adjoint = map_get(&reverser.adjoints, carried.after);
     if (!adjoint) continue;
     const Flow first = flow_of(deriver, adjoint, carried.definition->axes, true);
     contribute(deriver, carried.initial, read_subscripts(first.value), first);

@@ -247,6 +247,22 @@ static int rate_term(const Solver *solver, const Expr *term) {
   return best;
 }
 
+// Solving past a term from data has each element look at every value of that term's indices. That is no more work than
+// there is already, if the adjoint reads a tensor which has those beside this subscript.
+static bool is_paired(const Solver *solver, const Expr *term) {
+  const Exprs nodes = postorder(solver->deriver->arena, &solver->contribution->flow.value, 1);
+  FOR_EACH (const Expr *, node, nodes) {
+    int indices = 0;
+    bool has_subscript = false;
+    for (int at = 1; node->head.tensor && at < node->count; at++) {
+      has_subscript |= node->operands[at] == solver->contribution->subscripts[solver->dimension];
+      indices += has_index(term->free, bare_index(node->operands[at]));
+    }
+    if (has_subscript && indices == term->free.count) return true;
+  }
+  return false;
+}
+
 static bool take_step(Solver *solver) {
   const Summands terms = move_known_terms(solver);
   for (int at = 0; terms.count == 2 && at < 2; at++) {
@@ -261,7 +277,7 @@ static bool take_step(Solver *solver) {
   const Summand chosen = terms.items[best];
   FOR_EACH (Summand, term, terms) {
     if (term_at == best) continue;
-    if (term.value->reads) return false;
+    if (term.value->reads && !is_paired(solver, term.value)) return false;
     FOR_EACH (const Index *, index, term.value->free)
       if (has_index(chosen.value->free, index)) return false;
     solver->right = apply(solver, term.is_negative ? OP_ADD : OP_SUBTRACT, solver->right, term.value);

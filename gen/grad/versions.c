@@ -86,8 +86,8 @@ static const Tensor *store_directly(const Versioner *versioner) {
 // Scatters ------------------------------------------------------------------------------------------------------------
 
 // A scatter within a scan is of one step, so it lacks that dimension.
-static const Expr *read_step(const Versioner *versioner, const Tensor *scattered, const Expr *guard,
-                             const Expr *const *subscripts) {
+static const Expr *read_in_step(const Versioner *versioner, const Tensor *scattered, const Expr *guard,
+                                const Expr *const *subscripts) {
   const Expr *own[CKGEN_MAX_RANK];
   for (int at = 0, kept = 0; at < versioner->store->target->rank; at++)
     if (at != step_dimension(versioner->store)) own[kept++] = subscripts[at];
@@ -95,13 +95,13 @@ static const Expr *read_step(const Versioner *versioner, const Tensor *scattered
 }
 
 static const Expr *read_reached(const Versioner *versioner, const Tensor *scattered) {
-  return read_step(versioner, scattered, versioner->store->guard, versioner->store->subscripts);
+  return read_in_step(versioner, scattered, versioner->store->guard, versioner->store->subscripts);
 }
 
 static const Expr *read_element(const Versioner *versioner, const Tensor *scattered, Indices shape) {
   const Expr *subscripts[CKGEN_MAX_RANK] = {0};
   FOR_EACH (const Index *, index, shape) subscripts[index_at] = expr_index(versioner->pool, index);
-  return read_step(versioner, scattered, expr_truth(versioner->pool, true), subscripts);
+  return read_in_step(versioner, scattered, expr_truth(versioner->pool, true), subscripts);
 }
 
 static const Tensor *add_scatter(const Versioner *versioner, const char *role, Reduction reduction, const Expr *term) {

@@ -101,10 +101,69 @@ static const Expr *measure_rows(const Guarder *guarder, const Expr *value, Indic
   return reduce_over(guarder->deriver, REDUCE_SUM, others, expr_unary(guarder->deriver->pool, OP_ABS, value));
 }
 
+// The one read of reals in a value, if it has a window: a subscript with several indices. Otherwise NULL.
+static const Expr *find_window(Arena *arena, const Expr *value) {
+  const Exprs nodes = postorder(arena, &value, 1);
+  const Expr *read = NULL;
+  FOR_EACH (const Expr *, node, nodes) {
+    if (!node->head.tensor || !is_real(type_of(node)) || !node->head.tensor->rank) continue;
+    if (read) return NULL;
+    read = node;
+  }
+  for (int at = 1; read && at < read->count; at++)
+    if (read->operands[at]->free.count > 1 && !read->operands[at]->reads) return read;
+  return NULL;
+}
+
+// Each element of a tensor is in many windows, and is measured only once.
+static const Expr *without_windows(const Guarder *guarder, const Expr *adjoint) {
+  Pool *pool = guarder->deriver->pool;
+  const Expr *read = find_window(pool->arena, adjoint), *subscripts[CKGEN_MAX_RANK];
+  if (!read || map_get(&guarder->deriver->partial, read->head.tensor)) return adjoint;
+  const Tensor *tensor = read->head.tensor;
+  for (int at = 0; at < tensor->rank; at++) {
+    subscripts[at] = read_subscripts(read)[at];
+    if (!spans(subscripts[at], tensor, at))
+      subscripts[at] = expr_index(pool, new_index(pool, "place", tensor->dimensions[at]));
+  }
+  return expr_read(pool, tensor, expr_truth(pool, true), subscripts);
+}
+
+static const Expr *add_flags(const Guarder *guarder, Indices rows, const Expr *sizes) {
+  Deriver *deriver = guarder->deriver;
+  const Expr *read = add_let(deriver, part_name(deriver, guarder->statement, "live"), rows, sizes);
+  ((Tensor *)read->head.tensor)->is_flag = true;
+  return read;
+}
+
+// Gives a factor that has windows a flag for each of its own rows: whether any window that holds the row is live.
+static const Expr *flag_under_windows(const Guarder *guarder, const Expr *flag, const Expr *factor) {
+  Deriver *deriver = guarder->deriver;
+  const Expr *read = find_window(deriver->arena, factor);
+  if (!read || deriver->scan) return flag;
+  Tensor rows = {0};
+  Contribution own = {.flow = {flag->operands[0], expr_truth(deriver->pool, true)}};
+  enclose(deriver, flag->free, &own.flow.context);
+  for (int at = 0; at < read->head.tensor->rank; at++) {
+    const Expr *subscript = read_subscripts(read)[at];
+    if (!filter_indices(deriver->arena, subscript->free, flag->free, true).count) continue;
+    enclose(deriver, subscript->free, &own.flow.context);
+    own.subscripts[rows.rank] = subscript;
+    rows.dimensions[rows.rank++] = read->head.tensor->dimensions[at];
+  }
+  const Contribution windows = own;
+  const Indices shape = name_axes(deriver, &rows, (Contributions){&own, 1, 0});
+  if (!solve_subscripts(deriver, &rows, &own, shape, true)) return flag;
+  const Expr *sizes = masked_value(deriver, sum_but_for(deriver, own.flow, (Indices){0}));
+  const Tensor *flags = add_flags(guarder, shape, sizes)->head.tensor;
+  return is_nonzero(guarder, expr_read(deriver->pool, flags, expr_inside(deriver->pool, flags, windows.subscripts),
+                                       windows.subscripts));
+}
+
 // Whether the adjoint is other than 0 anywhere along its indices that are not `kept`. NULL if no tensor could say so.
 static const Expr *flag_rows(const Guarder *guarder, Adjoint of, Indices kept) {
   Deriver *deriver = guarder->deriver;
-  const Expr *adjoint = settle(guarder, of);
+  const Expr *adjoint = without_windows(guarder, settle(guarder, of));
   Indices all = {0};
   enclose(deriver, adjoint->free, &all);
   const Indices rows = filter_indices(deriver->arena, all, kept, true);
@@ -112,7 +171,7 @@ static const Expr *flag_rows(const Guarder *guarder, Adjoint of, Indices kept) {
     if (!is_static(row->extent)) return NULL;
   if (!can_store(rows)) return NULL;
   const Expr *sizes = measure_rows(guarder, adjoint, filter_indices(deriver->arena, all, rows, false));
-  return is_nonzero(guarder, add_let(deriver, part_name(deriver, guarder->statement, "live"), rows, sizes));
+  return is_nonzero(guarder, add_flags(guarder, rows, sizes));
 }
 
 static const Expr *read_flag(const Guarder *guarder, const Expr *read) {
@@ -197,16 +256,21 @@ static bool is_summed_by_rows(const Guarder *guarder, Adjoint adjoint) {
 
 // Gives the test under which the factor is to be replaced, if that is cheaper than testing the product; or NULL.
 static const Expr *place_test(const Guarder *guarder, const Expr *product, const Expr *factor, Adjoint *adjoint) {
-  const bool is_summed = is_within_sum(guarder, product);
-  if ((is_summed && !is_within_sum(guarder, adjoint->test)) || is_made_already(guarder, adjoint->test)) return NULL;
+  const Deriver *deriver = guarder->deriver;
+  const bool is_summed = is_within_sum(guarder, product), is_matrix = map_get(&deriver->products, product);
+  if (is_summed && !is_within_sum(guarder, adjoint->test)) return NULL;
+  if (!is_matrix && is_made_already(guarder, adjoint->test)) return NULL;
   if (count_beyond(guarder, product, only_if(guarder, adjoint->test, factor, 0)->free)) return adjoint->test;
-  if (!is_outer_product(guarder, adjoint->test, factor) || !(is_summed || updates_carry(guarder->statement)))
-    return NULL;
-  const bool tests_result = is_summed && is_summed_by_rows(guarder, *adjoint);
+  const bool is_outer = is_outer_product(guarder, adjoint->test, factor);
+  if (!is_matrix && !(is_outer && (is_summed || updates_carry(guarder->statement)))) return NULL;
+  // Where each row picks its own matrix, only the result has rows to test, and a step must not wait for all sequences.
+  // Otherwise, where paths are not taken, the factor may well hold anything.
+  const bool has_gaps = map_get(&deriver->gapped, product) && !deriver->scan;
+  const bool tests_result = is_summed && (!is_outer || (is_summed_by_rows(guarder, *adjoint) && !has_gaps));
   const Expr *flag = flag_rows(guarder, *adjoint, tests_result ? guarder->statement->axes : factor->free);
   if (!flag) return NULL;
   adjoint->flag = flag;
-  if (!tests_result) return flag;
+  if (!tests_result) return flag_under_windows(guarder, flag, factor);
   *adjoint = (Adjoint){settle(guarder, *adjoint), flag, flag, adjoint->read, false};
   return NULL;
 }
@@ -293,9 +357,10 @@ void guard_zero_adjoints(Deriver *deriver, Integers seeds) {
   const Stages statements = kernel->stages;
   Guarder guarder = {.deriver = deriver};
   deriver->active = find_active(kernel, seeds);
-  FOR_EACH (const Stage *, statement, statements) {
+  FOR_EACH (Stage *, statement, statements) {
     deriver->scan = statement->scan;
     guarder.statement = statement;
+    form_products(deriver, statement);
     find_matrix_carry(&guarder, statement);
   }
   kernel->stages = (Stages){0};

@@ -50,6 +50,7 @@ typedef struct {
   bool strided, packed;
   CkgenPacking packing;    // a view has that of its owner, unless it is of the packed bytes as they lie
   bool is_revised;         // a temporary that statements store to as they would to an `inout`
+  bool is_flag;            // it sums magnitudes only to be tested for 0, so a block of terms may test its own part
   const void *elements;    // of a table of constants
   bool is_view;            // of the bytes of a parameter that holds records; no two views use the same ones
   int owner;               // that parameter

@@ -76,6 +76,7 @@ typedef struct Kernel {
   const char *name;
   const struct Kernel *forward; // of a gradient
   const char *body_text;        // and its statements, which no spec has
+  bool reads_saved;             // it is one whose forward values are inputs
   Pool *pool;
   Type real; // the working type
   bool strict, calls_library, uses_sleef;

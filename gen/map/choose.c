@@ -120,7 +120,10 @@ static void give_workers_tasks(Chooser *chooser, Class general) {
 
 static void serve_needs(Chooser *chooser, const Rewrite *rewrite) {
   const Mapping general = chooser->decisions.classes.items[0].mapping;
-  const Form form = rewrite_all_sites(chooser->machine, rewrite, kernel_of(general), NULL, &(int){0});
+  Form form = rewrite_all_sites(chooser->machine, rewrite, kernel_of(general), NULL, &(int){0});
+  // The general form may have merged the axes that it wants.
+  if (!form.kernel && kernel_of(general) != chooser->kernel)
+    form = rewrite_all_sites(chooser->machine, rewrite, chooser->kernel, NULL, &(int){0});
   if (!form.kernel) return;
   verify_kernel(form.kernel, true);
   const Sample sample = sample_for_needs(chooser->arena, kernel_of(general));

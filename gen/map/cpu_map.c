@@ -41,6 +41,9 @@ static bool can_take_lanes(const Profile *profile, const Index *index) {
   // A stage that works within blocks has better axes than those that count them.
   FOR_EACH (const Index *, axis, profile->stage->axes)
     if (axis->divided && index->origin.divisor > 1) return false;
+  // So has one whose blocks each run a scan.
+  if (index->whole && !index->divided && (profile->stage->scan || profile->stage->target->role == ROLE_CARRY))
+    return false;
   const AxisSet allowed = profile->word_rows ? profile->word_rows : SCAN_AXIS - 1;
   return axis_bit(profile->stage, index) & allowed & ~(profile->ordered | profile->pinned);
 }

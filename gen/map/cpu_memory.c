@@ -29,12 +29,20 @@ static double length_of(const Assumptions *assumptions, const Nest *loop) {
   return loop->scan ? iteration_count(assumptions, loop) : likely_length(assumptions, loop->index);
 }
 
+// An index that stands for several axes is in a subscript for each, but takes each of its values only once.
+static bool is_counted_later(Use use, int dimension, const Index *index) {
+  for (int at = dimension + 1; index->stores_apart && at < use.access->tensor->rank; at++)
+    if (has_index(use.access->subscripts[at]->free, index)) return true;
+  return false;
+}
+
 // How many values a subscript takes in the loops from `depth` inward. Axes that both move by one element overlap.
-static double count_values(const Assumptions *assumptions, Use use, const Expr *subscript, int depth) {
+static double count_values(const Assumptions *assumptions, Use use, int dimension, int depth) {
+  const Expr *subscript = use.access->subscripts[dimension];
   double product = 1, sum = 1;
   FOR_EACH (const Index *, index, subscript->free) {
     const Nest *loop = enclosing_loop(use.leaf, index);
-    if (!loop) continue;
+    if (!loop || is_counted_later(use, dimension, index)) continue;
     const double length = length_of(assumptions, loop),
                  covered = loop->depth >= depth ? length : fmin((double)step_of(loop), length);
     if (use.access->contiguous & axis_bit(use.leaf->profile->stage, index))
@@ -63,8 +71,7 @@ static Footprint footprint_of(const Assumptions *assumptions, const Home *home, 
     // A block that is written out has an access for each of its parts, and together they cover it.
     const bool is_block = use.leaf->profile->has_words && is_constant(subscript);
     const double kept = kept_values(assumptions, home, at),
-                 values =
-                     is_block && isfinite(kept) ? kept : fmin(count_values(assumptions, use, subscript, depth), kept);
+                 values = is_block && isfinite(kept) ? kept : fmin(count_values(assumptions, use, at, depth), kept);
     if (footprint.stretches == 1) footprint.pitch = pitch;
     // A gap shorter than a line saves nothing.
     if (footprint.stretches > 1 || pitch - footprint.stretch_bytes >= line)

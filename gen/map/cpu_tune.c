@@ -15,6 +15,7 @@ enum {
   MAX_PAIRED_MOVES = 6,
   MOST_LOOPS_APART = 32, // of more, only those over one index move, and together
   ROUNDS = 3,
+  FEWEST_SEEDED_TILES = 3,
   FEWEST_LONG_STEPS = 64,
   ALLOCATION_CYCLES = 200,
   FEWEST_SHARED_CYCLES = 1000,
@@ -76,15 +77,23 @@ static bool is_rare(const Nest *nest) {
   return nest->profile && nest->profile->stage->is_rare;
 }
 
-// Two products that share a loop over rows both need their tiles, and so twice the text.
+// The loop over the columns of the product that reads a panel; or NULL.
+static Nest *columns_of(const Home *home) {
+  Nest *columns = home->tensor->in_strips && home->scope ? (Nest *)lane_loop(LAST(home->uses).leaf) : NULL;
+  return columns && columns->parent ? columns : NULL;
+}
+
+// Products that share a loop over rows, or over tiles of pairs, all need their tiles of registers, and so more text.
 static int count_shared_tiles(const Candidate *candidate) {
   const Nest *columns = NULL;
+  int in_rows = 1, in_tiles = 1;
   FOR_EACH (const Home *, home, candidate->homes.list) {
-    const Nest *own = home->tensor->in_strips && home->scope ? lane_loop(LAST(home->uses).leaf) : NULL;
-    if (own && columns && own != columns && own->parent == columns->parent) return 2;
+    const Nest *own = columns_of(home);
+    if (own && columns && own != columns && own->parent == columns->parent) in_rows = 2;
+    if (own && columns && own->parent != columns->parent && own->parent->parent == columns->parent->parent) in_tiles++;
     if (own) columns = own;
   }
-  return 1;
+  return in_tiles >= FEWEST_SEEDED_TILES ? in_tiles : in_rows;
 }
 
 static Cost total_cost(const Assumptions *assumptions, const Candidate *candidate) {
@@ -278,6 +287,19 @@ static void try_tiles_apart(Climb *climb) {
   }
 }
 
+// Among many products, no one move gains enough of the whole. So each starts with as large a tile as the registers
+// hold.
+static void seed_tiles(const Machine *machine, const Candidate *candidate) {
+  FOR_EACH (const Home *, home, candidate->homes.list) {
+    Nest *columns = columns_of(home);
+    if (!columns || columns->parent->kind != NEST_LOOP || columns->parent->lanes > 1) continue;
+    int copies = MAX_LANE_COPIES;
+    while (copies > 1 && (MAX_ROW_COPIES + 1) * copies >= machine->registers) copies /= 2;
+    if (!set_copies(machine, columns, copies)) set_copies(machine, columns, UNROLL);
+    set_copies(machine, columns->parent, MAX_ROW_COPIES);
+  }
+}
+
 void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candidate, Tuning tuning, double rival) {
   Climb climb = {.assumptions = assumptions, .candidate = candidate, .arena = arena};
   collect_loops(arena, candidate->roots, &climb.loops);
@@ -286,6 +308,7 @@ void tune(Arena *arena, const Assumptions *assumptions, const Candidate *candida
       set_copies(assumptions->machine, loop, UNROLL);
     else if (packing_copies(assumptions->machine, loop))
       set_copies(assumptions->machine, loop, packing_copies(assumptions->machine, loop));
+  if (count_shared_tiles(candidate) >= FEWEST_SEEDED_TILES) seed_tiles(assumptions->machine, candidate);
   if (tuning == TUNE_LITTLE) return;
 
   // A value reaches registers only when all the loops over its index unroll, so those move together too.

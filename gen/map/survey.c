@@ -170,7 +170,14 @@ Samples list_samples(Arena *arena, const Kernel *kernel) {
 
 Sample sample_for_needs(Arena *arena, const Kernel *kernel) {
   const Axes axes = find_axes(arena, kernel);
-  Sample sample = make_sample(arena, kernel, axes, (Shape){"few", 0, 0.9}, -1);
+  int most = 0;
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    int own = 0;
+    for (int at = 0; at < stage->axes.count; at++) own += size_of_axis(arena, stage, at) >= 0;
+    most = (int)greater(most, own);
+  }
+  // Five long axes would make a call that no memory holds.
+  Sample sample = make_sample(arena, kernel, axes, (Shape){"few", 0, most > 4 ? 0.65 : 0.9}, -1);
   for (int place = 0; place < kernel->stages.count; place++) {
     Softmax softmax;
     const Indices rows = find_softmax(kernel, place, &softmax) ? softmax.rows : (Indices){0};

@@ -172,7 +172,7 @@ void share_reductions(Kernel *kernel) {
                          NEW_ARRAY(arena, Stage *, stages.count)};
   Map known = {0};
   FOR_EACH (const Stage *, stage, stages) {
-    const Description *own = stage->reduction ? describe_reduction(&finder, stage_at) : NULL;
+    const Description *own = stage->reduction && !stage->target->is_flag ? describe_reduction(&finder, stage_at) : NULL;
     PUSH(arena, finder.writers[stage->target->id], stage_at);
     if (!own || !own->is_whole) continue;
     void **first = map_place(arena, &known, own->words.items, (size_t)own->words.count * sizeof(int64_t));

@@ -122,7 +122,7 @@ static Sums list_sums(Arena *arena, const Kernel *kernel) {
   Sums sums = {0};
   FOR_EACH (Stage *, stage, kernel->stages) {
     if (stage->scan && stage->scan->outer) continue;
-    if (stage->reduction == REDUCE_SUM && is_real(type_of(stage->body))) {
+    if (stage->reduction == REDUCE_SUM && is_real(type_of(stage->body)) && !stage->target->is_flag) {
       PUSH(arena, sums, NEW(arena, Sum));
       const Indices binders = {stage->axes.items + stage->axes.count - stage->reduced, stage->reduced, 0};
       *LAST(sums) = (Sum){stage, NULL, stage->body, binders};

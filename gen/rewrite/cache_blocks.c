@@ -51,6 +51,7 @@ static bool can_block(const Kernel *kernel, const Stage *stage, Contraction *con
 
 typedef struct {
   Kernel *kernel;
+  const Kernel *whole; // before its depths were cut
   Stage *sum;
   Indices outer; // the axes of the loops around a block
   const Expr *continues, *needs;
@@ -58,6 +59,13 @@ typedef struct {
 
 static void add_stage(const Blocker *blocker, Stage *stage) {
   PUSH(blocker->kernel->pool->arena, blocker->kernel->stages, stage);
+}
+
+// How many runs of an axis that may be short fit in a block.
+static const Expr *count_runs(Pool *pool, const Index *axis, int64_t length) {
+  return expr_clamp(
+      pool, expr_binary(pool, OP_FLOOR_DIVIDE, expr_integer(pool, length), expr_clamp(pool, axis->extent, 1, length)),
+      1, length);
 }
 
 // Moves the outer axes of the depth out past the row and the column.
@@ -68,6 +76,8 @@ static void cut_depth(Blocker *blocker, const Contraction *contraction) {
   int64_t length;
   const int outer = count_outer_depth(contraction->depth, &length);
   Indices inner = {0};
+  // A panel has all axes but the row, and a block for each of the two that are cut.
+  const bool has_room = sum->axes.count < CKGEN_MAX_RANK;
   FOR_EACH (const Index *, axis, sum->axes)
     if (!is_reduced(sum, axis_at) && axis != contraction->row && axis != contraction->column)
       PUSH(pool->arena, blocker->outer, axis);
@@ -80,7 +90,11 @@ static void cut_depth(Blocker *blocker, const Contraction *contraction) {
     }
     Map values = {0};
     Halves halves = {twin_of(pool, &(Map){0}, axis), NULL, NULL};
-    if (axis_at == outer - 1) halves = halve_axis(pool, axis, expr_integer(pool, length), expr_integer(pool, length));
+    if (axis_at == outer - 1)
+      halves = halve_axis(pool, axis, expr_integer(pool, length),
+                          outer > 1 ? expr_clamp(pool, axis->extent, 0, length) : expr_integer(pool, length));
+    if (axis_at == outer - 2 && has_room)
+      halves = halve_axis_by(pool, axis, count_runs(pool, contraction->depth.items[outer - 1], length));
     map_put(pool->arena, &values, axis, halves.part ? halves.part->whole : expr_index(pool, halves.block));
     sum->body = substitute_indices(pool, &values, sum->body);
     PUSH(pool->arena, blocker->outer, halves.block);
@@ -100,18 +114,32 @@ static void cut_depth(Blocker *blocker, const Contraction *contraction) {
   sum->reduced = inner.count;
 }
 
-// A copy reads along its operand's rows, whichever way those run.
+// The stages of the scan so far move up.
+static void add_before_scan(const Blocker *blocker, Stage *stage) {
+  Stages *stages = &blocker->kernel->stages;
+  const Scan *scan = outermost(stage->scan);
+  stage->scan = NULL;
+  add_stage(blocker, stage);
+  for (int at = stages->count - 1; at && outermost(stages->items[at - 1]->scan) == scan; at--) {
+    stages->items[at] = stages->items[at - 1];
+    stages->items[at - 1] = stage;
+  }
+}
+
+// A copy reads along its operand's rows, whichever way those run. One that no step changes is made before the scan.
 static const Stage *pack_side(const Blocker *blocker, const Expr *operand, const Index *side, Indices depth) {
+  const bool is_fixed = place_before(blocker->whole, blocker->sum->scan, operand) >= 0;
   Arena *arena = blocker->kernel->pool->arena;
   const bool is_side_last = runs_along(arena, operand, side);
   Indices shape = {0};
-  FOR_EACH (const Index *, axis, blocker->outer) PUSH(arena, shape, axis);
+  FOR_EACH (const Index *, axis, blocker->outer)
+    if (!is_fixed || has_index(operand->free, axis)) PUSH(arena, shape, axis);
   if (!is_side_last) PUSH(arena, shape, side);
   FOR_EACH (const Index *, axis, depth)
     if (has_index(operand->free, axis)) PUSH(arena, shape, axis);
   if (is_side_last) PUSH(arena, shape, side);
   Stage *copy = pack_operand(blocker->kernel, blocker->sum, operand, shape);
-  add_stage(blocker, copy);
+  (is_fixed ? add_before_scan : add_stage)(blocker, copy);
   return copy;
 }
 
@@ -192,7 +220,7 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place) {
       !can_tile(old, site, contraction.column) || !(contraction.row->divided || can_tile(old, site, contraction.row)))
     return (Form){0};
   const int64_t most_columns = machine->caches[1].bytes / 2 / DEPTH / (old->real == TYPE_F32 ? 4 : 8);
-  const bool shares_columns = !contraction.row->divided && are_columns_tasks(old, site, &contraction);
+  const bool shares_columns = !contraction.row->divided && !site->scan && are_columns_tasks(old, site, &contraction);
   Kernel *tiled = with_wide_targets(old, &contraction);
   const Index *row = contraction.row;
   if (!row->divided) {
@@ -209,7 +237,7 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place) {
                  shares_columns ? fair_length(old, contraction.column, most_columns, grain) : most, most);
   tiled = with_tiled_axis(tiled, contraction.column, columns, row, site->scan);
 
-  Blocker blocker = {.kernel = begin_form(tiled), .needs = expr_truth(pool, true)};
+  Blocker blocker = {.kernel = begin_form(tiled), .whole = tiled, .needs = expr_truth(pool, true)};
   FOR_EACH (Stage *, stage, tiled->stages) {
     if (can_block(tiled, stage, &contraction) && contraction.row == row && contraction.column == columns.part)
       block_stage(&blocker, stage, contraction);

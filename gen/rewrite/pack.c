@@ -1,6 +1,7 @@
 // Gives the reused operands of a contraction stages that store them. Fused under the loop over a tile, such a stage
 // keeps one panel adjacent in memory, in the working type and with the lanes' axis last. An operand that is computed
 // is then computed once.
+#include "gen/ir/poly.h"
 #include "gen/rewrite/parts.h"
 
 enum { SLIGHT_ELEMENTS = 1024 };
@@ -20,8 +21,8 @@ bool runs_along(Arena *arena, const Expr *operand, const Index *axis) {
 }
 
 bool is_ready(Arena *arena, const Kernel *kernel, const Expr *operand, const Index *row) {
-  return op_of(operand) == OP_READ && !runs_along(arena, operand, row) &&
-         operand->head.tensor->dtype == dtype_of_real(kernel->real);
+  return op_of(operand) == OP_READ && operand->head.tensor->dtype == dtype_of_real(kernel->real) &&
+         (!runs_along(arena, operand, row) || !poly_slope(kernel->pool, operand->operands[operand->count - 1], row));
 }
 
 bool is_slight(const Contraction *contraction) {
@@ -58,8 +59,7 @@ static bool is_no_larger(Arena *arena, const Stage *stage, const Expr *operand, 
   return shape.count <= CKGEN_MAX_RANK && shape.count < stage->axes.count;
 }
 
-// The place before a scan, if no step changes the operand; otherwise -1.
-static int place_before(const Kernel *kernel, const Scan *scan, const Expr *operand) {
+int place_before(const Kernel *kernel, const Scan *scan, const Expr *operand) {
   if (!scan || has_index(operand->free, scan->index)) return -1;
   const Exprs nodes = postorder(kernel->pool->arena, &operand, 1);
   int first = -1;

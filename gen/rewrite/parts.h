@@ -62,7 +62,10 @@ const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *
 Stage *pack_operand(Kernel *kernel, Stage *reader, const Expr *operand, Indices shape);
 bool runs_along(Arena *arena, const Expr *operand, const Index *axis); // in memory
 
-// Whether a left operand has rows of the working type, which are as good where they are.
+// The place before a scan, if no step changes the operand; otherwise -1.
+int place_before(const Kernel *kernel, const Scan *scan, const Expr *operand);
+
+// Whether a left operand is as good where it is: it has the working type, and a copy could not move its rows in runs.
 bool is_ready(Arena *arena, const Kernel *kernel, const Expr *operand, const Index *row);
 
 // Whether there is too little of a contraction's right operand for its layout to matter.
@@ -70,6 +73,10 @@ bool is_slight(const Contraction *contraction);
 
 // Marks the panel that `copy` stores as one whose readers have their lanes along `side`.
 void lay_in_strips(const Stage *copy, const Index *side);
+
+static inline bool sums_over(const Stage *stage, const Index *axis) {
+  return has_index(stage->axes, axis) && is_reduced(stage, find_index(stage->axes, axis));
+}
 
 // A read of the element that the stage stores.
 static inline const Expr *result_of(Pool *pool, const Stage *stage) {

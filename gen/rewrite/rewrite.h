@@ -103,6 +103,12 @@ Form with_packed_operands(const Kernel *old, const Machine *machine, int place);
 Form with_operands_packed_first(const Kernel *old, const Machine *machine, int place);
 Form with_cache_blocks(const Kernel *old, const Machine *machine, int place);
 
+// Makes a product in blocks of a sum over windows, with a padded copy of what they slide over.
+Form with_windows_as_rows(const Kernel *old, const Machine *machine, int place);
+
+// Cuts into blocks the axis of a scan that only the sums which leave each step go across.
+Form with_shared_inputs_in_blocks(const Kernel *old, const Machine *machine, int place);
+
 // Cuts an axis of a reduction's results into the groups that read the same operand.
 Form with_groups_of_rows(const Kernel *old, const Machine *machine, int place);
 
@@ -115,6 +121,11 @@ Form with_incremental_reductions(const Kernel *old, const Machine *machine, int 
 // These take a softmax's keys in blocks: packed for a block of rows, or else as tasks.
 Form with_online_softmax(const Kernel *old, const Machine *machine, int place);
 Form with_keys_as_tasks(const Kernel *old, const Machine *machine, int place);
+
+// These compute again, a tile at a time, the values of pairs that are summed both ways. The second is for the calls
+// that have more of those than of their operands.
+Form with_pairs_in_tiles(const Kernel *old, const Machine *machine, int place);
+Form with_many_pairs_in_tiles(const Kernel *old, const Machine *machine, int place);
 
 // These cut the axis of a reduction into blocks, each with a partial result. Short ones suit a sum down columns, and
 // long ones a single result. The third cuts every reduction to one value.

@@ -428,7 +428,7 @@ bool find_softmax(const Kernel *kernel, int place, Softmax *softmax) {
   Pool *pool = kernel->pool;
   const Stage *maximum = kernel->stages.items[place];
   if (maximum->reduction != REDUCE_MAX || maximum->reduced != 1 || type_of(maximum->body) != kernel->real ||
-      kernel->forward || maximum->axes.count >= CKGEN_MAX_RANK)
+      maximum->axes.count >= CKGEN_MAX_RANK)
     return false;
   const Index *axis = LAST(maximum->axes);
   *softmax = (Softmax){.place = place, .rows = {maximum->axes.items, maximum->axes.count - 1, 0}};

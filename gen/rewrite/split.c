@@ -84,6 +84,7 @@ Halves halve_axis(Pool *pool, const Index *axis, const Expr *length, const Expr 
   block->origin = (Origin){.parts = {axis}, .divisor = (int)lesser(length->range.high, INT32_MAX)};
   part->bound = bound;
   part->divided = axis;
+  block->stores_apart = part->stores_apart = axis->stores_apart;
   block->whole = part->whole = expr_binary(pool, OP_ADD, start, expr_index(pool, part));
   return (Halves){block, part, NULL};
 }

@@ -27,6 +27,7 @@ const Rewrite REWRITES[] = {
     {"searched", with_searched_blocks, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     {"cut", with_cut, AT_ANY_STAGE, FOR_A_CLASS, 0.9},
     // Those that contest their stages are the last of their occasion.
+    {"pairs", with_pairs_in_tiles, AT_CONTESTED_STAGES, FOR_A_CLASS, 1},
     // The model does not see the keys that it skips.
     {"online", with_online_softmax, AT_CONTESTED_STAGES, FOR_A_CLASS, 2},
     // Blocks of the depth break up the rows that hardware fetches ahead.
@@ -42,7 +43,10 @@ const Rewrite REWRITES[] = {
     {"along", with_lanes_along_steps, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"split", with_blocks_as_tasks, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"owned", with_owned_ranges, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
+    {"pairs", with_many_pairs_in_tiles, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"spread", with_keys_as_tasks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    {"channels", with_shared_inputs_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    {"convolved", with_windows_as_rows, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"incremental", with_incremental_reductions, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"listed", with_rows_by_matrix, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},
@@ -54,6 +58,7 @@ const Rewrite REWRITES[] = {
     {"kstep", with_own_sums, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
     {"products", with_products, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
     {"dmma_tma", with_products_in_bulk, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
+    {"channels", with_shared_inputs_in_blocks, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
     {"split", with_short_parts, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
     {"split", with_long_parts, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
     {0},

@@ -147,6 +147,7 @@ class Kernel:
         own = library().ckgen_kernel(spec._spec, number).contents
         self._spec, self._number = spec, number
         self._operator: Any = None
+        self._derived: dict[tuple[str, ...], Kernel] = {}
         self._compiled: c_void_p | None = None
         self._fixed: dict[str, int] = {each.name.decode(): each.fixed for each in own.sizes[: own.size_count]}
         self.name: str = own.name.decode()
@@ -190,9 +191,15 @@ class Kernel:
 
     def gradient(self, *inputs: str) -> Kernel:
         """The kernel `grad(this, inputs...)`."""
+        return self._differentiate("grad", "backward", inputs)
+
+    def _differentiate(self, way: str, suffix: str, inputs: tuple[str, ...]) -> Kernel:
         if not all(each.isidentifier() for each in inputs):
             raise Error(f"a gradient takes the names of inputs, not {inputs}")
-        return self._spec._derive(f"{self.name}_backward", f"= grad({self.name}, {', '.join(inputs)})")
+        if (key := (way, *inputs)) not in self._derived:
+            rest = f"= {way}({self.name}, {', '.join(inputs)})"
+            self._derived[key] = self._spec._derive(f"{self.name}_{suffix}", rest)
+        return self._derived[key]
 
     def pack(self, /, **inputs: Any) -> Any:
         """Converts `packed` inputs, for any number of calls. It gives one `Packed`, or a tuple in the order given."""

@@ -6,6 +6,7 @@ the inputs, the sizes that none has as a bare dimension, and then the shape that
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from typing import TYPE_CHECKING, Any
 
@@ -68,24 +69,45 @@ def _make_autograd(kernel: Kernel, made: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return made(*values)
 
-    def forward(ctx: Any, *values: Any) -> Any:
-        ctx.save_for_backward(*values[:count])
-        ctx.sizes = dict(zip(kernel._free, values[count:]))
-        ctx.lengths = values[count + len(kernel._free) :]
-        return run_below(*values)
-
-    def backward(ctx: Any, *adjoints: Any) -> tuple[Any, ...]:
-        wanted = [name for name, needed in zip(kernel._names, ctx.needs_input_grad) if needed]
+    def derive(ctx: Any, way: str, suffix: str) -> Kernel:
         try:
-            derived = kernel.gradient(*wanted)
+            return kernel._differentiate(way, suffix, ctx.wanted)
         except Error as cause:
             raise Error(
-                f"'{kernel.name}' has no gradient by {', '.join(wanted)}; is this a second derivative?"
+                f"'{kernel.name}' has no gradient by {', '.join(ctx.wanted)}; is this a second derivative?"
             ) from cause
+
+    def find_saving(ctx: Any, tensors: tuple[Any, ...]) -> Kernel | None:
+        """A traced graph keeps to the plain pair, since the shapes of saved values would tie it to its sizes."""
+        if any(type(each) not in (torch.Tensor, torch.nn.Parameter) for each in tensors):
+            return None
+        with contextlib.suppress(Error, RuntimeError):  # only a backward pass has to succeed
+            saving = derive(ctx, "saving", "saving")
+            if len(saving._outputs) > len(kernel._outputs) and derive(ctx, "grad_saved", "resuming").operator:
+                return saving
+        return None
+
+    def forward(ctx: Any, *values: Any) -> Any:
+        ctx.wanted = tuple(name for name, needed in zip(kernel._names, ctx.needs_input_grad) if needed)
+        ctx.sizes = dict(zip(kernel._free, values[count:]))
+        ctx.lengths = values[count + len(kernel._free) :]
+        saving = find_saving(ctx, values[:count])
+        if not saving:
+            ctx.save_for_backward(*values[:count])
+            return run_below(*values)
+        with torch._C._AutoDispatchBelowAutograd():
+            results = saving.operator(*values)
+        ctx.save_for_backward(*values[:count], *results[len(kernel._outputs) :])
+        return as_result(list(results[: len(kernel._outputs)]))
+
+    def backward(ctx: Any, *adjoints: Any) -> tuple[Any, ...]:
+        # A second derivative must see how the saved values depend on the inputs.
+        tensors = ctx.saved_tensors[: count if torch.is_grad_enabled() else None]
+        derived = derive(ctx, "grad_saved", "resuming") if len(tensors) > count else derive(ctx, "grad", "backward")
         seeds = [seed for each, seed in zip(kernel._outputs, adjoints) if "float" in each.dtype]
         sizes = [ctx.sizes[size] for size in derived._free]
-        results = derived.operator(*ctx.saved_tensors, *seeds, *sizes, *ctx.lengths)
-        slopes = dict(zip(wanted, results if len(wanted) > 1 else [results]))
+        results = derived.operator(*tensors, *seeds, *sizes, *ctx.lengths)
+        slopes = dict(zip(ctx.wanted, results if len(ctx.wanted) > 1 else [results]))
         return *map(slopes.get, kernel._names), *[None] * len(ctx.lengths)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

@@ -1,0 +1,153 @@
+// Gives the adjoint of a matrix product the form of one, with each of its masks on the side that has the mask's
+// indices:
+//
+//   sum(i: j <= i && d_y[i, d] != 0 ? d_y[i, d] * p[i, j] : 0)        sum(i: d_y[i, d] * (j <= i ? p[i, j] : 0))
+//
+// The tests of the adjoint for 0 go, since zeros.c makes them a row at a time.
+#include "gen/grad/deriver.h"
+
+enum { MOST_PARTS = 32 };
+
+typedef struct {
+  Deriver *deriver;
+  Exprs factors, conditions;
+  const Expr *adjoint; // the one factor that is
+  Map partial;         // the products that hold it
+  bool is_negative, has_gaps;
+} Term;
+
+static bool is_within(Indices inner, Indices outer) {
+  FOR_EACH (const Index *, index, inner)
+    if (!has_index(outer, index)) return false;
+  return true;
+}
+
+Indices direct_indices(Arena *arena, const Expr *value) {
+  const Exprs nodes = postorder(arena, &value, 1);
+  Indices indices = {0};
+  FOR_EACH (const Expr *, node, nodes)
+    for (int at = 1; node->head.tensor && is_real(type_of(node)) && at < node->count; at++)
+      FOR_EACH (const Index *, index, node->operands[at]->free)
+        if (!node->operands[at]->reads && !has_index(indices, index)) PUSH(arena, indices, index);
+  return indices;
+}
+
+// Taking a term apart
+// --------------------------------------------------------------------------------------------------
+
+static bool is_zero(const Expr *value) { return is_constant(value) && value->head.number.real == 0; }
+
+static bool take_apart(Term *term, const Expr *whole) {
+  Deriver *deriver = term->deriver;
+  Exprs pending = {0};
+  PUSH(deriver->arena, pending, whole);
+  for (int parts = 0; pending.count; parts++) {
+    const Expr *node = POP(pending);
+    const bool is_adjoint = map_get(&deriver->active, node);
+    if (parts == MOST_PARTS) return false;
+    if (is_adjoint) map_put(deriver->arena, &term->partial, node, node);
+    if (is_adjoint && op_of(node) == OP_MULTIPLY) {
+      PUSH(deriver->arena, pending, node->operands[1]);
+      PUSH(deriver->arena, pending, node->operands[0]);
+    } else if (is_adjoint && op_of(node) == OP_NEGATE) {
+      term->is_negative = !term->is_negative;
+      PUSH(deriver->arena, pending, node->operands[0]);
+    } else if (is_adjoint && op_of(node) == OP_SELECT && is_zero(node->operands[2])) {
+      const Exprs conditions = conjuncts(deriver->arena, node->operands[0]);
+      FOR_EACH (const Expr *, condition, conditions) PUSH(deriver->arena, term->conditions, condition);
+      PUSH(deriver->arena, pending, node->operands[1]);
+    } else if (is_adjoint) {
+      term->adjoint = node;
+    } else {
+      PUSH(deriver->arena, term->factors, node);
+    }
+  }
+  return term->adjoint;
+}
+
+static bool tests_for_zero(const Term *term, const Expr *condition) {
+  return op_of(condition) == OP_NOT_EQUAL && map_get(&term->partial, condition->operands[0]) &&
+         is_zero(condition->operands[1]);
+}
+
+// Sides ---------------------------------------------------------------------------------------------------------------
+
+static const Expr *masked(const Deriver *deriver, const Expr *mask, const Expr *value) {
+  const bool is_guarded = op_of(value) == OP_READ && is_within(mask->free, read_guard(value)->free);
+  const Exprs known = is_guarded ? conjuncts(deriver->arena, read_guard(value)) : (Exprs){0},
+              tests = conjuncts(deriver->arena, mask);
+  int implied = 0;
+  FOR_EACH (const Expr *, test, tests)
+    FOR_EACH (const Expr *, other, known) implied += other == test;
+  return implied == tests.count ? value : expr_select(deriver->pool, mask, value, number(deriver, 0));
+}
+
+static bool has_own_result(Indices side, Indices other, Indices depth, const Scan *scan) {
+  FOR_EACH (const Index *, index, side)
+    if (!has_index(other, index) && !has_index(depth, index) && !(scan && scan->index == index)) return true;
+  return false;
+}
+
+// The term as a product of two sides; or NULL if it is no matrix product.
+static const Expr *as_product(Deriver *deriver, const Expr *whole, Indices depth, const Scan *scan) {
+  Pool *pool = deriver->pool;
+  Term term = {.deriver = deriver};
+  if (!take_apart(&term, whole)) return NULL;
+  const Expr *own = term.adjoint, *other = NULL;
+  FOR_EACH (const Expr *, factor, term.factors) {
+    const Expr **side = is_within(factor->free, term.adjoint->free) ? &own : &other;
+    *side = *side ? expr_binary(pool, OP_MULTIPLY, *side, factor) : factor;
+  }
+  if (!other || !has_own_result(own->free, direct_indices(deriver->arena, other), depth, scan) ||
+      !has_own_result(other->free, own->free, depth, scan))
+    return NULL;
+  const Expr *always = expr_truth(pool, true), *masks[] = {always, always, always};
+  FOR_EACH (const Expr *, condition, term.conditions) {
+    const int side = is_within(condition->free, own->free) ? 0 : is_within(condition->free, other->free) ? 1 : 2;
+    if (tests_for_zero(&term, condition))
+      term.has_gaps = true;
+    else
+      masks[side] = expr_binary(pool, OP_AND, masks[side], condition);
+  }
+  if (!is_true(masks[2])) return NULL;
+  if (term.is_negative) other = expr_unary(pool, OP_NEGATE, other);
+  const Expr *product =
+      expr_binary(pool, OP_MULTIPLY, masked(deriver, masks[0], own), masked(deriver, masks[1], other));
+  map_put(deriver->arena, &deriver->products, product, product);
+  if (term.has_gaps) map_put(deriver->arena, &deriver->gapped, product, product);
+  return product;
+}
+
+// Statements ----------------------------------------------------------------------------------------------------------
+
+typedef struct {
+  Deriver *deriver;
+  const Stage *statement;
+} Site;
+
+static const Expr *form_sum(void *data, const Expr *old, const Expr *const *operands) {
+  const Site *site = data;
+  Deriver *deriver = site->deriver;
+  if (op_of(old) != OP_REDUCE) return NULL;
+  if (operands[1] != old->operands[1]) return old;
+  if (old->head.reduction != REDUCE_SUM || old->head.continues || operands[0] != old->operands[0]) return NULL;
+  Indices depth = {0};
+  FOR_EACH (const Index *, index, operands[0]->free)
+    if (!has_index(site->statement->axes, index)) PUSH(deriver->arena, depth, index);
+  const Expr *product = as_product(deriver, operands[0], depth, site->statement->scan);
+  return product ? expr_make(deriver->pool, old->head, (const Expr *[]){product, operands[1]}, 2) : NULL;
+}
+
+void form_products(Deriver *deriver, Stage *statement) {
+  const Exprs nodes = postorder(deriver->arena, &statement->body, 1);
+  FOR_EACH (const Expr *, node, nodes) mark_node(deriver, node);
+  if (!map_get(&deriver->active, statement->body)) return;
+  Indices met = {0};
+  FOR_EACH (const Index *, axis, statement->axes)
+    if (statement->combines && !is_parallel(deriver->pool, statement, axis)) PUSH(deriver->arena, met, axis);
+  const Expr *scattered = met.count ? as_product(deriver, statement->body, met, statement->scan) : NULL;
+  statement->body =
+      scattered ? scattered
+                : rewrite(&(Rewriter){.pool = deriver->pool, .rule = form_sum, .data = &(Site){deriver, statement}},
+                          statement->body);
+}
