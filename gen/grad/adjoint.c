@@ -151,6 +151,7 @@ void propagate(Deriver *deriver, const Stage *statement, Flow flow) {
   const Exprs nodes = postorder(deriver->arena, &statement->body, 1);
   flow.context = statement->axes;
   flow.results = statement->axes.count;
+  contribute_to_scale(deriver, statement, flow);
   send(&propagator, statement->body, flow);
   for (int at = nodes.count - 1; at >= 0; at--) {
     const Expr *node = nodes.items[at], *result = node;
@@ -160,6 +161,7 @@ void propagate(Deriver *deriver, const Stage *statement, Flow flow) {
       result = expr_read(deriver->pool, statement->target, statement->guard, statement->subscripts);
     FOR_EACH (Flow, own, *flows) {
       if (op_of(node) == OP_READ) {
+        if (node->head.tensor == map_get(&deriver->bypassed, statement->target)) continue;
         own.mask = add_guard(deriver, own, read_guard(node));
         PUSH(deriver->arena, propagator.arrivals, (Arrival){node, own});
       } else if (op_of(node) == OP_REDUCE) {

@@ -69,6 +69,8 @@ typedef struct {
   Map sliced;            // by such a statement: the tensor whose adjoint it holds
   Map results;           // by forward output: the same in a kernel that saves, and so has them too
   Map shifts;            // the tensors that need no adjoint, as their slopes cancel
+  Map scales;            // by the target of a product: the value that only scales it
+  Map bypassed;          // by the target of the statement that reads such a value: its tensor
   Map products;          // the terms of matrix products
   Map gapped;            // those among them whose adjoint may be 0 because a path was not taken
   bool is_derived_again; // so a formula's slopes must be right too, wherever its value is
@@ -130,6 +132,7 @@ Passages prepare(Deriver *deriver, const Kernel *forward, Integers inputs, Map *
 
 // shifts.c
 void detach_shifts(Deriver *deriver, Passages passages);
+void contribute_to_scale(Deriver *deriver, const Stage *product, Flow flow); // if the product has one
 
 // slopes.c
 bool has_slope(const Expr *node, int operand);

@@ -179,6 +179,7 @@ const Expr *add_let(Deriver *deriver, const char *name, Indices shape, const Exp
 const Expr *store_if_possible(Deriver *deriver, const char *name, const Expr *value) {
   Indices shape = {0};
   enclose(deriver, value->free, &shape);
+  shape = with_picks_first(deriver->arena, value, shape);
   return can_store(shape) && value->count && op_of(value) != OP_READ ? add_let(deriver, name, shape, value) : value;
 }
 

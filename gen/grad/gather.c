@@ -106,11 +106,25 @@ const Tensor *begin_sums(Deriver *deriver, const Tensor *tensor, Contributions c
   return sums;
 }
 
-// A read that groups of rows share, as heads do `k[h // G, j, d]`, first gets a sum for each row. That sum has bare
-// subscripts, and so the form of its neighbours.
+// The indices of the subscripts in their order, with any that picks a matrix, as `u` does in `w[e[n, u], o, d]`, before
+// the last.
+static Indices list_rows(const Deriver *deriver, const Tensor *tensor, const Contribution *contribution) {
+  const Exprs nodes = postorder(deriver->arena, &contribution->flow.value, 1);
+  Indices rows = {0};
+  for (int at = 0; at < tensor->rank; at++) {
+    FOR_EACH (const Expr *, node, nodes)
+      if (at == tensor->rank - 1 && node->count > 3 && node->head.tensor && read_subscripts(node)[0]->reads)
+        enclose(deriver, read_subscripts(node)[0]->free, &rows);
+    enclose(deriver, contribution->subscripts[at]->free, &rows);
+  }
+  return rows;
+}
+
+// A read that groups of rows share, as heads do `k[h // G, j, d]`, first gets a sum for each row, and so does one that
+// meets several matrices. That sum has the form of a plain product.
 static Contribution with_sum_for_each_row(Deriver *deriver, const Tensor *tensor, Contribution contribution) {
-  const Indices rows = find_places(deriver, tensor, &contribution);
-  bool has_groups = false, has_depth = false;
+  const Indices places = find_places(deriver, tensor, &contribution), rows = list_rows(deriver, tensor, &contribution);
+  bool has_groups = rows.count > places.count, has_depth = false;
   for (int at = 0; at < tensor->rank; at++) {
     const Expr *subscript = contribution.subscripts[at];
     if (subscript->reads || subscript->free.count > 1) return contribution;
@@ -122,6 +136,7 @@ static Contribution with_sum_for_each_row(Deriver *deriver, const Tensor *tensor
   Tensor each = {.name = format(deriver->arena, "%s_rows", tensor->name), .rank = rows.count};
   Contribution own = {.flow = contribution.flow};
   FOR_EACH (const Index *, row, rows) {
+    if (!has_index(contribution.flow.context, row)) return contribution;
     if (!(each.dimensions[row_at] = bound_of(row))) return contribution;
     own.subscripts[row_at] = expr_index(deriver->pool, row);
   }

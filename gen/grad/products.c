@@ -37,6 +37,16 @@ Indices direct_indices(Arena *arena, const Expr *value) {
 
 static bool is_zero(const Expr *value) { return is_constant(value) && value->head.number.real == 0; }
 
+// A read that was solved for has the conditions of all its subscripts as its guard. It keeps only its own.
+static const Expr *with_own_guard(Term *term, const Expr *read) {
+  Deriver *deriver = term->deriver;
+  if (!read->head.tensor || is_static(read_guard(read)) || map_get(&deriver->partial, read->head.tensor)) return read;
+  const Exprs conditions = conjuncts(deriver->arena, read_guard(read));
+  const Expr *guard = expr_inside(deriver->pool, read->head.tensor, read_subscripts(read));
+  FOR_EACH (const Expr *, condition, conditions) PUSH(deriver->arena, term->conditions, condition);
+  return expr_read(deriver->pool, read->head.tensor, guard, read_subscripts(read));
+}
+
 static bool take_apart(Term *term, const Expr *whole) {
   Deriver *deriver = term->deriver;
   Exprs pending = {0};
@@ -57,9 +67,10 @@ static bool take_apart(Term *term, const Expr *whole) {
       FOR_EACH (const Expr *, condition, conditions) PUSH(deriver->arena, term->conditions, condition);
       PUSH(deriver->arena, pending, node->operands[1]);
     } else if (is_adjoint) {
-      term->adjoint = node;
+      term->adjoint = with_own_guard(term, node);
     } else {
-      PUSH(deriver->arena, term->factors, node);
+      const Expr *factor = with_own_guard(term, node);
+      PUSH(deriver->arena, term->factors, factor);
     }
   }
   return term->adjoint;
@@ -73,19 +84,31 @@ static bool tests_for_zero(const Term *term, const Expr *condition) {
 // Sides ---------------------------------------------------------------------------------------------------------------
 
 static const Expr *masked(const Deriver *deriver, const Expr *mask, const Expr *value) {
-  const bool is_guarded = op_of(value) == OP_READ && is_within(mask->free, read_guard(value)->free);
+  const bool is_guarded = op_of(value) == OP_READ && !map_get(&deriver->partial, value->head.tensor);
   const Exprs known = is_guarded ? conjuncts(deriver->arena, read_guard(value)) : (Exprs){0},
               tests = conjuncts(deriver->arena, mask);
-  int implied = 0;
-  FOR_EACH (const Expr *, test, tests)
-    FOR_EACH (const Expr *, other, known) implied += other == test;
-  return implied == tests.count ? value : expr_select(deriver->pool, mask, value, number(deriver, 0));
+  const Expr *rest = expr_truth(deriver->pool, true);
+  FOR_EACH (const Expr *, test, tests) {
+    bool is_implied = false;
+    FOR_EACH (const Expr *, other, known) is_implied |= other == test;
+    if (!is_implied) rest = expr_binary(deriver->pool, OP_AND, rest, test);
+  }
+  return expr_select(deriver->pool, rest, value, number(deriver, 0));
 }
 
 static bool has_own_result(Indices side, Indices other, Indices depth, const Scan *scan) {
   FOR_EACH (const Index *, index, side)
     if (!has_index(other, index) && !has_index(depth, index) && !(scan && scan->index == index)) return true;
   return false;
+}
+
+// 0 for the adjoint's, 1 for the other, and 2 if neither has the condition's indices. A side that makes the test
+// already is best.
+static int side_of(Arena *arena, const Expr *condition, const Expr *own, const Expr *other) {
+  const Exprs nodes = postorder(arena, &other, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    if (node == condition) return 1;
+  return is_within(condition->free, own->free) ? 0 : is_within(condition->free, other->free) ? 1 : 2;
 }
 
 // The term as a product of two sides; or NULL if it is no matrix product.
@@ -103,7 +126,7 @@ static const Expr *as_product(Deriver *deriver, const Expr *whole, Indices depth
     return NULL;
   const Expr *always = expr_truth(pool, true), *masks[] = {always, always, always};
   FOR_EACH (const Expr *, condition, term.conditions) {
-    const int side = is_within(condition->free, own->free) ? 0 : is_within(condition->free, other->free) ? 1 : 2;
+    const int side = side_of(deriver->arena, condition, own, other);
     if (tests_for_zero(&term, condition))
       term.has_gaps = true;
     else

@@ -6,6 +6,9 @@
 //   score - top     gains -amount
 //   exp(...)        is scaled by exp(-amount), and so is a sum of those
 //   mixed / total   stays as it is
+//
+// The same finds a value that only scales the results of a product, as the total does in `sum(j: e[j] / total * v[j,
+// d])`. Its adjoint then comes from those results, and need not wait for a pass through all the terms.
 #include "gen/grad/deriver.h"
 
 #include <math.h>
@@ -20,6 +23,14 @@ typedef struct {
   double rate;
   const Expr *amount;
 } Response;
+
+// Of the results of a product: their logarithms gain `rate` times what the read does, or its logarithm if it is a
+// factor.
+typedef struct {
+  const Expr *read;
+  double rate;
+  bool is_factor;
+} Scale;
 
 typedef struct {
   Pool *pool;
@@ -154,6 +165,84 @@ static bool cancels(Deriver *deriver, Stages statements, const Lifetime *lives, 
   return true;
 }
 
+// Scales --------------------------------------------------------------------------------------------------------------
+
+static bool is_product_of(const Stage *statement, const Response result) {
+  return statement->body->head.reduction == REDUCE_SUM && statement->axes.count > result.amount->free.count;
+}
+
+// Whether only the results of products show what `read` does to the statement at `place`, and are scaled by it.
+static bool scales_products(Deriver *deriver, Stages statements, const Lifetime *lives, const Map *shown, int place,
+                            const Expr *read, Change change) {
+  Follower follower = {.pool = deriver->pool};
+  VECTOR(const Stage *) products = {0};
+  Map results = {0};
+  for (int at = place, last = place; at <= last; at++) {
+    const Stage *statement = statements.items[at];
+    const Exprs nodes = stage_nodes(deriver->arena, statement);
+    FOR_EACH (const Expr *, node, nodes) {
+      const Response response =
+          at == place && node == read ? (Response){change, 1, read} : follow_node(&follower, node);
+      if (response.change == VARIES || (at == place && node != read && node->head.tensor == read->head.tensor))
+        return false;
+      record(&follower, node, response);
+    }
+    const Response result = response_of(&follower, statement->body);
+    if (!result.change) continue;
+    if (at > place + MOST_FOLLOWERS || statement->scan || statement->target->role != ROLE_LET || statement->combines ||
+        map_get(shown, statement->target) || !isfinite(result.rate))
+      return false;
+    if (!statement->body->head.reduction) {
+      record_let(&follower, statement, result);
+      last = (int)greater(last, lives[statement->target->id].last);
+      continue;
+    }
+    if (!is_product_of(statement, result) || result.amount->head.tensor != read->head.tensor ||
+        map_get(&deriver->scales, statement->target))
+      return false;
+    Scale *scale = NEW(deriver->arena, Scale);
+    *scale = (Scale){result.amount, result.rate, change == SCALES};
+    map_put(deriver->arena, &results, statement->target, scale);
+    PUSH(deriver->arena, products, statement);
+  }
+  FOR_EACH (const Stage *, product, products)
+    map_put(deriver->arena, &deriver->scales, product->target, map_get(&results, product->target));
+  return products.count;
+}
+
+static void find_scale(Deriver *deriver, Stages statements, const Lifetime *lives, const Map *shown, int place) {
+  const Stage *statement = statements.items[place];
+  const Exprs nodes = postorder(deriver->arena, &statement->body, 1);
+  FOR_EACH (const Expr *, read, nodes) {
+    const Tensor *tensor = read->head.tensor;
+    if (!tensor || tensor->role != ROLE_LET || !map_get(&deriver->active, tensor) ||
+        map_get(&deriver->shifts, tensor) || read->free.count + 1 != statement->axes.count ||
+        !is_static(read_guard(read)) || statement->body->head.reduction)
+      continue;
+    if (scales_products(deriver, statements, lives, shown, place, read, SCALES) ||
+        scales_products(deriver, statements, lives, shown, place, read, GAINS)) {
+      map_put(deriver->arena, &deriver->bypassed, statement->target, tensor);
+      return;
+    }
+  }
+}
+
+void contribute_to_scale(Deriver *deriver, const Stage *product, Flow flow) {
+  Pool *pool = deriver->pool;
+  const Scale *scale = map_get(&deriver->scales, product->target);
+  if (!scale) return;
+  const Expr *result = expr_read(pool, product->target, product->guard, product->subscripts);
+  const Expr *slope = scale->is_factor ? expr_binary(pool, OP_DIVIDE, result, scale->read) : result;
+  flow = close_gaps(deriver, flow, expr_binary(pool, OP_MULTIPLY, flow.value, slope));
+  flow.value = scale->rate == -1 ? expr_unary(pool, OP_NEGATE, flow.value)
+                                 : expr_binary(pool, OP_MULTIPLY, flow.value, number(deriver, scale->rate));
+  // A sum with no terms has no slope, whatever would have scaled them.
+  flow.mask = expr_binary(pool, OP_AND, flow.mask, expr_binary(pool, OP_NOT_EQUAL, result, number(deriver, 0)));
+  contribute(deriver, scale->read->head.tensor, read_subscripts(scale->read), flow);
+}
+
+// Kernels -------------------------------------------------------------------------------------------------------------
+
 // An extreme may be scaled or bounded before it is used as a shift.
 static bool follows_extreme(const Deriver *deriver, const Stage *statement, const Map *extremes) {
   const Reduction reduction = statement->body->head.reduction;
@@ -187,4 +276,7 @@ void detach_shifts(Deriver *deriver, Passages passages) {
     else
       map_put(arena, &extremes, target, target);
   }
+  // The test for an empty sum would have no slope of its own.
+  for (int place = 0; place < whole.stages.count && !deriver->is_derived_again; place++)
+    if (!whole.stages.items[place]->scan) find_scale(deriver, whole.stages, lives, &shown, place);
 }

@@ -43,6 +43,23 @@ Indices shape_of_target(Pool *pool, const Stage *stage) {
   return shape;
 }
 
+Indices with_picks_first(Arena *arena, const Expr *value, Indices shape) {
+  const Exprs nodes = postorder(arena, &value, 1);
+  FOR_EACH (const Expr *, read, nodes)
+    for (int at = 1; read->head.tensor && at + 1 < read->count; at++) {
+      const Expr *pick = read->operands[at];
+      const int place = pick->reads ? find_index(shape, bare_index(read->operands[at + 1])) : -1;
+      for (int own = place; own >= 0 && own + 1 < shape.count && has_index(pick->free, shape.items[own + 1]) &&
+                            !has_index(pick->free, shape.items[own]) && is_static(shape.items[own + 1]->extent);
+           own++) {
+        const Index *rows = shape.items[own];
+        shape.items[own] = shape.items[own + 1];
+        shape.items[own + 1] = rows;
+      }
+    }
+  return shape;
+}
+
 const Expr *read_in_full(Pool *pool, const Tensor *tensor, Indices shape) {
   const Expr *subscripts[CKGEN_MAX_RANK];
   FOR_EACH (const Index *, index, shape) subscripts[index_at] = expr_index(pool, index);

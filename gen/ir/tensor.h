@@ -112,6 +112,10 @@ int step_dimension(const Stage *stage);
 // New indices for all of the stage's target, or for its current step.
 Indices shape_of_target(Pool *pool, const Stage *stage);
 
+// In `w[id[t, u], n, k]`, the axes that pick a matrix go before its rows, which can then take the lanes.
+// It reorders `shape`, which is to hold the value.
+Indices with_picks_first(Arena *arena, const Expr *value, Indices shape);
+
 const Expr *read_in_full(Pool *pool, const Tensor *tensor, Indices shape);
 
 static inline bool is_reduced(const Stage *stage, int axis) { return axis >= stage->axes.count - stage->reduced; }

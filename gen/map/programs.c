@@ -3,6 +3,7 @@
 #include "gen/map/programs.h"
 
 #include "gen/ir/contraction.h"
+#include "gen/rewrite/pairs.h"
 #include "gen/rewrite/pieces.h"
 
 #include <math.h>
@@ -10,6 +11,7 @@
 enum {
   FEWEST_PRODUCTS = 5, // the search of the whole tries fewer one by one
   MOST_PRODUCTS = 256, // each piece takes time for every tensor
+  MOST_PRODUCTS_OF_PAIRS = 7,
   EFFORT_FOR_A_PIECE = 100000,
   SEVERAL_ROWS = 8,
   MANY_ROWS = 256,
@@ -20,6 +22,11 @@ static const double WORTH_A_CLASS = 0.9;
 
 bool is_program(const Kernel *kernel, const Machine *machine, bool is_test) {
   const int products = machine->register_bytes && !machine->workers ? list_products(kernel).count : 0;
+  // Pieces would store the values of pairs whole.
+  for (int place = 0;
+       !is_test && products <= MOST_PRODUCTS_OF_PAIRS && products >= FEWEST_PRODUCTS && place < kernel->stages.count;
+       place++)
+    if (find_pairs(kernel, place, &(Pairs){0})) return false;
   return products >= (is_test ? 1 : FEWEST_PRODUCTS) && products <= MOST_PRODUCTS;
 }
 

@@ -86,24 +86,6 @@ static bool shape_of(const Normaliser *normaliser, const Expr *value, Indices *s
   return true;
 }
 
-// In `w[id[t, u], n, k]`, the axes that pick a matrix go before its rows, which can then take the lanes.
-static Indices with_picks_first(Arena *arena, const Expr *value, Indices shape) {
-  const Exprs nodes = postorder(arena, &value, 1);
-  FOR_EACH (const Expr *, read, nodes)
-    for (int at = 1; read->head.tensor && at + 1 < read->count; at++) {
-      const Expr *pick = read->operands[at];
-      const int place = pick->reads ? find_index(shape, bare_index(read->operands[at + 1])) : -1;
-      for (int own = place; own >= 0 && own + 1 < shape.count && has_index(pick->free, shape.items[own + 1]) &&
-                            !has_index(pick->free, shape.items[own]) && is_static(shape.items[own + 1]->extent);
-           own++) {
-        const Index *rows = shape.items[own];
-        shape.items[own] = shape.items[own + 1];
-        shape.items[own + 1] = rows;
-      }
-    }
-  return shape;
-}
-
 static void absorb_reduction(Arena *arena, Stage *stage) {
   stage->reduction = stage->body->head.reduction;
   for (bool more = true; more; stage->body = stage->body->operands[0]) {

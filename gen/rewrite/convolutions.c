@@ -21,6 +21,7 @@ typedef struct {
   Pool *pool;
   Stage *sum;
   VECTOR(Window) windows;
+  Map phases; // by an axis that a stride gave: its value
   const Expr *needs;
 } Convolver;
 
@@ -83,6 +84,14 @@ static const Expr *find_sliding_read(Arena *arena, const Stage *sum, const Expr 
   return found;
 }
 
+// With phases, the taps of a filter slide too, but only through a few places.
+static bool is_longer_side(Arena *arena, const Stage *sum, const Expr *operand) {
+  const Expr *read = find_sliding_read(arena, sum, operand);
+  for (int at = 1; read && at < read->count; at++)
+    if (slides(sum, read->operands[at]) && !range_within(read->operands[at]->range, -SLACK, SLACK)) return true;
+  return false;
+}
+
 static const Expr *place_node(void *data, const Expr *old, const Expr *const *operands) {
   const Convolver *convolver = data;
   Pool *pool = convolver->pool;
@@ -97,11 +106,6 @@ static const Expr *place_node(void *data, const Expr *old, const Expr *const *op
   return NULL;
 }
 
-// The dividend, where an adjoint takes a stride back out of its subscript.
-static const Expr *without_divisor(const Expr *subscript) {
-  return op_of(subscript) == OP_FLOOR_DIVIDE && is_static(subscript->operands[1]) ? subscript->operands[0] : subscript;
-}
-
 // Gives the read of a copy that has the operand's value at every place of its windows; or NULL.
 static const Expr *pad(Convolver *convolver, const Expr *operand, const Expr *read) {
   Pool *pool = convolver->pool;
@@ -111,7 +115,7 @@ static const Expr *pad(Convolver *convolver, const Expr *operand, const Expr *re
   Indices shape = {0};
   const Expr *subscripts[CKGEN_MAX_RANK];
   for (int at = 0; at < read->head.tensor->rank; at++) {
-    const Expr *subscript = without_divisor(read_subscripts(read)[at]);
+    const Expr *subscript = read_subscripts(read)[at];
     if (!subscript->free.count) continue;
     if (subscript->reads || (!bare_index(subscript) && !add_window(convolver, subscript))) return NULL;
     subscripts[shape.count] =
@@ -136,7 +140,50 @@ static const Expr *pad(Convolver *convolver, const Expr *operand, const Expr *re
   return expr_read(pool, padded, copy->guard, subscripts);
 }
 
-// Rows ----------------------------------------------------------------------------------------------------------------
+// Phases --------------------------------------------------------------------------------------------------------------
+
+static const Expr *guard_reads(void *pool, const Expr *old, const Expr *const *operands) {
+  const Tensor *tensor = old->head.tensor;
+  if (!tensor || !is_static(operands[0])) return NULL;
+  return expr_read(pool, tensor, expr_binary(pool, OP_AND, operands[0], expr_inside(pool, tensor, operands + 1)),
+                   operands + 1);
+}
+
+// The adjoint of a stride has `(r + 1) // 2` in its windows and `(r + 1) % 2` in its filters. Each becomes an axis of
+// the sum, the second a column. The first may go past the ends of `r`.
+static void split_phases(Convolver *convolver, const Expr *quotient) {
+  Pool *pool = convolver->pool;
+  Stage *sum = convolver->sum;
+  const Expr *dividend = quotient->operands[0], *stride = quotient->operands[1];
+  const Index *axis = dividend->free.count == 1 ? dividend->free.items[0] : NULL;
+  const int place = find_index(sum->axes, axis);
+  if (place < 0 || is_reduced(sum, place) || sum->axes.count == MAX_AXES || !is_constant(stride) ||
+      !range_within(stride->range, 2, MOST_PADDING))
+    return;
+  const Expr *offset = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, dividend, expr_index(pool, axis)));
+  if (!is_constant(offset) || !range_within(offset->range, 0, SLACK)) return;
+  const Expr *last = expr_binary(pool, OP_ADD, expr_clamp(pool, axis->extent, 1, LONGEST_AXIS),
+                                 expr_with_integer(pool, OP_SUBTRACT, offset, 1));
+  Index *run =
+      new_index(pool, axis->name, expr_with_integer(pool, OP_ADD, expr_binary(pool, OP_FLOOR_DIVIDE, last, stride), 1));
+  const Index *phase = new_index(pool, format(pool->arena, "%s_phase", axis->name), stride);
+  const Expr *remainder = expr_binary(pool, OP_MODULO, dividend, stride);
+  Rewriter apart = {.pool = pool, .rule = guard_reads, .data = pool};
+  map_put(pool->arena, &apart.done, quotient, expr_index(pool, run));
+  map_put(pool->arena, &apart.done, remainder, expr_index(pool, phase));
+  const Expr *body = rewrite(&apart, sum->body);
+  if (has_index(body->free, axis)) return;
+  require_at_most(convolver, axis->extent, expr_integer(pool, LONGEST_AXIS));
+  map_put(pool->arena, &convolver->phases, run, quotient);
+  map_put(pool->arena, &convolver->phases, phase, remainder);
+  sum->body = body;
+  const Indices old = sum->axes;
+  sum->axes = (Indices){0};
+  PUSH(pool->arena, sum->axes, phase);
+  FOR_EACH (const Index *, each, old) PUSH(pool->arena, sum->axes, each == axis ? run : each);
+}
+
+// Sides ---------------------------------------------------------------------------------------------------------------
 
 // The sum's results: those that only the windows have, those that only the other side has, and the rest.
 typedef struct {
@@ -153,46 +200,100 @@ static Sides find_sides(Arena *arena, const Stage *sum, const Expr *windowed, co
   return sides;
 }
 
-// One index through all the rows fills a tile of registers, however few each of their axes has.
-static const Index *merge_rows(Pool *pool, Indices rows, const Expr **place) {
-  const Index *all = NULL;
-  FOR_EACH (const Index *, row, rows) {
-    const Expr *count = expr_with_integer(pool, OP_MAX, row->extent, 0);
-    Index *more = new_index(pool, "row", all ? expr_binary(pool, OP_COUNT_PRODUCT, all->extent, count) : count);
-    more->origin = (Origin){.parts = {row, all}, .divisor = 1};
-    more->stores_apart = true;
-    *place = all ? expr_binary(pool, OP_ADD, expr_binary(pool, OP_MULTIPLY, *place, count), expr_index(pool, row))
-                 : expr_index(pool, row);
-    all = more;
+// One index through several axes fills a tile of registers, however few values each has.
+typedef struct {
+  const Index *index;
+  const Expr *place; // its value, by those axes
+} Merged;
+
+static Merged merge_axes(Pool *pool, const char *name, Indices axes) {
+  Merged merged = {axes.items[0], expr_index(pool, axes.items[0])};
+  for (int at = 1; at < axes.count; at++) {
+    const Index *axis = axes.items[at];
+    Index *more =
+        new_index(pool, name,
+                  expr_binary(pool, OP_COUNT_PRODUCT, expr_with_integer(pool, OP_MAX, merged.index->extent, 0),
+                              expr_with_integer(pool, OP_MAX, axis->extent, 0)));
+    more->origin = (Origin){.parts = {axis, merged.index}, .divisor = 1};
+    merged = (Merged){more, expr_binary(pool, OP_ADD, expr_binary(pool, OP_MULTIPLY, merged.place, axis->extent),
+                                        expr_index(pool, axis))};
   }
-  return all;
+  return merged;
+}
+
+// Whether the other side is a filter, and not the results of all the windows, which has their first axis.
+static bool is_filter(Arena *arena, const Expr *dense, const Expr *read) {
+  const Exprs nodes = postorder(arena, &dense, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor && node->count == read->count && node->operands[1] == read->operands[1]) return false;
+  return true;
+}
+
+// Taps whose number comes with the call are few, and would make a poor innermost loop.
+static Indices with_open_taps_first(Arena *arena, const Stage *sum, const Expr *read) {
+  Indices axes = {0};
+  for (int turn = 0; turn < 3; turn++)
+    FOR_EACH (const Index *, axis, sum->axes) {
+      bool is_tap = false;
+      for (int at = 1; at < read->count; at++)
+        is_tap |= slides(sum, read->operands[at]) && has_index(read->operands[at]->free, axis);
+      if (turn == (!is_reduced(sum, axis_at) ? 0 : is_tap && !is_constant(axis->extent) ? 1 : 2))
+        PUSH(arena, axes, axis);
+    }
+  return axes;
+}
+
+// A filter's rows are too short to be turned in registers, so that is done once, and not for each block of rows.
+static const Expr *turn_filter(const Convolver *convolver, const Expr *dense, Indices columns, Merged column) {
+  Pool *pool = convolver->pool;
+  Indices shape = {0};
+  FOR_EACH (const Index *, axis, convolver->sum->axes)
+    if (!has_index(columns, axis) && has_index(dense->free, axis)) PUSH(pool->arena, shape, axis);
+  if (shape.count == CKGEN_MAX_RANK) return NULL;
+  PUSH(pool->arena, shape, column.index);
+  Stage reader = {.body = dense}, *copy = pack_operand(convolver->kernel, &reader, dense, shape);
+  ((Tensor *)copy->target)->is_plain = true;
+  copy->subscripts[--copy->axes.count] = column.place;
+  FOR_EACH (const Index *, axis, columns) PUSH(pool->arena, copy->axes, axis);
+  take_twins(pool, &(Map){0}, copy, 0);
+  PUSH(pool->arena, convolver->kernel->stages, copy);
+  return reader.body;
 }
 
 // Gives the place of the product. Unless the columns are the target's last dimension, a copy turns its results.
-static int add_product(const Convolver *convolver, Sides sides) {
+static int add_product(const Convolver *convolver, const Stage *site, Sides sides, Merged column) {
   Pool *pool = convolver->pool;
-  Stage *whole = convolver->sum, *product = NEW(pool->arena, Stage);
-  const Index *column = sides.columns.items[0];
-  const Expr *place = NULL;
-  const Index *row = merge_rows(pool, sides.rows, &place);
+  const Stage *sum = convolver->sum;
+  const Merged row = merge_axes(pool, "row", sides.rows);
   Indices shape = sides.batch;
-  PUSH(pool->arena, shape, row);
-  PUSH(pool->arena, shape, column);
-  *product = *whole;
-  const bool is_turned = bare_index(whole->subscripts[whole->target->rank - 1]) != column;
+  PUSH(pool->arena, shape, row.index);
+  PUSH(pool->arena, shape, column.index);
+  Stage *product = NEW(pool->arena, Stage), *copy = NEW(pool->arena, Stage);
+  *product = *sum;
+  const bool is_turned =
+      convolver->phases.count || bare_index(site->subscripts[site->target->rank - 1]) != column.index;
   if (is_turned) {
-    const char *name = format(pool->arena, "%s_rows", whole->target->name);
-    *product = *new_stage(pool, add_temporary(convolver->kernel, name, ROLE_LET, type_of(whole->body), shape), shape,
-                          NULL, whole->body);
+    const char *name = format(pool->arena, "%s_rows", site->target->name);
+    *product = *new_stage(pool, add_temporary(convolver->kernel, name, ROLE_LET, type_of(sum->body), shape), shape,
+                          NULL, sum->body);
     ((Tensor *)product->target)->is_plain = true;
-    product->texts = whole->texts;
+    product->texts = site->texts;
   }
-  const Expr *result = result_of(pool, product);
+  Map places = {0};
+  map_put(pool->arena, &places, row.index, row.place);
+  map_put(pool->arena, &places, column.index, column.place);
+  *copy = (Stage){
+      .target = site->target, .guard = site->guard, .axes = {site->axes.items, site->axes.count - site->reduced, 0}};
+  copy->body =
+      substitute_indices(pool, &convolver->phases, substitute_indices(pool, &places, result_of(pool, product)));
+  for (int at = 0; at < site->target->rank; at++) copy->subscripts[at] = site->subscripts[at];
+  PUSH(pool->arena, copy->texts, format(pool->arena, "Turn the rows of %s.", site->target->name));
+
   product->axes = shape;
   product->reduced = 0;
-  for (int at = whole->axes.count - whole->reduced; at < whole->axes.count; at++)
-    reducing(pool->arena, product, REDUCE_SUM, whole->axes.items[at]);
-  const Map values = unravel_index(pool, row, sides.rows);
+  for (int at = sum->axes.count - sum->reduced; at < sum->axes.count; at++)
+    reducing(pool->arena, product, REDUCE_SUM, sum->axes.items[at]);
+  const Map values = unravel_index(pool, row.index, sides.rows);
   Rewriter unravelled = {.pool = pool};
   FOR_EACH (const Index *, axis, sides.rows)
     map_put(pool->arena, &unravelled.done, expr_index(pool, axis), map_get(&values, axis));
@@ -200,32 +301,11 @@ static int add_product(const Convolver *convolver, Sides sides) {
   take_twins(pool, &(Map){0}, product, 0);
   ((Index *)product->axes.items[sides.batch.count])->stores_apart = true;
   PUSH(pool->arena, convolver->kernel->stages, product);
-  if (!is_turned) return convolver->kernel->stages.count - 1;
-
-  whole->axes = (Indices){whole->axes.items, whole->axes.count - whole->reduced, 0};
-  whole->reduction = REDUCE_NONE;
-  whole->reduced = 0;
-  whole->body = replace_node(pool, result, expr_index(pool, row), place);
-  PUSH(pool->arena, convolver->kernel->stages, whole);
-  return convolver->kernel->stages.count - 2;
+  if (is_turned) PUSH(pool->arena, convolver->kernel->stages, copy);
+  return convolver->kernel->stages.count - 1 - is_turned;
 }
 
-// A filter's rows are too short to be turned in registers, so that is done once, and not for each block of rows.
-static void turn_filters(const Convolver *convolver, const Expr *dense, const Index *column) {
-  Pool *pool = convolver->pool;
-  Stage *sum = convolver->sum;
-  Indices shape = {0};
-  FOR_EACH (const Index *, axis, sum->axes)
-    if (axis != column && has_index(dense->free, axis)) PUSH(pool->arena, shape, axis);
-  if (!shape.count || shape.count == CKGEN_MAX_RANK || runs_along(pool->arena, dense, column)) return;
-  FOR_EACH (const Index *, axis, shape)
-    if (runs_along(pool->arena, dense, axis) && axis->extent->range.high > LONGEST_SIDE) return;
-  PUSH(pool->arena, shape, column);
-  Stage *copy = pack_operand(convolver->kernel, sum, dense, shape);
-  ((Tensor *)copy->target)->is_plain = true;
-  take_twins(pool, &(Map){0}, copy, 0);
-  PUSH(pool->arena, convolver->kernel->stages, copy);
-}
+// Forms ---------------------------------------------------------------------------------------------------------------
 
 static const Expr *count_values(Pool *pool, Indices axes) {
   const Expr *count = expr_integer(pool, 1);
@@ -239,7 +319,7 @@ static const Expr *is_worthwhile(const Kernel *kernel, const Machine *machine, c
   enum { FEWEST_TERMS = 24, FEWEST_ROWS = 12 };
   Pool *pool = kernel->pool;
   const Indices depth = {sum->axes.items + sum->axes.count - sum->reduced, sum->reduced, 0};
-  const Expr *fills = expr_with_integer(pool, OP_GREATER_EQUAL, sides.columns.items[0]->extent,
+  const Expr *fills = expr_with_integer(pool, OP_GREATER_EQUAL, count_values(pool, sides.columns),
                                         machine_lanes(machine, kernel->real) * 3 / 4);
   return both_needs(pool, fills,
                     both_needs(pool, expr_with_integer(pool, OP_GREATER_EQUAL, count_values(pool, depth), FEWEST_TERMS),
@@ -258,23 +338,33 @@ static bool is_plain_product(const Kernel *kernel, const Stage *sum) {
 Form with_windows_as_rows(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
   const Stage *site = old->stages.items[place];
-  if (!machine->caches[1].bytes || !machine->register_bytes || !is_plain_product(old, site)) return (Form){0};
-  const int side = !find_sliding_read(pool->arena, site, site->body->operands[0]);
-  const Expr *windowed = site->body->operands[side], *dense = site->body->operands[!side];
-  const Expr *read = find_sliding_read(pool->arena, site, windowed);
-  const Sides sides = find_sides(pool->arena, site, windowed, dense);
-  if (!read || !sides.rows.count || sides.columns.count != 1) return (Form){0};
+  if (!machine->caches[1].bytes || !machine->register_bytes || !is_plain_product(old, site) ||
+      !find_sliding_read(pool->arena, site, site->body))
+    return (Form){0};
   Convolver convolver = {.kernel = begin_form_at(old, place), .pool = pool, .sum = NEW(pool->arena, Stage)};
-  *convolver.sum = *site;
-  const Expr *padded = pad(&convolver, windowed, read);
+  Stage *sum = convolver.sum;
+  *sum = *site;
+  const Exprs nodes = postorder(pool->arena, &site->body, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    if (op_of(node) == OP_FLOOR_DIVIDE && !node->reads) split_phases(&convolver, node);
+  if (op_of(sum->body) != OP_MULTIPLY) return (Form){0};
+  const int side = !is_longer_side(pool->arena, sum, sum->body->operands[0]);
+  const Expr *windowed = sum->body->operands[side], *dense = sum->body->operands[!side];
+  const Expr *read = find_sliding_read(pool->arena, sum, windowed);
+  const Sides sides = find_sides(pool->arena, sum, windowed, dense);
+  if (!read || !sides.rows.count || !sides.columns.count || sides.batch.count + 2 > CKGEN_MAX_RANK) return (Form){0};
+  const Merged column = merge_axes(pool, "column", sides.columns);
+  if (is_filter(pool->arena, dense, read)) sum->axes = with_open_taps_first(pool->arena, sum, read);
+  if (sides.columns.count > 1 || (is_filter(pool->arena, dense, read) && !runs_along(pool->arena, dense, column.index)))
+    dense = turn_filter(&convolver, dense, sides.columns, column);
+  const Expr *padded = dense ? pad(&convolver, windowed, read) : NULL;
   if (!padded) return (Form){0};
-  convolver.sum->body = expr_binary(pool, OP_MULTIPLY, padded, dense);
-  turn_filters(&convolver, dense, sides.columns.items[0]);
-  const int product = add_product(&convolver, sides);
+  sum->body = expr_binary(pool, OP_MULTIPLY, padded, dense);
+  const int product = add_product(&convolver, site, sides, column);
   for (int at = place + 1; at < old->stages.count; at++)
     PUSH(pool->arena, convolver.kernel->stages, old->stages.items[at]);
   const Form blocked = with_cache_blocks(convolver.kernel, machine, product);
   return (Form){
       blocked.kernel ? blocked.kernel : convolver.kernel,
-      both_needs(pool, is_worthwhile(old, machine, site, sides), both_needs(pool, convolver.needs, blocked.needs))};
+      both_needs(pool, is_worthwhile(old, machine, sum, sides), both_needs(pool, convolver.needs, blocked.needs))};
 }

@@ -213,7 +213,10 @@ static const Expr *tile_node(void *data, const Expr *old, const Expr *const *ope
     if (has_index(outer, axis)) continue;
     subscripts[rank++] = is_role(tiler->pairs, axis) ? expr_index(pool, own_axis(tiler, axis)) : operands[1 + at];
   }
-  return expr_read(pool, part->tensor, operands[0], subscripts);
+  // A value that stays in a register has no load for its guard to mask.
+  const Expr *read = expr_read(pool, part->tensor, operands[0], subscripts);
+  if (is_static(operands[0]) || !is_real(type_of(read))) return read;
+  return expr_select(pool, operands[0], read, expr_real(pool, type_of(read), 0));
 }
 
 static const Expr *in_tile(Tiler *tiler, const Expr *expr) {

@@ -78,6 +78,10 @@ static inline bool sums_over(const Stage *stage, const Index *axis) {
   return has_index(stage->axes, axis) && is_reduced(stage, find_index(stage->axes, axis));
 }
 
+static inline bool is_positive(const Expr *real) {
+  return op_of(real) == OP_SQRT || op_of(real) == OP_RSQRT || (is_constant(real) && real->head.number.real > 0);
+}
+
 // A read of the element that the stage stores.
 static inline const Expr *result_of(Pool *pool, const Stage *stage) {
   return expr_read(pool, stage->target, stage->guard, stage->subscripts);

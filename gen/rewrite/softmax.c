@@ -245,10 +245,6 @@ static bool reads_products(const Finder *finder, const Expr *expr) {
   return false;
 }
 
-static bool is_positive(const Expr *real) {
-  return op_of(real) == OP_SQRT || op_of(real) == OP_RSQRT || (is_constant(real) && real->head.number.real > 0);
-}
-
 // What a score needs so as not to be -inf, as far as that is known without its products.
 static const Expr *find_live(const Finder *finder, const Expr *score, int depth) {
   Pool *pool = finder->pool;

@@ -3,6 +3,8 @@
 #include "gen/ir/poly.h"
 #include "gen/rewrite/pairs.h"
 
+#include <math.h>
+
 enum { MOST_BOUNDS = 8 };
 
 // A bound is kept as `column >= begin` or `column < end`, with a canonical right side.
@@ -10,17 +12,20 @@ typedef struct {
   const Kernel *kernel;
   const Pairs *pairs;
   Map bounds; // by node and by tensor: those that hold wherever it is not 0, or is true
+  Map scores; // and wherever it is not -inf, or is false
 } Spanner;
 
-static Exprs bounds_of(const Spanner *spanner, const void *node) {
-  const Exprs *known = map_get(&spanner->bounds, node);
+static Exprs look_up(const Map *bounds, const void *node) {
+  const Exprs *known = map_get(bounds, node);
   return known ? *known : (Exprs){0};
 }
 
-static void record(Spanner *spanner, const void *node, Exprs bounds) {
-  Exprs *kept = NEW(spanner->kernel->pool->arena, Exprs);
+static Exprs bounds_of(const Spanner *spanner, const void *node) { return look_up(&spanner->bounds, node); }
+
+static void record(Arena *arena, Map *known, const void *node, Exprs bounds) {
+  Exprs *kept = NEW(arena, Exprs);
   *kept = bounds;
-  map_put(spanner->kernel->pool->arena, &spanner->bounds, node, kept);
+  map_put(arena, known, node, kept);
 }
 
 static bool has_bound(Exprs bounds, const Expr *wanted) {
@@ -81,10 +86,57 @@ static bool is_zero(const Expr *value) {
   return is_constant(value) && is_real(type_of(value)) && value->head.number.real == 0;
 }
 
+static bool is_lowest(const Expr *value) { return is_constant(value) && value->head.number.real == -INFINITY; }
+
+static Exprs bound_score(const Spanner *spanner, const Expr *node) {
+  Arena *arena = spanner->kernel->pool->arena;
+  const Expr *const *operands = node->operands;
+  if (!is_real(type_of(node)) || !node->count) return (Exprs){0};
+  if (node->head.tensor) return is_static(read_guard(node)) ? look_up(&spanner->scores, node->head.tensor) : (Exprs){0};
+  const Exprs first = look_up(&spanner->scores, operands[0]),
+              last = look_up(&spanner->scores, operands[node->count - 1]);
+  switch (op_of(node)) {
+  case OP_ADD: return in_either(arena, first, last);
+  case OP_SUBTRACT:
+  case OP_ROUNDED: return first;
+  case OP_MULTIPLY:
+  case OP_DIVIDE: return is_positive(operands[1]) ? first : (Exprs){0};
+  case OP_SELECT:
+    if (is_lowest(operands[1])) return in_either(arena, look_up(&spanner->scores, operands[0]), last);
+    return is_lowest(operands[2])
+               ? in_either(arena, bounds_of(spanner, operands[0]), look_up(&spanner->scores, operands[1]))
+               : (Exprs){0};
+  default: return (Exprs){0};
+  }
+}
+
+// The negation of a test of integers, as another test; or NULL.
+static const Expr *opposite_of(Pool *pool, const Expr *test) {
+  static const Op opposites[OP_COUNT] = {[OP_LESS] = OP_GREATER_EQUAL,
+                                         [OP_LESS_EQUAL] = OP_GREATER,
+                                         [OP_GREATER] = OP_LESS_EQUAL,
+                                         [OP_GREATER_EQUAL] = OP_LESS};
+  const Op op = opposites[op_of(test)];
+  return op && type_of(test->operands[0]) == TYPE_I64 ? expr_binary(pool, op, test->operands[0], test->operands[1])
+                                                      : NULL;
+}
+
+// Those that hold wherever a test fails.
+static Exprs bound_failure(const Spanner *spanner, const Expr *test) {
+  const Expr *opposite = opposite_of(spanner->kernel->pool, test);
+  if (opposite) return bound_by(spanner, opposite);
+  if (op_of(test) == OP_OR)
+    return in_either(spanner->kernel->pool->arena, look_up(&spanner->scores, test->operands[0]),
+                     look_up(&spanner->scores, test->operands[1]));
+  return op_of(test) == OP_NOT ? bounds_of(spanner, test->operands[0]) : (Exprs){0};
+}
+
 static Exprs bound_node(const Spanner *spanner, const Expr *node) {
   Arena *arena = spanner->kernel->pool->arena;
   const Expr *const *operands = node->operands;
-  if (node->head.tensor) return node->head.tensor->is_flag ? (Exprs){0} : bounds_of(spanner, node->head.tensor);
+  if (node->head.tensor)
+    return in_either(arena, bounds_of(spanner, read_guard(node)),
+                     node->head.tensor->is_flag ? (Exprs){0} : bounds_of(spanner, node->head.tensor));
   if (!node->count || type_of(node) == TYPE_I64) return (Exprs){0};
   if (type_of(operands[0]) == TYPE_I64 && type_of(node) == TYPE_BOOL) return bound_by(spanner, node);
   const Exprs first = bounds_of(spanner, operands[0]), last = bounds_of(spanner, operands[node->count - 1]);
@@ -97,12 +149,16 @@ static Exprs bound_node(const Spanner *spanner, const Expr *node) {
   case OP_NEGATE:
   case OP_ABS:
   case OP_ROUNDED: return first;
+  case OP_NOT: return look_up(&spanner->scores, operands[0]);
+  case OP_EXP:
+  case OP_EXP2: return drops_nans ? look_up(&spanner->scores, operands[0]) : (Exprs){0};
   case OP_NOT_EQUAL: return is_zero(operands[1]) ? first : (Exprs){0};
   case OP_MULTIPLY: return drops_nans ? in_either(arena, first, last) : in_both(arena, first, last);
   case OP_DIVIDE: return drops_nans ? first : (Exprs){0};
   case OP_SELECT: {
     const Exprs taken = in_either(arena, first, bounds_of(spanner, operands[1]));
-    return is_zero(operands[2]) ? taken : is_zero(operands[1]) ? last : in_both(arena, taken, last);
+    if (is_zero(operands[1])) return in_either(arena, look_up(&spanner->scores, operands[0]), last);
+    return is_zero(operands[2]) ? taken : in_both(arena, taken, last);
   }
   default: return (Exprs){0};
   }
@@ -116,10 +172,15 @@ void find_spans(const Kernel *kernel, Pairs *pairs) {
   FOR_EACH (Member, member, pairs->members) {
     const Stage *stage = member.stage;
     const Exprs nodes = postorder(arena, &stage->body, 1);
-    FOR_EACH (const Expr *, node, nodes) record(&spanner, node, bound_node(&spanner, node));
+    FOR_EACH (const Expr *, node, nodes) {
+      record(arena, &spanner.bounds, node, bound_node(&spanner, node));
+      record(arena, &spanner.scores, node,
+             type_of(node) == TYPE_BOOL ? bound_failure(&spanner, node) : bound_score(&spanner, node));
+    }
+    if (!stage->reduction) record(arena, &spanner.scores, stage->target, look_up(&spanner.scores, stage->body));
     const Exprs own =
         !stage->reduction || stage->reduction == REDUCE_SUM ? bounds_of(&spanner, stage->body) : (Exprs){0};
-    record(&spanner, stage->target, own);
+    record(arena, &spanner.bounds, stage->target, own);
     if (!member.is_sum) continue;
     common = is_first ? own : in_both(arena, common, own);
     is_first = false;
