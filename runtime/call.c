@@ -1,9 +1,11 @@
 // Prepares and runs calls: checks the sizes once, divides the work into shares, and runs each phase in turn.
+#define _DEFAULT_SOURCE // madvise
 #include "runtime/runtime.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 // A share that costs less, as ckgen_estimate_cost counts, is done before another thread would have woken.
@@ -41,9 +43,24 @@ static bool refuse_status(const CkrtKernel *kernel, int64_t status, CkgenError *
                 known ? reasons[-status - 1] : "an unknown error");
 }
 
+void ckrt_advise_fresh(void *memory, int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  enum { HUGE_PAGE_BYTES = 2 << 20 };
+  const size_t skipped = -(uintptr_t)memory % HUGE_PAGE_BYTES;
+  if (bytes >= (int64_t)skipped + HUGE_PAGE_BYTES)
+    (void)madvise((char *)memory + skipped, ((size_t)bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+                  MADV_HUGEPAGE);
+#else
+  (void)memory, (void)bytes;
+#endif
+}
+
 static bool allocate_workspace(const CkrtCall *call, void **workspace, CkgenError *error) {
   *workspace = NULL;
-  if ((uint64_t)call->bytes <= SIZE_MAX && posix_memalign(workspace, LINE_BYTES, (size_t)call->bytes) == 0) return true;
+  if ((uint64_t)call->bytes <= SIZE_MAX && posix_memalign(workspace, LINE_BYTES, (size_t)call->bytes) == 0) {
+    ckrt_advise_fresh(*workspace, call->bytes);
+    return true;
+  }
   return refuse(error, "kernel '%s': out of memory for its workspace of %lld bytes", call->kernel->description->name,
                 (long long)call->bytes);
 }

@@ -132,6 +132,10 @@ bool ckrt_run(CkrtCall *call, void *const *arguments, CkgenError *error);
 bool ckrt_run_in(CkrtCall *call, void *const *arguments, void *stream, CkgenError *error); // in place of its own
 void ckrt_release(CkrtCall *call);
 
+// Asks the system for huge pages under memory that has just been allocated and is about to be filled, such as a large
+// output. Small pages can take longer to come in than the kernel takes. Workspaces get this already.
+void ckrt_advise_fresh(void *memory, int64_t bytes);
+
 // Devices -------------------------------------------------------------------------------------------------------------
 
 // Such a kernel's calls only queue its work. Its `in` scalars are in the CPU's memory, and all else in the device's.

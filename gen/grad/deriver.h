@@ -181,6 +181,7 @@ Flow settle_adjoint(Deriver *deriver, const Stage *statement); // that of its ta
 
 // What a scan's forward run leaves for the walk back.
 typedef struct {
+  int widest;          // the greatest rank of a step's part of a tensor that has all steps already
   bool has_all_steps;  // so nothing is replayed
   Tensors checkpoints; // otherwise, by carry
   Map steps;           // by a step's tensor: the one that has its value in every step

@@ -108,10 +108,12 @@ static bool is_of_step(const Reverser *reverser, const Tensor *tensor) {
 }
 
 // Whether the contribution is an outer product: nothing that it reads of the step has all the indices of the tensor.
+// Nor may all steps of that take more room than some other tensor's do.
 static bool is_outer_product(const Reverser *reverser, const Tensor *tensor, const Contribution *contribution) {
   const Deriver *deriver = reverser->deriver;
   const Flow *flow = &contribution->flow;
   const Indices needed = find_places(deriver, tensor, contribution);
+  if (needed.count < 2) return false;
   for (int at = 0; at < tensor->rank; at++)
     if (is_stepwise(deriver, contribution->subscripts[at])) return false;
   FOR_EACH (const Index *, index, flow->context)
@@ -120,9 +122,10 @@ static bool is_outer_product(const Reverser *reverser, const Tensor *tensor, con
   FOR_EACH (const Expr *, node, nodes) {
     if (op_of(node) == OP_REDUCE) return false;
     if (!is_of_step(reverser, node->head.tensor)) continue;
-    int held = 0;
+    int held = 0, axes = 0;
     FOR_EACH (const Index *, index, needed) held += has_index(node->free, index);
-    if (held == needed.count || node->head.tensor->rank == CKGEN_MAX_RANK ||
+    for (int at = 0; at < node->head.tensor->rank; at++) axes += !is_constant(node->head.tensor->dimensions[at]);
+    if (held == needed.count || axes > reverser->recording->widest || node->head.tensor->rank == CKGEN_MAX_RANK ||
         map_get(&deriver->partial, node->head.tensor))
       return false;
   }
@@ -218,7 +221,7 @@ void let_escape(Reverser *reverser, const Tensor *tensor, Contributions contribu
         PUSH(deriver->arena, alike, other);
       }
       add_slices(reverser, tensor, alike, dimension);
-    } else if (reverser->recording->has_all_steps && is_outer_product(reverser, tensor, &contribution)) {
+    } else if (is_outer_product(reverser, tensor, &contribution)) {
       add_product(reverser, tensor, contribution);
     } else if (shape_total(reverser, tensor, &contribution, &shape)) {
       add_total(reverser, tensor, contribution, shape);

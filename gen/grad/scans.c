@@ -103,19 +103,27 @@ static bool is_fixed_matrix(const Deriver *deriver, const Stage *statement, cons
   return results && results < read->free.count;
 }
 
-// All steps are kept only if they take no more room than some parameter's do.
-static bool keeps_all_steps(Deriver *deriver, const Passage *passage) {
-  int widest = 0; // the rank of a step's part of a tensor
+static int find_widest(Arena *arena, const Passage *passage) {
+  int widest = -1;
+  FOR_EACH (const Stage *, statement, passage->statements) {
+    const Exprs nodes = stage_nodes(arena, statement);
+    if (step_dimension(statement) >= 0) widest = (int)greater(widest, statement->target->rank - 1);
+    FOR_EACH (const Expr *, node, nodes)
+      for (int at = 1; node->head.tensor && at < node->count; at++)
+        if (bare_index(node->operands[at]) == passage->scan->index)
+          widest = (int)greater(widest, node->head.tensor->rank - 1);
+  }
+  return widest;
+}
+
+// All steps are kept only if they take no more room than some other tensor's do.
+static bool keeps_all_steps(Deriver *deriver, const Passage *passage, int widest) {
   bool multiplies = false;
   deriver->scan = passage->scan;
   FOR_EACH (const Stage *, statement, passage->statements) {
-    const Exprs nodes = stage_nodes(deriver->arena, statement);
-    if (step_dimension(statement) >= 0) widest = (int)greater(widest, statement->target->rank - 1);
-    FOR_EACH (const Expr *, node, nodes) {
-      multiplies |= statement->body->head.reduction == REDUCE_SUM && is_fixed_matrix(deriver, statement, node);
-      for (int at = 1; node->head.tensor && at < node->count; at++)
-        if (bare_index(node->operands[at]) == passage->scan->index) widest = (int)greater(widest, node->count - 2);
-    }
+    const Exprs nodes =
+        statement->body->head.reduction == REDUCE_SUM ? stage_nodes(deriver->arena, statement) : (Exprs){0};
+    FOR_EACH (const Expr *, node, nodes) multiplies |= is_fixed_matrix(deriver, statement, node);
   }
   deriver->scan = NULL;
   FOR_EACH (Carried, carried, passage->carries) multiplies &= carried.carry->rank <= widest;
@@ -193,7 +201,8 @@ Recording *run_scan_forward(Deriver *deriver, const Passage *passage) {
     map_put(deriver->arena, &tensors, carried.carry, carried.carry);
     map_put(deriver->arena, &tensors, carried.before, carried.carry);
   }
-  recording->has_all_steps = keeps_all_steps(deriver, passage);
+  recording->widest = find_widest(deriver->arena, passage);
+  recording->has_all_steps = keeps_all_steps(deriver, passage, recording->widest);
   if (recording->has_all_steps)
     run_keeping_steps(deriver, passage, &tensors, recording);
   else

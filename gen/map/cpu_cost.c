@@ -11,6 +11,7 @@ enum {
   MOST_SPLIT_LOOPS = 2,
   WORDS_FOR_AN_INSTRUCTION = 2,
   LOOP_SLOTS = 2,           // for the counter, the addresses and the branch
+  MISPREDICTED_CYCLES = 12, // to leave a loop whose length comes from data, for each step along a row
   SPARE_REGISTERS = 3,      // for the values between operations
   LANE_REDUCTION_STEPS = 5, // dependent operations in a sum across lanes
 };
@@ -261,6 +262,8 @@ static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
     estimator->versions *=
         1 + (estimator->assumptions->sizes && pairs_rest(estimator->machine, nest) ? 3.0 : 1) / nest->copies;
   if (!is_constant(extent) && knows_memory(estimator->assumptions)) outer->slots += count_entry_slots(nest);
+  if (extent->reads && !nest->index->whole && nest->parent && !has_index(extent->free, nest->parent->index))
+    outer->inner += MISPREDICTED_CYCLES;
   if (nest->unrolled)
     FOR_EACH (const Nest *, child, nest->children) count_nest(estimator, child, outer);
   else

@@ -246,3 +246,21 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place) {
   }
   return (Form){blocker.kernel, blocker.needs};
 }
+
+// Packed once before the scan, the matrix serves every step of every row.
+Form with_fixed_matrix_in_blocks(const Kernel *old, const Machine *machine, int place) {
+  enum { FEWEST_ROWS = 12, FEWEST_STEPS = 2, FEWEST_REGISTERS = 2 };
+  Pool *pool = old->pool;
+  const Stage *site = old->stages.items[place];
+  Contraction contraction;
+  if (!site->scan || !machine->register_bytes || !can_block(old, site, &contraction)) return (Form){0};
+  FOR_EACH (const Expr *, operand, contraction.right)
+    if (place_before(old, site->scan, operand) < 0) return (Form){0};
+  const Expr *repays =
+      expr_binary(pool, OP_AND, expr_with_integer(pool, OP_GREATER_EQUAL, site->scan->index->extent, FEWEST_STEPS),
+                  expr_with_integer(pool, OP_GREATER_EQUAL, bound_of(contraction.row), FEWEST_ROWS));
+  const Expr *fills = expr_with_integer(pool, OP_GREATER_EQUAL, bound_of(contraction.column),
+                                        (int64_t)FEWEST_REGISTERS * machine_lanes(machine, old->real));
+  const Form form = with_cache_blocks(old, machine, place);
+  return (Form){form.kernel, both_needs(pool, both_needs(pool, repays, fills), form.needs)};
+}

@@ -47,6 +47,7 @@ const Rewrite REWRITES[] = {
     {"spread", with_keys_as_tasks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"channels", with_shared_inputs_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"convolved", with_windows_as_rows, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    {"recurrent", with_fixed_matrix_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"incremental", with_incremental_reductions, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"listed", with_rows_by_matrix, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+from ctypes import c_int64, c_void_p
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ._native import Error, open_capsule
+from ._native import Error, library, open_capsule
 from ._parameters import as_result
 
 if TYPE_CHECKING:
     from . import Kernel
+
+
+_LARGE_BYTES = 4 << 20  # from which NumPy asks for huge pages too
 
 
 def make_operator(kernel: Kernel) -> Any:
@@ -34,6 +38,9 @@ def make_operator(kernel: Kernel) -> Any:
 
     def run(*values: Any) -> Any:
         outputs = allocate(*values)
+        for each in outputs:
+            if each.nbytes >= _LARGE_BYTES:
+                library().ckrt_advise_fresh(c_void_p(each.data_ptr()), c_int64(each.nbytes))
         inputs = [
             value if each.direction == "inout" or each.takes(value.stride(), 1) else value.contiguous()
             for each, value in zip(kernel._stored, values)

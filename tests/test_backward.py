@@ -1,0 +1,153 @@
+"""The backward passes of layers: their slopes, the forms that they get, and the pair that shares saved values.
+
+CKGEN_TEST_LAYERS=300 draws that many layers, and CKGEN_TEST_FIRST_LAYER gives the first seed.
+"""
+
+import ctypes
+import os
+import re
+from random import Random
+
+import numpy as np
+import pytest
+from generated import TARGETS
+from layer_specs import DRAWERS
+from runner import FORMS, GuardedRunner, Runner, same
+
+FIRST = int(os.environ.get("CKGEN_TEST_FIRST_LAYER", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("CKGEN_TEST_LAYERS", "12")))
+
+
+def with_gradients(text):
+    head = text[: text.index("{")]
+    inputs = ", ".join(re.findall(r"\bin ([\w, ]+): f32", head))
+    ways = {"g": "grad", "saving": "saving", "resuming": "grad_saved"}
+    return f"kernel f{text}\n" + "".join(f"kernel {name} = {way}(f, {inputs})\n" for name, way in ways.items())
+
+
+def draw_inputs(kernel, sizes, seed=0):
+    random, given = np.random.default_rng(seed), {}
+    for each in kernel.parameters:
+        shape = each.sample(sizes, random).shape
+        if not each.written:
+            given[each.name] = random.normal(size=shape) if each.type == "f32" else random.integers(-1, 7, shape)
+    return given
+
+
+def as_list(results):
+    return results if isinstance(results, list) else [results]
+
+
+def agree(actual, expected):
+    for ours, theirs in zip(as_list(actual), as_list(expected), strict=True):
+        np.testing.assert_allclose(
+            ours, theirs, rtol=0, atol=1e-4 * max(abs(theirs).max(initial=0), 1), equal_nan=False
+        )
+
+
+def through_the_pair(run, given, sizes):
+    results = dict(zip(run.kernels["saving"].outputs, as_list(run("saving", **given, **sizes))))
+    return [results[name] for name in run.kernels["f"].outputs], run("resuming", **given | results, **sizes)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_drawn_layers(build, ckgen, seed):
+    text, small, large = DRAWERS[seed % len(DRAWERS)](Random(seed))
+    spec = with_gradients(text)
+    reference = Runner(build, ckgen, spec, "ref")
+    small, sizes = ({name: each[name] for name in reference.kernels["g"].sizes} for each in (small, large))
+    words = [f"{name}={value}" for name, value in small.items()]
+    assert "differences" in ckgen("check", ckgen.write("f.ck", spec), "-k", "g", "-t", "ref", *words).stdout
+
+    given = draw_inputs(reference.kernels["g"], sizes, seed)
+    results, slopes = reference("f", **given, **sizes), reference("g", **given, **sizes)
+    run = GuardedRunner(build, ckgen, spec, FORMS[seed // len(DRAWERS) % 2])
+    agree(run("g", **given, **sizes), slopes)
+    saved_results, saved_slopes = through_the_pair(run, given, sizes)
+    agree(saved_results, results)
+    agree(saved_slopes, slopes)
+
+
+ATTENTION = with_gradients("""[H, T, D](in q, k, v: f32[H, T, D], out y: f32[H, T, D]) {
+  let score[h, i, j] = sum(d: q[h, i, d] * k[h, j, d]) * rsqrt(D)
+  let top[h, i] = max(j < i + 1: score[h, i, j])
+  let weight[h, i, j] = exp(score[h, i, j] - top[h, i])
+  y[h, i, d] = sum(j < i + 1: weight[h, i, j] * v[h, j, d]) / sum(j < i + 1: weight[h, i, j])
+}""")
+
+
+def test_attention_in_c_takes_linear_memory_and_ignores_padding(build, ckgen):
+    run = Runner(build, ckgen, ATTENTION, TARGETS[-1], "-k", "g")
+    measure = run.library.object.ck_g_workspace
+    measure.restype = ctypes.c_int64
+    for heads, length in [(1, 400), (1, 8192), (12, 1024)]:
+        short, long = (measure(*map(ctypes.c_int64, (heads, each, 64)), 2) for each in (length, 10 * length))
+        assert 0 < short < long <= 12 * short and long < 20 * heads * 10 * length * 64 * 4
+
+    given = draw_inputs(run.kernels["g"], {"H": 1, "T": 300, "D": 3})
+    wanted = Runner(build, ckgen, ATTENTION, "ref")("g", **{name: each[:, :210] for name, each in given.items()})
+    for name, each in given.items():
+        each[:, 210:] = 0 if name == "d_y" else np.nan
+    agree(run("g", **given), [np.pad(each, [(0, 0), (0, 90), (0, 0)]) for each in wanted])
+
+
+def text_of(ckgen, spec, name):
+    return re.search(r"^kernel .*?^}\n", ckgen("explain", spec, "-k", name, "-t", "c").stdout, re.S | re.M)[0]
+
+
+def test_what_is_saved(ckgen):
+    spec = ckgen.write("f.ck", ATTENTION)
+    saved = ["saved_top: f32[H, T]", "saved_y_sum: f32[H, T, D]", "saved_y_sum2: f32[H, T]"]
+    assert re.findall(r"out (saved.*),", text_of(ckgen, spec, "saving")) == saved
+    assert re.findall(r"in (saved.*),", text_of(ckgen, spec, "resuming")) == saved
+    assert "top_share" not in text_of(ckgen, spec, "g")
+
+
+def test_a_pair_with_nothing_to_save_is_the_plain_one(build, ckgen):
+    text = "[N, D](in x: f32[N, D], out y: f32[N, D]) { y[n, d] = x[n, d] * rsqrt(sum(e: x[n, e] * x[n, e])) }"
+    kernels = Runner(build, ckgen, with_gradients(text), "ref").kernels
+    names = {name: [each.name for each in kernel.parameters] for name, kernel in kernels.items()}
+    assert names["saving"] == names["f"] and names["resuming"] == names["g"]
+
+
+@pytest.mark.parametrize("half", ["saving", "resuming"])
+def test_half_of_a_pair_has_no_gradient(ckgen, half):
+    spec = ckgen.write("f.ck", ATTENTION + f"kernel again = grad({half}, v)")
+    assert f"'{half}' is half of a pair" in ckgen(spec, "-o", "out", status=1).stderr
+
+
+def test_a_maximum_that_shows_keeps_its_slope(build, ckgen):
+    text = """[N](in x: f32[N], out y: f32) {
+      let top = max(i: x[i])
+      y = 2 * top + log(sum(i: exp(x[i] - top)))
+    }"""
+    same(Runner(build, ckgen, with_gradients(text), "ref")("g", x=[1, 1, -np.inf], d_y=1), [1, 1, 0])
+
+
+def test_a_lookup_needs_no_room_for_its_table(build, ckgen):
+    text = "[N, V, D](in w: f32[V, D], in at: i32[N], out y: f32[N, D]) { y[n, d] = w[at[n], d] ?? 0 }"
+    measure = Runner(build, ckgen, with_gradients(text), TARGETS[-1], "-k", "g").library.object.ck_g_workspace
+    measure.restype = ctypes.c_int64
+    assert 0 < measure(*map(ctypes.c_int64, (100, 50000, 4096)), 2) < 20 * 50000
+
+
+SHARED = with_gradients("""[B, T, C](in x: f32[B, T, C], in b: f32[B, T, 4], out y: f32[B, T, C]) {
+  carry h[n < B, i < C, s < 4] = 0
+  scan t < T {
+    h[n, i, s] = h[n, i, s] * sigmoid(x[n, t, i]) + b[n, t, s]
+    y[n, t, i] = sum(s: h[n, i, s] * b[n, t, s])
+  }
+}""")
+
+
+def test_channels_that_share_an_input_are_tasks(ckgen):
+    mapped = ckgen("explain", ckgen.write("f.ck", SHARED), "-k", "g", "-t", "avx2", "--dump", "map").stdout
+    assert re.search(r"if C >= 128:\nphase 0 task_loops=2\n  loop n .*\n    loop i_block ", mapped)
+
+
+@pytest.mark.parametrize("target", ["cuda", "metal"])
+def test_channels_that_share_an_input_on_devices(request, ckgen, target):
+    request.getfixturevalue(target)
+    spec = ckgen.write("f.ck", SHARED)
+    assert re.search(r"channels .* chosen", ckgen("explain", spec, "-k", "g", "-t", target).stdout)
+    ckgen("check", spec, "-k", "g", "-t", target, "--emulate", "B=1", "T=3", "C=70")
