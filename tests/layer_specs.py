@@ -10,7 +10,7 @@ MASKS = [
     "j < i + 1 + M - N",
     "j <= i && j > i - 70",
     "!(j > i || j + 3 * 97 < i)",
-    "j >= first[i] && j <= i",
+    "j >= min(first[i] * 40, i) && j <= i",
     "(i + j) % 3 != 1",
 ]
 
@@ -55,7 +55,7 @@ def attention(random):
       let top{row} = max({along}: s{at})
       let bounded{row} = max(top{row}, -50)
       {rest}
-    }}""".replace("j >= first[i]", "j >= min(first[i] * 40, i)")
+    }}"""
     length = random.randint(257, 330)
     large = {"B": 2, "H": random.choice([1, 2]) if "b" in heads else random.choice([1, 3]), "N": length}
     large |= {"M": length + random.choice([0, 0, 41]), "D": random.choice([1, 3, 4])}
@@ -94,16 +94,16 @@ def convolution(random):
     window = ", ".join(f"{stride} * {at} + {spread} * {tap} - {pad}" for at, tap in ("ra", "cb"))
     image = f"{stride} * H, {stride} * W"
     if random.random() < 0.5:
-        shapes, reads = (f"N, I, {image}", f"O, I, {side}, {side}", "N, O, H, W"), (f"n, i, {window}", "o, i, a, b")
+        shapes, reads = (f"N, C, {image}", f"O, C, {side}, {side}", "N, O, H, W"), (f"n, i, {window}", "o, i, a, b")
     else:
-        shapes, reads = (f"N, {image}, I", f"{side}, {side}, I, O", "N, H, W, O"), (f"n, {window}, i", "a, b, i, o")
+        shapes, reads = (f"N, {image}, C", f"{side}, {side}, C, O", "N, H, W, O"), (f"n, {window}, i", "a, b, i, o")
     total = f"sum(i, a, b: (x[{reads[0]}] ?? 0) * w[{reads[1]}])"
-    text = f"""[N, I, O, H, W{", K" * (side == "K")}](in x: f32[{shapes[0]}], in w: f32[{shapes[1]}], in bias: f32[O],
+    text = f"""[N, C, O, H, W{", K" * (side == "K")}](in x: f32[{shapes[0]}], in w: f32[{shapes[1]}], in bias: f32[O],
         out y: f32[{shapes[2]}]) {{
       y[{shapes[2].lower().replace("h, w", "r, c")}] = {random.choice(["{}", "tanh(0.1 * {} + bias[o])"]).format(total)}
     }}"""
-    large = {"N": 2, "I": random.randint(12, 19), "O": random.randint(12, 19), "H": 3, "W": random.randint(4, 7)}
-    return text, {"N": 1, "I": 2, "O": 2, "H": 2, "W": 3, "K": 2}, large | {"K": random.choice([2, 3])}
+    large = {"N": 2, "C": random.randint(12, 19), "O": random.randint(12, 19), "H": 3, "W": random.randint(4, 7)}
+    return text, {"N": 1, "C": 2, "O": 2, "H": 2, "W": 3, "K": 2}, large | {"K": random.choice([2, 3])}
 
 
 def lookup(random):
@@ -153,9 +153,9 @@ def recurrence(random):
                   carry h[n < B, i < C, p < 3, s < S] = 0
                   scan t < T{way} {{
                     h[n, i, p, s] = h[n, i, p, s] * sigmoid(rate[n, t]) + x[n, t, i, p] * b[n, t, i // 2, s]
-                    y[n, t, i, p] = sum(s: h[n, i, p, s] * c[n, t, 0, s] ?? 0)
+                    y[n, t, i, p] = sum(s: h[n, i, p, s] * (c[n, t, 0, s] ?? 0))
                   }}
-                }}""".replace("c[n, t, 0, s] ?? 0", "(c[n, t, 0, s] ?? 0)"),
+                }}""",
                 {"B": 2, "T": 19, "C": 5, "S": 17},
             ),
         ]

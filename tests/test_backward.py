@@ -142,12 +142,12 @@ SHARED = with_gradients("""[B, T, C](in x: f32[B, T, C], in b: f32[B, T, 4], out
 
 def test_channels_that_share_an_input_are_tasks(ckgen):
     mapped = ckgen("explain", ckgen.write("f.ck", SHARED), "-k", "g", "-t", "avx2", "--dump", "map").stdout
-    assert re.search(r"if C >= 128:\nphase 0 task_loops=2\n  loop n .*\n    loop i_block ", mapped)
+    assert re.search(r"if C >= 128:\nphase 0 task_loops=2\n(.*\n)? +loop i_block ", mapped)
 
 
 @pytest.mark.parametrize("target", ["cuda", "metal"])
 def test_channels_that_share_an_input_on_devices(request, ckgen, target):
     request.getfixturevalue(target)
     spec = ckgen.write("f.ck", SHARED)
-    assert re.search(r"channels .* chosen", ckgen("explain", spec, "-k", "g", "-t", target).stdout)
-    ckgen("check", spec, "-k", "g", "-t", target, "--emulate", "B=1", "T=3", "C=70")
+    assert "i_block in the blocks of i: tasks" in ckgen("explain", spec, "-k", "g", "-t", target).stdout
+    ckgen("check", spec, "-k", "g", "-t", target, "--emulate", "B=1", "T=3", "C=135")

@@ -85,8 +85,11 @@ static const Stage **find_updates(const Kernel *kernel, bool *follows) {
       if (part->head.tensor) is_barred[part->head.tensor->id] = true;
   }
   // A gradient has a total for each weight that a scan reads, which would make up much of each step.
-  for (int id = 0; id < kernel->tensors.count; id++)
-    if (is_barred[id] || (kernel->forward && !is_watched[id])) updates[id] = NULL;
+  // With short segments, their own sums are many, and get a wide total.
+  for (int id = 0; id < kernel->tensors.count; id++) {
+    const bool adds_segments = kernel->reads_saved && updates[id] && updates[id]->scan->has_segments;
+    if (is_barred[id] || (kernel->forward && !is_watched[id] && !adds_segments)) updates[id] = NULL;
+  }
   return updates;
 }
 

@@ -73,6 +73,8 @@ typedef struct {
   Map bypassed;          // by the target of the statement that reads such a value: its tensor
   Map products;          // the terms of matrix products
   Map gapped;            // those among them whose adjoint may be 0 because a path was not taken
+  Map saved_scans;       // those whose values a pair saves
+  bool saves;            // it derives one of a pair
   bool is_derived_again; // so a formula's slopes must be right too, wherever its value is
 } Deriver;
 
@@ -182,6 +184,7 @@ Flow settle_adjoint(Deriver *deriver, const Stage *statement); // that of its ta
 // What a scan's forward run leaves for the walk back.
 typedef struct {
   int widest;          // the greatest rank of a step's part of a tensor that has all steps already
+  bool is_saved;       // between the kernels of a pair
   bool has_all_steps;  // so nothing is replayed
   Tensors checkpoints; // otherwise, by carry
   Map steps;           // by a step's tensor: the one that has its value in every step

@@ -134,8 +134,8 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Derivation deriv
   }
 
   add_tables_and_fields(&deriver, forward, &parameters);
-  const bool may_save = derivation != DERIVES_GRADIENT && !stores_records(forward);
-  if (may_save && derivation == DERIVES_SAVING) add_results(&deriver, forward);
+  deriver.saves = derivation != DERIVES_GRADIENT && !stores_records(forward);
+  if (deriver.saves && derivation == DERIVES_SAVING) add_results(&deriver, forward);
   const Passages passages = prepare(&deriver, take_versions(&deriver, forward), inputs, &parameters);
   detach_shifts(&deriver, passages);
   const Stages forward_statements = run_both_ways(&deriver, passages);
@@ -143,7 +143,7 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Derivation deriv
     store_gradient(&deriver, map_get(&parameters, forward->tensors.items[input]), outputs.items[input_at]);
   spell_scatters(&deriver);
   remove_dead_stages(kernel);
-  const Tensors saved = may_save ? choose_saved(&deriver, forward_statements) : (Tensors){0};
+  const Tensors saved = deriver.saves ? choose_saved(&deriver, forward_statements) : (Tensors){0};
   if (derivation == DERIVES_SAVING) {
     if (!saved.count) return NULL;
     write_saved(&deriver, saved, forward_statements, &parameters);

@@ -51,7 +51,7 @@ static bool is_costly(const Kernel *kernel, const Stage *statement) {
 static bool is_worth_saving(const Deriver *deriver, const Stage *statement) {
   const Tensor *target = statement->target;
   if (is_parameter(target) || !is_real(target->type) || map_get(&deriver->partial, target)) return false;
-  if (statement->scan) return true;
+  if (statement->scan) return map_get(&deriver->saved_scans, statement->scan);
   const Reduction reduction = statement->body->head.reduction;
   return target->role == ROLE_LET && (reduction == REDUCE_SUM || (reduction && map_get(&deriver->shifts, target))) &&
          is_small(deriver->kernel, target) && is_costly(deriver->kernel, statement);

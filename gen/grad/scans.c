@@ -10,9 +10,11 @@
 // Segments ------------------------------------------------------------------------------------------------------------
 
 // A power of two, so that a step's place in its segment costs no division. It comes from half the count's exponent.
-static const Expr *segment_shift(const Deriver *deriver, const Expr *steps) {
-  enum { FRACTION_BITS = 23, BIAS = 127, MOST_SHIFT = 31 };
+// Checkpoints that a caller holds come every so many steps instead, which gives them a plain shape.
+static const Expr *segment_shift(const Deriver *deriver, const Recording *recording, const Expr *steps) {
+  enum { FRACTION_BITS = 23, BIAS = 127, MOST_SHIFT = 31, SAVED_SHIFT = 5 };
   Pool *pool = deriver->pool;
+  if (recording->is_saved) return expr_integer(pool, SAVED_SHIFT);
   const Expr *bits =
       expr_convert(pool, OP_F32_BITS, TYPE_I64, expr_convert(pool, OP_CONVERT, deriver->kernel->real, steps));
   const Expr *exponent = expr_binary(pool, OP_SHIFT_RIGHT, bits, expr_integer(pool, FRACTION_BITS));
@@ -24,11 +26,11 @@ static const Expr *count_steps(const Deriver *deriver, const Scan *scan) {
   return expr_binary(deriver->pool, OP_MAX, scan->index->extent, expr_integer(deriver->pool, 0));
 }
 
-static Scan *new_segments(Deriver *deriver, const Scan *scan, bool reverse) {
+static Scan *new_segments(Deriver *deriver, const Recording *recording, const Scan *scan, bool reverse) {
   Pool *pool = deriver->pool;
   const Expr *one = expr_integer(pool, 1), *steps = count_steps(deriver, scan);
-  const Expr *last =
-      expr_binary(pool, OP_SHIFT_RIGHT, expr_binary(pool, OP_SUBTRACT, steps, one), segment_shift(deriver, steps));
+  const Expr *last = expr_binary(pool, OP_SHIFT_RIGHT, expr_binary(pool, OP_SUBTRACT, steps, one),
+                                 segment_shift(deriver, recording, steps));
   const Expr *count = expr_binary(pool, OP_ADD, last, one);
   expr_suggest_name(count, "segments", false);
   Scan *segments = NEW(deriver->arena, Scan);
@@ -36,10 +38,11 @@ static Scan *new_segments(Deriver *deriver, const Scan *scan, bool reverse) {
   return segments;
 }
 
-static Scan *new_steps(Deriver *deriver, const Scan *scan, const Scan *segments, bool reverse) {
+static Scan *new_steps(Deriver *deriver, const Recording *recording, const Scan *scan, const Scan *segments,
+                       bool reverse) {
   Pool *pool = deriver->pool;
-  const Expr *length =
-      expr_binary(pool, OP_SHIFT_LEFT, expr_integer(pool, 1), segment_shift(deriver, count_steps(deriver, scan)));
+  const Expr *length = expr_binary(pool, OP_SHIFT_LEFT, expr_integer(pool, 1),
+                                   segment_shift(deriver, recording, count_steps(deriver, scan)));
   expr_suggest_name(length, "segment_length", false);
   Scan *steps = NEW(deriver->arena, Scan);
   *steps = (Scan){.index = scan->index, .reverse = reverse, .outer = segments, .segment_length = length};
@@ -176,15 +179,16 @@ static void run_keeping_steps(Deriver *deriver, const Passage *passage, Map *ten
   }
 }
 
-static void run_in_segments(Deriver *deriver, const Passage *passage, Map *tensors, Tensors *saved) {
-  const Scan *segments = deriver->scan = new_segments(deriver, passage->scan, passage->scan->reverse);
+static void run_in_segments(Deriver *deriver, const Passage *passage, Map *tensors, Recording *recording) {
+  Tensors *saved = &recording->checkpoints;
+  const Scan *segments = deriver->scan = new_segments(deriver, recording, passage->scan, passage->scan->reverse);
   FOR_EACH (Carried, carried, passage->carries) {
     const Indices axes = carried.definition->axes;
     PUSH(deriver->arena, *saved, new_series(deriver, carried.carry, "checkpoint", ROLE_LET, segments->index->extent));
     store_entry(deriver, LAST(*saved), expr_index(deriver->pool, segments->index), axes,
                 read_at(deriver, carried.carry, axes));
   }
-  deriver->scan = new_steps(deriver, passage->scan, segments, passage->scan->reverse);
+  deriver->scan = new_steps(deriver, recording, passage->scan, segments, passage->scan->reverse);
   FOR_EACH (const Stage *, statement, passage->statements)
     if (statement->target->role != ROLE_IN) repeat_statement(deriver, statement, tensors);
 }
@@ -203,11 +207,17 @@ Recording *run_scan_forward(Deriver *deriver, const Passage *passage) {
   }
   recording->widest = find_widest(deriver->arena, passage);
   recording->has_all_steps = keeps_all_steps(deriver, passage, recording->widest);
+  // Checkpoints of a state that is far larger than a step's inputs must stay few.
+  recording->is_saved = deriver->saves;
+  FOR_EACH (Carried, carried, passage->carries) recording->is_saved &= carried.carry->rank <= recording->widest + 1;
+  const int first = deriver->drafts->count;
   if (recording->has_all_steps)
     run_keeping_steps(deriver, passage, &tensors, recording);
   else
-    run_in_segments(deriver, passage, &tensors, &recording->checkpoints);
+    run_in_segments(deriver, passage, &tensors, recording);
   deriver->scan = NULL;
+  for (int at = first; at < deriver->drafts->count && recording->is_saved; at++)
+    map_put(deriver->arena, &deriver->saved_scans, deriver->drafts->items[at]->scan, recording);
   return recording;
 }
 
@@ -364,9 +374,9 @@ void run_scan_backward(Deriver *deriver, const Passage *passage, Recording *reco
   Arena *arena = deriver->arena;
   Stages *drafts = deriver->drafts;
   const Scan *scan = passage->scan;
-  Reverser reverser = {deriver, passage, recording, .segments = new_segments(deriver, scan, !scan->reverse)};
-  reverser.replay = new_steps(deriver, scan, reverser.segments, scan->reverse);
-  reverser.walk = new_steps(deriver, scan, reverser.segments, !scan->reverse);
+  Reverser reverser = {deriver, passage, recording, .segments = new_segments(deriver, recording, scan, !scan->reverse)};
+  reverser.replay = new_steps(deriver, recording, scan, reverser.segments, scan->reverse);
+  reverser.walk = new_steps(deriver, recording, scan, reverser.segments, !scan->reverse);
   Map seeds = {0};
   FOR_EACH (const Stage *, statement, passage->statements) {
     if (!outlasts_step(deriver, statement) || is_output(statement->target)) continue;

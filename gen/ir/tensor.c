@@ -222,9 +222,7 @@ void take_twins(Pool *pool, Map *twins, Stage *stage, int first) {
   rewrite_stage(&(Rewriter){.pool = pool, .rule = look_up_index, .data = &values}, stage);
 }
 
-// Whether the subscript is `row * length + column`, with a column that stays below the length. The row is another
-// index, or is again such a sum, and the axis is among them. It could wrap only after 2^63 iterations.
-static bool is_row_major(const Expr *subscript, const Index *axis) {
+bool is_row_major(const Expr *subscript, const Index *axis) {
   const Expr *row = subscript;
   while (op_of(row) == OP_ADD && op_of(row->operands[0]) == OP_MULTIPLY) {
     const Index *column = bare_index(row->operands[1]);

@@ -183,6 +183,10 @@ const Index *twin_of(Pool *pool, Map *twins, const Index *axis);
 // Gives a stage the twins of its axes from `first` on. No extent may depend on those.
 void take_twins(Pool *pool, Map *twins, Stage *stage, int first);
 
+// Whether the subscript is `row * length + column`, with a column that stays below the length. The row is another
+// index, or is again such a sum, and the axis is among them. It could wrap only after 2^63 iterations.
+bool is_row_major(const Expr *subscript, const Index *axis);
+
 // Whether distinct values of the axis store to distinct elements, whatever the other axes are.
 bool is_parallel(Pool *pool, const Stage *stage, const Index *axis);
 

@@ -74,13 +74,17 @@ static bool slides(const Stage *sum, const Expr *subscript) {
   return has[0] && has[1] && !subscript->reads;
 }
 
-// The read of reals with the most indices, if it has windows; or NULL.
+// The read of reals with the most indices that has windows; or NULL. A matrix whose rows lie in one dimension has none.
 static const Expr *find_sliding_read(Arena *arena, const Stage *sum, const Expr *operand) {
   const Exprs nodes = postorder(arena, &operand, 1);
   const Expr *found = NULL;
-  FOR_EACH (const Expr *, node, nodes)
+  FOR_EACH (const Expr *, node, nodes) {
+    int windows = 0;
     for (int at = 1; node->head.tensor && is_real(type_of(node)) && at < node->count; at++)
-      if (slides(sum, node->operands[at]) && (!found || node->free.count > found->free.count)) found = node;
+      if (slides(sum, node->operands[at]))
+        windows += is_row_major(node->operands[at], node->operands[at]->free.items[0]) ? 1 : 2;
+    if (windows > 1 && (!found || node->free.count > found->free.count)) found = node;
+  }
   return found;
 }
 

@@ -164,7 +164,8 @@ static const Kernel *cut_scan(const Kernel *old, const bool *is_member, const bo
   const Lifetime *lives = find_lifetimes(old);
   bool *stays = NEW_ARRAY(pool->arena, bool, old->stages.count);
   FOR_EACH (const Stage *, stage, old->stages)
-    stays[stage_at] = is_member[stage_at] ? !has_index(stage->axes, axis) : !can_tile(old, stage, axis);
+    stays[stage_at] =
+        is_member[stage_at] ? !has_index(stage->axes, axis) : stage_at >= end || !can_tile(old, stage, axis);
   const Halves halves = halve_axis_by(pool, axis, expr_integer(pool, BLOCK));
   const Kernel *halved = with_halved_axis(old, halves, NULL, stays);
   Blocker blocker = {.kernel = begin_form(halved), .pool = pool, .block = halves.block};

@@ -43,13 +43,14 @@ const Rewrite REWRITES[] = {
     {"along", with_lanes_along_steps, AT_CONTESTED_STAGES, FOR_A_CLASS, 0.9},
     {"split", with_blocks_as_tasks, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
     {"owned", with_owned_ranges, AT_ANY_STAGE, FOR_IDLE_THREADS, 0.9},
-    {"pairs", with_many_pairs_in_tiles, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"spread", with_keys_as_tasks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"channels", with_shared_inputs_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"convolved", with_windows_as_rows, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"recurrent", with_fixed_matrix_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"incremental", with_incremental_reductions, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"listed", with_rows_by_matrix, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    // The last of these serves a call that meets the needs of several.
+    {"pairs", with_many_pairs_in_tiles, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},
 
     {"ahead", with_own_reads_ahead, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
