@@ -30,6 +30,7 @@ from quantised import quantised
 from race import avx2, race
 from runner import Runner
 from toolchain import CC, CPU_INFO, Failure, Toolchain, run
+from training import training
 from workload import BENCH
 
 SECTIONS = {
@@ -45,6 +46,7 @@ SECTIONS = {
     "compile": compiling,
     "runtime": runtime,
     "gradients": gradients,
+    "training": training,
 }
 
 

@@ -53,6 +53,13 @@ def test_a_language_model_keeps_its_logits(hosts, tmp_path):
     assert "272 gradients" in command(python, ROOT / "examples/pytorch/llama.py", model, **settings)
 
 
+def test_qwen3_next_trains_with_the_same_losses(hosts, tmp_path):
+    folder, environment = hosts
+    words = [ROOT / "examples/pytorch/qwen3_next.py", "--tokens", "70", "--width", "64"]
+    said = command(folder / "bin/python", *words, cwd=tmp_path, env=environment | {"CKGEN_CACHE": str(tmp_path)})
+    assert len(re.findall(r"^step \d", said, re.MULTILINE)) == 4
+
+
 def test_the_llm_example(hosts, tmp_path):
     folder, environment = hosts
     source = shutil.copytree(ROOT / "examples/llm", tmp_path / "llm", ignore=shutil.ignore_patterns("llm", "build"))

@@ -75,13 +75,17 @@ static Candidate make_candidate(const Mapper *mapper, const char *name, const Ke
 }
 
 // Of two with one name, the cheaper stays.
-static void offer(Mapper *mapper, const char *name, const Kernel *kernel, Fusion fusion, Style style) {
-  const Candidate candidate = make_candidate(mapper, name, kernel, fusion, style);
+static void add_candidate(Mapper *mapper, Candidate candidate) {
+  const char *name = candidate.name;
   if (isinf(candidate.cost.cycles)) return;
   if (!mapper->candidates.count || !same_name(LAST(mapper->candidates).name, name))
     PUSH(mapper->arena, mapper->candidates, candidate);
   else if (candidate.cost.cycles < LAST(mapper->candidates).cost.cycles)
     LAST(mapper->candidates) = candidate;
+}
+
+static void offer(Mapper *mapper, const char *name, const Kernel *kernel, Fusion fusion, Style style) {
+  add_candidate(mapper, make_candidate(mapper, name, kernel, fusion, style));
 }
 
 static const Stage *find_large_contraction(Arena *arena, const Kernel *kernel) {
@@ -104,7 +108,9 @@ static void offer_rewrite(Mapper *mapper, const Rewrite *rewrite, const Kernel *
   int place = 0, sites = 0;
   for (Form form; sites++ < MOST_SITES && (form = next_form(machine, rewrite, kernel, NULL, &place)).kernel; place++) {
     verify_kernel(form.kernel, true);
-    offer(mapper, name, form.kernel, FUSE_FOR_THREADS, style);
+    Candidate candidate = make_candidate(mapper, name, form.kernel, FUSE_FOR_THREADS, style);
+    if (!mapper->outlook.is_bound) candidate.cost.cycles /= rewrite->worth;
+    add_candidate(mapper, candidate);
   }
 }
 

@@ -60,7 +60,8 @@ const Rewrite REWRITES[] = {
     {"kstep", with_own_sums, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
     {"products", with_products, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
     {"dmma_tma", with_products_in_bulk, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
-    {"channels", with_shared_inputs_in_blocks, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
+    // Where the channels have no bound, they may be far more than the model guesses.
+    {"channels", with_shared_inputs_in_blocks, AT_ANY_STAGE, FOR_A_STRATEGY, 4},
     {"split", with_short_parts, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
     {"split", with_long_parts, AT_ANY_STAGE, FOR_A_STRATEGY, 1},
     {0},
