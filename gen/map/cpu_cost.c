@@ -262,7 +262,8 @@ static void count_nest(Estimator *estimator, const Nest *nest, Tally *outer) {
     estimator->versions *=
         1 + (estimator->assumptions->sizes && pairs_rest(estimator->machine, nest) ? 3.0 : 1) / nest->copies;
   if (!is_constant(extent) && knows_memory(estimator->assumptions)) outer->slots += count_entry_slots(nest);
-  if (extent->reads && !nest->index->whole && nest->parent && !has_index(extent->free, nest->parent->index))
+  if (extent->reads && !nest->index->whole && !nest->index->origin.parts[0] && nest->parent &&
+      !has_index(extent->free, nest->parent->index))
     outer->inner += MISPREDICTED_CYCLES;
   if (nest->unrolled)
     FOR_EACH (const Nest *, child, nest->children) count_nest(estimator, child, outer);

@@ -13,8 +13,6 @@
 // The groups depend on the sizes alone, so the bits do not depend on the shares.
 #include "gen/rewrite/pairs.h"
 
-#include <stdlib.h>
-
 enum {
   ROWS = 4 * ROW_GRAIN,
   COLUMN_GRAIN = 64,
@@ -85,8 +83,7 @@ static const Index *new_count(const Tiler *tiler, const Index *axis, const char 
 static const Index *new_side(const Tiler *tiler, const Index *axis, const Expr *count) {
   const bool is_row = axis == tiler->pairs->row;
   Index *side = new_index(tiler->pool, axis->name, count);
-  side->bound = side->origin.length =
-      is_row ? expr_integer(tiler->pool, getenv("TR") ? atoi(getenv("TR")) : ROWS) : tiler->length;
+  side->bound = side->origin.length = is_row ? expr_integer(tiler->pool, ROWS) : tiler->length;
   side->divided = axis;
   side->whole =
       expr_binary(tiler->pool, OP_ADD, is_row ? tiler->row_start : tiler->column_start, expr_index(tiler->pool, side));
@@ -107,10 +104,8 @@ static void cut_blocks(Tiler *tiler, const Machine *machine) {
   const int64_t room = machine->caches[1].bytes / PANELS / (tiler->kernel->real == TYPE_F32 ? 4 : 8) / COLUMN_GRAIN;
   const Expr *depth = expr_clamp(pool, count_depth(pool, pairs), 1, INT32_MAX);
   const Expr *grains = expr_binary(pool, OP_FLOOR_DIVIDE, expr_integer(pool, room), depth);
-  tiler->length = expr_with_integer(pool, OP_MULTIPLY,
-                                    expr_clamp(pool, grains, getenv("TM") ? atoi(getenv("TM")) : 1,
-                                               (getenv("TC") ? atoi(getenv("TC")) : MOST_COLUMNS) / COLUMN_GRAIN),
-                                    COLUMN_GRAIN);
+  tiler->length =
+      expr_with_integer(pool, OP_MULTIPLY, expr_clamp(pool, grains, 1, MOST_COLUMNS / COLUMN_GRAIN), COLUMN_GRAIN);
   expr_suggest_name(tiler->length, format(tiler->arena, "%s_block_length", pairs->column->name), false);
   const Expr *blocks = steps_through(pool, pairs->column->extent, tiler->length), *batch = expr_integer(pool, 1);
   FOR_EACH (const Index *, axis, pairs->batch)
@@ -118,7 +113,7 @@ static void cut_blocks(Tiler *tiler, const Machine *machine) {
   const Expr *wanted = steps_through(pool, expr_integer(pool, FEWEST_TASKS), batch);
   const Expr *groups = expr_clamp(pool, expr_binary(pool, OP_MIN, wanted, blocks), 1, FEWEST_TASKS);
   expr_suggest_name(groups, format(tiler->arena, "%s_groups", pairs->column->name), false);
-  const Expr *rows = expr_integer(pool, getenv("TR") ? atoi(getenv("TR")) : ROWS);
+  const Expr *rows = expr_integer(pool, ROWS);
   tiler->group = new_count(tiler, pairs->column, "group", groups);
   tiler->column_block = new_count(tiler, pairs->column, "block", steps_through(pool, blocks, groups));
   tiler->row_block = new_count(tiler, pairs->row, "block", steps_through(pool, pairs->row->extent, rows));

@@ -192,6 +192,17 @@ static const Kernel *cut_scan(const Kernel *old, const bool *is_member, const bo
   return blocker.kernel;
 }
 
+// Whether it is one of a carry's first two axes, which count sequences and channels. Only a gradient has reason to sum
+// across the channels where they are the last.
+static bool would_give_tasks(const Kernel *kernel, const Stage *site, const Index *axis) {
+  FOR_EACH (const Stage *, stage, kernel->stages) {
+    const int place =
+        stage->scan == site->scan && stage->target->role == ROLE_CARRY ? find_index(stage->axes, axis) : -1;
+    if (place >= 0 && place < 2 && (kernel->forward || place + 1 < stage->axes.count)) return true;
+  }
+  return false;
+}
+
 Form with_shared_inputs_in_blocks(const Kernel *old, const Machine *machine, int place) {
   const Stage *site = old->stages.items[place];
   if (!site->scan || site->reduction != REDUCE_SUM || site->target->is_flag) return (Form){0};
@@ -200,9 +211,9 @@ Form with_shared_inputs_in_blocks(const Kernel *old, const Machine *machine, int
   int end = place;
   while (end < old->stages.count && outermost(old->stages.items[end]->scan) == outermost(site->scan)) end++;
   const bool *is_member = find_members(old, site);
-  const bool *has_parts = find_parts(old, is_member, axis, end);
+  const bool *has_parts = would_give_tasks(old, site, axis) ? find_parts(old, is_member, axis, end) : NULL;
   if (!has_parts) return (Form){0};
-  return (Form){cut_scan(old, is_member, has_parts, axis, end),
-                machine->workers ? NULL
-                                 : expr_with_integer(old->pool, OP_GREATER_EQUAL, axis->extent, 2 * (int64_t)BLOCK)};
+  return (Form){
+      cut_scan(old, is_member, has_parts, axis, end),
+      machine->most_threads ? NULL : expr_with_integer(old->pool, OP_GREATER_EQUAL, axis->extent, 2 * (int64_t)BLOCK)};
 }
