@@ -151,3 +151,61 @@ def test_channels_that_share_an_input_on_devices(request, ckgen, target):
     spec = ckgen.write("f.ck", SHARED)
     assert "i_block in the blocks of i: tasks" in ckgen("explain", spec, "-k", "g", "-t", target).stdout
     ckgen("check", spec, "-k", "g", "-t", target, "--emulate", "B=1", "T=3", "C=135")
+
+
+SCALED = """[N](in x: f32[N, N], in a: f32[N], in at: i32[N], out y: f32[N, N]) {{
+  let scale[n] = {}
+  let scaled[n, k] = x[n, k] * scale[n]
+  y[n, d] = sum(k: {} * x[k, d])
+}}"""
+
+
+@pytest.mark.parametrize(
+    "scale, term, wanted", [("tanh(a[n])", "scaled[n, k]", [4, 4]), ("exp(a[n])", "(scaled[at[n], k] ?? 0)", [0, 4])]
+)
+def test_a_scale_that_is_zero_or_out_of_reach(build, ckgen, scale, term, wanted):
+    run, ones = GuardedRunner(build, ckgen, with_gradients(SCALED.format(scale, term)), TARGETS[-1]), np.ones((2, 2))
+    same(run("g", x=ones, a=[0, 0], at=[1, 1 << 30], d_y=ones)[1], wanted)
+
+
+WITH_INTEGERS = [
+    """[T, D](in x: f32[T, D], in w: f32[D], out y: f32[D]) {
+      carry h[d < D] = 0.0
+      carry count[d < D] = int(0)
+      scan t < T {
+        h[d] = tanh(h[d] * w[d] + x[t, d])
+        count[d] = count[d] + (h[d] > 0 ? 1 : 0)
+      }
+      y[d] = h[d] * h[d] * count[d]
+    }""",
+    """[T, D](in x: f32[T, D], in w: f32[D, D], out y: f32[T], out fired: i32[T, D, 2]) {
+      carry h[d < D, e < 2] = 0.1
+      scan t < T {
+        h[d, e] = tanh(sum(u: h[u, e] * w[d, u]) + x[t, d])
+        y[t] = sum(d: h[d, 0])
+        fired[t, d, e] = h[d, e] > 0 ? 1 : 0
+      }
+    }""",
+]
+
+
+@pytest.mark.parametrize("text", WITH_INTEGERS, ids=["carry", "output"])
+def test_a_pair_whose_scan_gives_integers(build, ckgen, text):
+    run, sizes = Runner(build, ckgen, with_gradients(text), "ref"), {"T": 9, "D": 3}
+    given = draw_inputs(run.kernels["g"], sizes)
+    agree(through_the_pair(run, given, sizes)[1], run("g", **given))
+
+
+@pytest.mark.parametrize("earlier", ["let twice[s] = c[s] * 2", "scan t < T { c[s] = c[s] * 0.9 + b[t, s] }"])
+def test_a_shared_carry_that_is_used_before_its_scan(ckgen, earlier):
+    text = f"""kernel f[T, C, S](in x: f32[T, C], in b: f32[T, S], out y: f32[T, S]) {{
+      carry h[i < C, s < S] = 0.0
+      carry c[s < S] = b[0, s] ?? 0
+      {earlier}
+      scan t < T {{
+        c[s] = c[s] * 0.9 + b[t, s]
+        h[i, s] = h[i, s] * 0.5 + x[t, i] * c[s]
+        y[t, s] = sum(i: h[i, s]){" + twice[s]" * ("twice" in earlier)}
+      }}
+    }}"""
+    ckgen("check", ckgen.write("f.ck", text), "-t", TARGETS[-1], "T=3", "C=135", "S=4")

@@ -67,7 +67,7 @@ typedef struct {
   Map escaping;          // by those: that step's Contributions
   Map slicers;           // by tensor: the statement that fills it a step at a time
   Map sliced;            // by such a statement: the tensor whose adjoint it holds
-  Map results;           // by forward output: the same in a kernel that saves, and so has them too
+  Map results;           // by forward output: the same in a pair, whose forward kernel has them too
   Map shifts;            // the tensors that need no adjoint, as their slopes cancel
   Map scales;            // by the target of a product: the value that only scales it
   Map bypassed;          // by the target of the statement that reads such a value: its tensor
@@ -134,6 +134,8 @@ Passages prepare(Deriver *deriver, const Kernel *forward, Integers inputs, Map *
 
 // shifts.c
 void detach_shifts(Deriver *deriver, Passages passages);
+
+// scales.c
 void contribute_to_scale(Deriver *deriver, const Stage *product, Flow flow); // if the product has one
 
 // slopes.c

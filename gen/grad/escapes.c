@@ -109,7 +109,7 @@ static bool is_of_step(const Reverser *reverser, const Tensor *tensor) {
 
 // Whether the contribution is an outer product: nothing that it reads of the step has all the indices of the tensor.
 // Nor may all steps of that take more room than some other tensor's do.
-static bool is_outer_product(const Reverser *reverser, const Tensor *tensor, const Contribution *contribution) {
+static bool is_weight_gradient(const Reverser *reverser, const Tensor *tensor, const Contribution *contribution) {
   const Deriver *deriver = reverser->deriver;
   const Flow *flow = &contribution->flow;
   const Indices needed = find_places(deriver, tensor, contribution);
@@ -221,7 +221,7 @@ void let_escape(Reverser *reverser, const Tensor *tensor, Contributions contribu
         PUSH(deriver->arena, alike, other);
       }
       add_slices(reverser, tensor, alike, dimension);
-    } else if (is_outer_product(reverser, tensor, &contribution)) {
+    } else if (is_weight_gradient(reverser, tensor, &contribution)) {
       add_product(reverser, tensor, contribution);
     } else if (shape_total(reverser, tensor, &contribution, &shape)) {
       add_total(reverser, tensor, contribution, shape);

@@ -81,6 +81,7 @@ static bool stores_records(const Kernel *forward) {
   return false;
 }
 
+// Both kernels of a pair are derived with them, so that they make the same choices.
 static void add_results(Deriver *deriver, const Kernel *forward) {
   FOR_EACH (const Tensor *, old, forward->tensors) {
     if (!is_output(old)) continue;
@@ -90,6 +91,13 @@ static void add_results(Deriver *deriver, const Kernel *forward) {
     result->id = deriver->kernel->tensors.count;
     PUSH(deriver->arena, deriver->kernel->tensors, result);
     map_put(deriver->arena, &deriver->results, old, result);
+  }
+}
+
+static void drop_results(Deriver *deriver, const Kernel *forward) {
+  FOR_EACH (const Tensor *, old, forward->tensors) {
+    Tensor *result = map_get(&deriver->results, old);
+    if (result) result->role = ROLE_LET;
   }
 }
 
@@ -135,13 +143,14 @@ Kernel *derive_gradient(const Kernel *forward, Integers inputs, Derivation deriv
 
   add_tables_and_fields(&deriver, forward, &parameters);
   deriver.saves = derivation != DERIVES_GRADIENT && !stores_records(forward);
-  if (deriver.saves && derivation == DERIVES_SAVING) add_results(&deriver, forward);
+  if (deriver.saves) add_results(&deriver, forward);
   const Passages passages = prepare(&deriver, take_versions(&deriver, forward), inputs, &parameters);
   detach_shifts(&deriver, passages);
   const Stages forward_statements = run_both_ways(&deriver, passages);
   FOR_EACH (int, input, inputs)
     store_gradient(&deriver, map_get(&parameters, forward->tensors.items[input]), outputs.items[input_at]);
   spell_scatters(&deriver);
+  drop_results(&deriver, forward);
   remove_dead_stages(kernel);
   const Tensors saved = deriver.saves ? choose_saved(&deriver, forward_statements) : (Tensors){0};
   if (derivation == DERIVES_SAVING) {

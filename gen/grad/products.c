@@ -16,12 +16,6 @@ typedef struct {
   bool is_negative, has_gaps;
 } Term;
 
-static bool is_within(Indices inner, Indices outer) {
-  FOR_EACH (const Index *, index, inner)
-    if (!has_index(outer, index)) return false;
-  return true;
-}
-
 Indices direct_indices(Arena *arena, const Expr *value) {
   const Exprs nodes = postorder(arena, &value, 1);
   Indices indices = {0};
@@ -32,10 +26,7 @@ Indices direct_indices(Arena *arena, const Expr *value) {
   return indices;
 }
 
-// Taking a term apart
-// --------------------------------------------------------------------------------------------------
-
-static bool is_zero(const Expr *value) { return is_constant(value) && value->head.number.real == 0; }
+// Taking a term apart -------------------------------------------------------------------------------------------------
 
 // A read that was solved for has the conditions of all its subscripts as its guard. It keeps only its own.
 static const Expr *with_own_guard(Term *term, const Expr *read) {
@@ -62,7 +53,7 @@ static bool take_apart(Term *term, const Expr *whole) {
     } else if (is_adjoint && op_of(node) == OP_NEGATE) {
       term->is_negative = !term->is_negative;
       PUSH(deriver->arena, pending, node->operands[0]);
-    } else if (is_adjoint && op_of(node) == OP_SELECT && is_zero(node->operands[2])) {
+    } else if (is_adjoint && op_of(node) == OP_SELECT && is_real_zero(node->operands[2])) {
       const Exprs conditions = conjuncts(deriver->arena, node->operands[0]);
       FOR_EACH (const Expr *, condition, conditions) PUSH(deriver->arena, term->conditions, condition);
       PUSH(deriver->arena, pending, node->operands[1]);
@@ -78,7 +69,7 @@ static bool take_apart(Term *term, const Expr *whole) {
 
 static bool tests_for_zero(const Term *term, const Expr *condition) {
   return op_of(condition) == OP_NOT_EQUAL && map_get(&term->partial, condition->operands[0]) &&
-         is_zero(condition->operands[1]);
+         is_real_zero(condition->operands[1]);
 }
 
 // Sides ---------------------------------------------------------------------------------------------------------------
@@ -108,7 +99,7 @@ static int side_of(Arena *arena, const Expr *condition, const Expr *own, const E
   const Exprs nodes = postorder(arena, &other, 1);
   FOR_EACH (const Expr *, node, nodes)
     if (node == condition) return 1;
-  return is_within(condition->free, own->free) ? 0 : is_within(condition->free, other->free) ? 1 : 2;
+  return has_indices(own->free, condition->free) ? 0 : has_indices(other->free, condition->free) ? 1 : 2;
 }
 
 // The term as a product of two sides; or NULL if it is no matrix product.
@@ -118,7 +109,7 @@ static const Expr *as_product(Deriver *deriver, const Expr *whole, Indices depth
   if (!take_apart(&term, whole)) return NULL;
   const Expr *own = term.adjoint, *other = NULL;
   FOR_EACH (const Expr *, factor, term.factors) {
-    const Expr **side = is_within(factor->free, term.adjoint->free) ? &own : &other;
+    const Expr **side = has_indices(term.adjoint->free, factor->free) ? &own : &other;
     *side = *side ? expr_binary(pool, OP_MULTIPLY, *side, factor) : factor;
   }
   if (!other || !has_own_result(own->free, direct_indices(deriver->arena, other), depth, scan) ||

@@ -65,7 +65,7 @@ static void mark_reads(Arena *arena, const Stage *statement, Map *wanted) {
 
 Tensors choose_saved(Deriver *deriver, Stages forward) {
   Arena *arena = deriver->arena;
-  Map is_forward = {0}, worthy = {0}, wanted = {0}, seen = {0};
+  Map is_forward = {0}, worthy = {0}, wanted = {0}, repeated = {0}, seen = {0};
   FOR_EACH (const Stage *, statement, forward) {
     map_put(arena, &is_forward, statement, statement);
     if (is_worth_saving(deriver, statement)) map_put(arena, &worthy, statement->target, statement);
@@ -79,12 +79,16 @@ Tensors choose_saved(Deriver *deriver, Stages forward) {
       if (map_get(&wanted, forward.items[at]->target) && !map_get(&worthy, forward.items[at]->target))
         mark_reads(arena, forward.items[at], &wanted);
   }
+  FOR_EACH (const Stage *, statement, forward)
+    if (statement->scan && map_get(&wanted, statement->target) && !map_get(&worthy, statement->target))
+      map_put(arena, &repeated, outermost(statement->scan), statement);
   Tensors saved = {0};
   FOR_EACH (const Stage *, statement, forward) {
     const Tensor *target = statement->target;
-    if (!map_get(&wanted, target) || !map_get(&worthy, target) || map_get(&seen, target)) continue;
-    // A scan that must run again gives its other values too.
-    if (map_get(&deriver->stepwise, target)) return (Tensors){0};
+    if (!map_get(&wanted, target) || !map_get(&worthy, target)) continue;
+    // A scan that must run again gives its other values too, and needs its carries to change.
+    if (statement->scan && map_get(&repeated, outermost(statement->scan))) return (Tensors){0};
+    if (map_get(&seen, target)) continue;
     map_put(arena, &seen, target, target);
     PUSH(arena, saved, target);
   }
@@ -191,7 +195,9 @@ void write_saved(Deriver *deriver, Tensors saved, Stages forward, const Map *par
   for (int at = 0; at < kernel->forward->parameters.count; at++) {
     const Tensor *old = kernel->forward->tensors.items[at];
     keep_parameter(kernel, kernel->forward, at);
-    PUSH(arena, order, map_get(is_output(old) ? &deriver->results : parameters, old));
+    Tensor *own = map_get(is_output(old) ? &deriver->results : parameters, old);
+    if (is_output(old)) own->role = ROLE_OUT;
+    PUSH(arena, order, own);
   }
   kernel->stages = forward;
   deriver->drafts = &kernel->stages;

@@ -141,6 +141,9 @@ Index *new_index(Pool *pool, const char *name, const Expr *extent);
 static inline Op op_of(const Expr *expr) { return expr->head.op; }
 static inline Type type_of(const Expr *expr) { return expr->head.type; }
 static inline bool is_constant(const Expr *expr) { return op_of(expr) == OP_CONSTANT; }
+static inline bool is_real_zero(const Expr *expr) {
+  return is_constant(expr) && is_real(type_of(expr)) && expr->head.number.real == 0;
+}
 static inline int64_t integer_of(const Expr *constant) { return constant->head.number.integer; }
 static inline bool is_static(const Expr *expr) { return !expr->reads && !expr->free.count; } // of sizes alone
 static inline const Index *bare_index(const Expr *expr) { return op_of(expr) == OP_INDEX ? expr->head.index : NULL; }
@@ -171,6 +174,12 @@ bool same_subscripts(const Expr *const *a, const Expr *const *b, int rank);
 
 int find_index(Indices indices, const Index *index); // or -1
 static inline bool has_index(Indices indices, const Index *index) { return find_index(indices, index) >= 0; }
+
+static inline bool has_indices(Indices indices, Indices wanted) {
+  FOR_EACH (const Index *, index, wanted)
+    if (!has_index(indices, index)) return false;
+  return true;
+}
 
 // Each node under the roots once, operands first, and a reduction's extent before its term.
 Exprs postorder(Arena *arena, const Expr *const *roots, int count);

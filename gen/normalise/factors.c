@@ -6,12 +6,6 @@
 // A product that is seen elsewhere has been marked as rounded, and stays as it is.
 #include "gen/normalise/normalise.h"
 
-static bool is_within(Indices inner, Indices outer) {
-  FOR_EACH (const Index *, index, inner)
-    if (!has_index(outer, index)) return false;
-  return true;
-}
-
 Exprs list_factors(Arena *arena, const Expr *term, int fewest_axes) {
   Exprs factors = {0}, pending = {0};
   PUSH(arena, pending, term);
@@ -36,13 +30,13 @@ static const Expr *regroup(Pool *pool, const Expr *term) {
   if (factors.count < 3) return term;
   Indices others = {0};
   FOR_EACH (const Expr *, factor, factors)
-    if (!is_within(factor->free, widest->free))
+    if (!has_indices(widest->free, factor->free))
       FOR_EACH (const Index *, index, factor->free)
         if (!has_index(others, index)) PUSH(pool->arena, others, index);
   if (!others.count || others.count == term->free.count) return term;
   // A factor that fits both goes with the smaller.
   FOR_EACH (const Expr *, factor, factors) {
-    const Expr **side = &sides[is_within(factor->free, others)];
+    const Expr **side = &sides[has_indices(others, factor->free)];
     *side = *side ? expr_binary(pool, OP_MULTIPLY, *side, factor) : factor;
   }
   return expr_binary(pool, OP_MULTIPLY, sides[0], sides[1]);

@@ -76,8 +76,7 @@ static const Expr *steps_through(Pool *pool, const Expr *count, const Expr *step
 }
 
 static const Index *new_count(const Tiler *tiler, const Index *axis, const char *role, const Expr *count) {
-  Index *index = new_index(tiler->pool, format(tiler->arena, "%s_%s", axis->name, role), count);
-  return index;
+  return new_index(tiler->pool, format(tiler->arena, "%s_%s", axis->name, role), count);
 }
 
 static const Index *new_side(const Tiler *tiler, const Index *axis, const Expr *count) {

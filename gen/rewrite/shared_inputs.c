@@ -85,11 +85,26 @@ static bool keeps_to_its_block(const Kernel *kernel, const bool *is_member, cons
   return true;
 }
 
+// By tensor: whether a stage before `end` that is no member reads or stores it.
+static const bool *find_shared(const Kernel *kernel, const bool *is_member, int end) {
+  Arena *arena = kernel->pool->arena;
+  bool *is_shared = NEW_ARRAY(arena, bool, kernel->tensors.count);
+  for (int place = 0; place < end; place++) {
+    if (is_member[place]) continue;
+    const Exprs nodes = stage_nodes(arena, kernel->stages.items[place]);
+    is_shared[kernel->stages.items[place]->target->id] = true;
+    FOR_EACH (const Expr *, node, nodes)
+      if (node->head.tensor) is_shared[node->head.tensor->id] = true;
+  }
+  return is_shared;
+}
+
 // By tensor: whether each block has only a part of its sum. NULL if the axis cannot be cut.
 static const bool *find_parts(const Kernel *kernel, const bool *is_member, const Index *axis, int end) {
   enum { DEEPEST = 8 };
   Arena *arena = kernel->pool->arena;
   const Lifetime *lives = find_lifetimes(kernel);
+  const bool *is_shared = find_shared(kernel, is_member, end);
   bool *is_part = NEW_ARRAY(arena, bool, kernel->tensors.count), has_carry = false, has_parts = false;
   FOR_EACH (const Stage *, stage, kernel->stages) {
     if (!is_member[stage_at]) continue;
@@ -102,7 +117,7 @@ static const bool *find_parts(const Kernel *kernel, const bool *is_member, const
       continue;
     }
     if (target->rank == CKGEN_MAX_RANK || stage->axes.count == MAX_AXES) return NULL;
-    const bool is_local = !is_parameter(target) && lives[target->id].last < end;
+    const bool is_local = !is_parameter(target) && lives[target->id].last < end && !is_shared[target->id];
     is_part[target->id] = (sums && !target->is_flag) || follows;
     has_parts |= is_part[target->id];
     const bool adds_up = (!stage->reduction || (stage->reduction == REDUCE_SUM && may_reorder(kernel, stage))) &&

@@ -82,10 +82,6 @@ static Exprs bound_by(const Spanner *spanner, const Expr *test) {
   return bounds;
 }
 
-static bool is_zero(const Expr *value) {
-  return is_constant(value) && is_real(type_of(value)) && value->head.number.real == 0;
-}
-
 static bool is_lowest(const Expr *value) { return is_constant(value) && value->head.number.real == -INFINITY; }
 
 static Exprs bound_score(const Spanner *spanner, const Expr *node) {
@@ -152,13 +148,13 @@ static Exprs bound_node(const Spanner *spanner, const Expr *node) {
   case OP_NOT: return look_up(&spanner->scores, operands[0]);
   case OP_EXP:
   case OP_EXP2: return drops_nans ? look_up(&spanner->scores, operands[0]) : (Exprs){0};
-  case OP_NOT_EQUAL: return is_zero(operands[1]) ? first : (Exprs){0};
+  case OP_NOT_EQUAL: return is_real_zero(operands[1]) ? first : (Exprs){0};
   case OP_MULTIPLY: return drops_nans ? in_either(arena, first, last) : in_both(arena, first, last);
   case OP_DIVIDE: return drops_nans ? first : (Exprs){0};
   case OP_SELECT: {
     const Exprs taken = in_either(arena, first, bounds_of(spanner, operands[1]));
-    if (is_zero(operands[1])) return in_either(arena, look_up(&spanner->scores, operands[0]), last);
-    return is_zero(operands[2]) ? taken : in_both(arena, taken, last);
+    if (is_real_zero(operands[1])) return in_either(arena, look_up(&spanner->scores, operands[0]), last);
+    return is_real_zero(operands[2]) ? taken : in_both(arena, taken, last);
   }
   default: return (Exprs){0};
   }

@@ -29,11 +29,14 @@ static const char EXACT_ARITHMETIC[] =
     "#pragma STDC FP_CONTRACT OFF\n"
     "#endif\n";
 
-static const char QUIET_CONDITIONS[] = "// A spec's own conditions may be always true or always false.\n"
-                                       "#ifdef __GNUC__\n"
-                                       "#pragma GCC diagnostic ignored \"-Wtautological-compare\"\n"
-                                       "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
-                                       "#endif\n";
+static const char QUIET_CONDITIONS[] =
+    "// A spec's own conditions may be always true or always false, and a lane that\n"
+    "// its mask leaves out may lie beyond a table.\n"
+    "#ifdef __GNUC__\n"
+    "#pragma GCC diagnostic ignored \"-Warray-bounds\"\n"
+    "#pragma GCC diagnostic ignored \"-Wtautological-compare\"\n"
+    "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
+    "#endif\n";
 
 CpuOutput start_cpu_output(const CpuFamily *family, Arena *arena, const char *prefix, Strings entries, Lines *header) {
   CpuOutput output = {start_output(arena, prefix, entries, header), family};
