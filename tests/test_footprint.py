@@ -9,8 +9,9 @@ import pytest
 from conftest import PROGRAM, ROOT
 from generated import TARGETS, command
 
-# Each of the H tasks of its gradient keeps T x T values.
+# Each of the H tasks of its gradient keeps T x T values, since `strict` allows no tiles.
 SCORES = """kernel f[H, T](in x: f32[H, T], out y: f32[H, T]) {
+  numerics strict
   let score[h, i, j] = x[h, i] * x[h, j]
   let e[h, i, j] = exp(score[h, i, j] - max(k: score[h, i, k]))
   y[h, i] = sum(j: e[h, i, j] * x[h, j]) / sum(j: e[h, i, j])

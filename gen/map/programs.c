@@ -22,7 +22,7 @@ static const double WORTH_A_CLASS = 0.9;
 
 bool is_program(const Kernel *kernel, const Machine *machine, bool is_test) {
   const int products = machine->register_bytes && !machine->workers ? list_products(kernel).count : 0;
-  // Pieces would store the values of pairs whole.
+  // The tiles of one layer's pairs are nearly all of its kernel, and gain from a search of the whole.
   for (int place = 0;
        !is_test && products <= MOST_PRODUCTS_OF_PAIRS && products >= FEWEST_PRODUCTS && place < kernel->stages.count;
        place++)
@@ -127,6 +127,19 @@ static void try_class(const Program *program, Decisions *decisions, int rows, co
   add_class(program->arena, decisions, class, (Box){0});
 }
 
+// Pieces would store the values of pairs whole, so those are tiled before the kernel is cut.
+static void serve_pairs(Program program, const Kernel *kernel, Decisions *decisions) {
+  const Machine *machine = program.assumptions.machine;
+  const Form form = with_many_pairs_in_tiles(kernel, machine, 0);
+  if (!form.kernel) return;
+  program.pieces = cut_into_pieces(form.kernel);
+  program.assumptions = assume(program.arena, program.pieces.kernel, machine, program.assumptions.scan_steps);
+  Class class = map_pieces(&program, MANY_ROWS, "pairs");
+  class.needs = both_needs(kernel->pool, both_needs(kernel->pool, form.needs, class.needs),
+                           has_whole_steps(kernel->pool, class.mapping.whole.roots));
+  add_class(program.arena, decisions, class, (Box){0});
+}
+
 Decisions map_program(Arena *arena, Assumptions assumptions, bool is_test) {
   Program program = {.arena = arena,
                      .most_effort = is_test ? EVERY_EFFORT : EFFORT_FOR_A_PIECE,
@@ -146,5 +159,6 @@ Decisions map_program(Arena *arena, Assumptions assumptions, bool is_test) {
   if (!is_constant(program.rows) && !assumptions.kernel->is_fallback)
     try_class(&program, &decisions, SEVERAL_ROWS, "several");
   try_class(&program, &decisions, MANY_ROWS, "many");
+  serve_pairs(program, assumptions.kernel, &decisions);
   return decisions;
 }

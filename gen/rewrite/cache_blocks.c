@@ -12,14 +12,12 @@
 #include "gen/rewrite/parts.h"
 
 enum {
-  DEPTH = 256,                // terms of a block: a run, as lowering would cut a long sum
-  MOST_ROWS = 20 * ROW_GRAIN, // enough to repay packing, and few enough for the partial sums to stay near
-  COLUMN_REGISTERS = 4,       // a multiple of the columns of every tile
-  MOST_TERMS = 4096 * DEPTH,  // the blocks are added in the working type, which would lose digits on more
+  DEPTH = 256,               // terms of a block: a run, as lowering would cut a long sum
+  COLUMN_REGISTERS = 4,      // a multiple of the columns of every tile
+  MOST_TERMS = 4096 * DEPTH, // the blocks are added in the working type, which would lose digits on more
 };
 
-// Otherwise a stage after the contraction needs whole rows of it, and only blocks of rows can be tasks.
-static bool are_columns_tasks(const Kernel *kernel, const Stage *site, const Contraction *contraction) {
+bool are_columns_tasks(const Kernel *kernel, const Stage *site, const Contraction *contraction) {
   bool is_after = false;
   FOR_EACH (const Stage *, stage, kernel->stages) {
     if (is_after && stage->scan == site->scan && can_tile(kernel, stage, contraction->row) &&
@@ -38,7 +36,7 @@ static int count_outer_depth(Indices depth, int64_t *length) {
   return outer;
 }
 
-static bool can_block(const Kernel *kernel, const Stage *stage, Contraction *contraction) {
+bool can_block(const Kernel *kernel, const Stage *stage, Contraction *contraction) {
   enum { HALVES = 3 };
   if (!may_reorder(kernel, stage) || !find_contraction(kernel->pool->arena, stage, contraction)) return false;
   int halved = 0;
@@ -224,9 +222,9 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place) {
   Kernel *tiled = with_wide_targets(old, &contraction);
   const Index *row = contraction.row;
   if (!row->divided) {
-    const Expr *most = expr_integer(pool, MOST_ROWS);
-    const Halves rows = halve_axis(pool, row, shares_columns ? most : fair_length(old, row, MOST_ROWS, ROW_GRAIN),
-                                   expr_clamp(pool, row->extent, 0, MOST_ROWS));
+    const Expr *most = expr_integer(pool, MOST_BLOCK_ROWS);
+    const Halves rows = halve_axis(pool, row, shares_columns ? most : fair_length(old, row, MOST_BLOCK_ROWS, ROW_GRAIN),
+                                   expr_clamp(pool, row->extent, 0, MOST_BLOCK_ROWS));
     tiled = with_tiled_axis(tiled, row, rows, NULL, site->scan);
     row = rows.part;
   }

@@ -36,10 +36,11 @@ static void require_at_most(Convolver *convolver, const Expr *value, const Expr 
       both_needs(convolver->pool, convolver->needs, expr_binary(convolver->pool, OP_LESS_EQUAL, value, limit));
 }
 
-// Its padded copy must be little longer than its axes are, and no arithmetic on it may wrap around.
+// Its padded copy must be little longer than its axes are, or have no gaps, and no arithmetic on it may wrap around.
 static bool add_window(Convolver *convolver, const Expr *subscript) {
   Pool *pool = convolver->pool;
-  const Expr *start = subscript, *linear = expr_integer(pool, 0), *span = expr_integer(pool, 1), *axes = linear;
+  const Expr *start = subscript, *linear = expr_integer(pool, 0), *span = expr_integer(pool, 1), *axes = linear,
+             *terms = span;
   FOR_EACH (const Index *, index, subscript->free) start = with_value(pool, start, index, 0);
   const Expr *least = start;
   bool is_gentle = true;
@@ -54,6 +55,7 @@ static bool add_window(Convolver *convolver, const Expr *subscript) {
     linear = expr_binary(pool, OP_ADD, linear, expr_binary(pool, OP_MULTIPLY, slope, expr_index(pool, index)));
     span = expr_binary(pool, OP_ADD, span, reach);
     axes = expr_binary(pool, OP_ADD, axes, last);
+    terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, expr_with_integer(pool, OP_MAX, index->extent, 1));
     is_gentle &= range_within(slope->range, -MOST_PADDING, MOST_PADDING);
     if (!rises) least = expr_binary(pool, OP_SUBTRACT, least, reach);
   }
@@ -62,7 +64,7 @@ static bool add_window(Convolver *convolver, const Expr *subscript) {
   FOR_EACH (const Expr *, node, nodes)
     if (op_of(node) == OP_SIZE) require_at_most(convolver, node, expr_integer(pool, LONGEST_AXIS));
   const Expr *room = expr_with_integer(pool, OP_ADD, expr_with_integer(pool, OP_MULTIPLY, axes, MOST_PADDING), SLACK);
-  if (!is_gentle) require_at_most(convolver, span, room);
+  if (!is_gentle) require_at_most(convolver, span, expr_binary(pool, OP_MAX, room, terms));
   const Index *place = new_index(pool, subscript->free.items[0]->name, poly_canonical(pool, span));
   PUSH(pool->arena, convolver->windows, (Window){subscript, poly_canonical(pool, least), place});
   return true;
@@ -144,6 +146,16 @@ static const Expr *pad(Convolver *convolver, const Expr *operand, const Expr *re
   return expr_read(pool, padded, copy->guard, subscripts);
 }
 
+// A gradient's test for zero may differ between the windows that share a place, and then stays with the product.
+static const Expr *pad_operand(Convolver *convolver, const Expr *operand, const Expr *read) {
+  const Convolver before = *convolver;
+  const Expr *padded = pad(convolver, operand, read);
+  if (padded || op_of(operand) != OP_SELECT || !is_real_zero(operand->operands[2])) return padded;
+  *convolver = before;
+  padded = pad(convolver, operand->operands[1], read);
+  return padded ? expr_select(convolver->pool, operand->operands[0], padded, operand->operands[2]) : NULL;
+}
+
 // Phases --------------------------------------------------------------------------------------------------------------
 
 static const Expr *guard_reads(void *pool, const Expr *old, const Expr *const *operands) {
@@ -165,9 +177,9 @@ static void split_phases(Convolver *convolver, const Expr *quotient) {
       !range_within(stride->range, 2, MOST_PADDING))
     return;
   const Expr *offset = poly_canonical(pool, expr_binary(pool, OP_SUBTRACT, dividend, expr_index(pool, axis)));
-  if (!is_constant(offset) || !range_within(offset->range, 0, SLACK)) return;
+  if (!is_static(offset) || offset->range.low < 0 || offset->range.low > SLACK) return;
   const Expr *last = expr_binary(pool, OP_ADD, expr_clamp(pool, axis->extent, 1, LONGEST_AXIS),
-                                 expr_with_integer(pool, OP_SUBTRACT, offset, 1));
+                                 expr_with_integer(pool, OP_SUBTRACT, expr_clamp(pool, offset, 0, SLACK), 1));
   Index *run =
       new_index(pool, axis->name, expr_with_integer(pool, OP_ADD, expr_binary(pool, OP_FLOOR_DIVIDE, last, stride), 1));
   const Index *phase = new_index(pool, format(pool->arena, "%s_phase", axis->name), stride);
@@ -178,6 +190,7 @@ static void split_phases(Convolver *convolver, const Expr *quotient) {
   const Expr *body = rewrite(&apart, sum->body);
   if (has_index(body->free, axis)) return;
   require_at_most(convolver, axis->extent, expr_integer(pool, LONGEST_AXIS));
+  require_at_most(convolver, offset, expr_integer(pool, SLACK));
   map_put(pool->arena, &convolver->phases, run, quotient);
   map_put(pool->arena, &convolver->phases, phase, remainder);
   sum->body = body;
@@ -361,7 +374,7 @@ Form with_windows_as_rows(const Kernel *old, const Machine *machine, int place) 
   if (is_filter(pool->arena, dense, read)) sum->axes = with_open_taps_first(pool->arena, sum, read);
   if (sides.columns.count > 1 || (is_filter(pool->arena, dense, read) && !runs_along(pool->arena, dense, column.index)))
     dense = turn_filter(&convolver, dense, sides.columns, column);
-  const Expr *padded = dense ? pad(&convolver, windowed, read) : NULL;
+  const Expr *padded = dense ? pad_operand(&convolver, windowed, read) : NULL;
   if (!padded) return (Form){0};
   sum->body = expr_binary(pool, OP_MULTIPLY, padded, dense);
   const int product = add_product(&convolver, site, sides, column);

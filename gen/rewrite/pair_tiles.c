@@ -465,15 +465,41 @@ Form with_pairs_in_tiles(const Kernel *old, const Machine *machine, int place) {
   return (Form){fits(old, machine, place, &pairs) ? tile_pairs(old, machine, &pairs) : NULL, NULL};
 }
 
+static const Expr *are_many(Pool *pool, const Pairs *pairs) {
+  const Expr *rows = expr_clamp(pool, pairs->row->extent, 0, INT32_MAX),
+             *columns = expr_clamp(pool, pairs->column->extent, 0, INT32_MAX);
+  const Expr *operands = expr_binary(pool, OP_MULTIPLY, expr_binary(pool, OP_ADD, rows, columns),
+                                     expr_clamp(pool, count_depth(pool, pairs), 1, INT16_MAX));
+  return expr_binary(pool, OP_GREATER_EQUAL, expr_binary(pool, OP_MULTIPLY, rows, columns),
+                     expr_with_integer(pool, OP_MAX, operands, FEWEST_PAIRS));
+}
+
+// The pairs of a layer can rule out those of the projections around it, which are fewer and call no function.
+static bool find_best(const Kernel *kernel, const Machine *machine, Pairs *pairs) {
+  int first = -1;
+  for (int place = 0; place < kernel->stages.count; place++) {
+    if (!fits(kernel, machine, place, pairs)) continue;
+    FOR_EACH (Member, member, pairs->members)
+      if (!member.is_sum && member.stage->body->calls) return true;
+    if (first < 0) first = place;
+  }
+  return first >= 0 && fits(kernel, machine, first, pairs);
+}
+
+// If any kind of pair is many, all are tiled.
 Form with_many_pairs_in_tiles(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
-  Pairs pairs;
-  if (!fits(old, machine, place, &pairs)) return (Form){0};
-  const Expr *rows = expr_clamp(pool, pairs.row->extent, 0, INT32_MAX),
-             *columns = expr_clamp(pool, pairs.column->extent, 0, INT32_MAX);
-  const Expr *operands = expr_binary(pool, OP_MULTIPLY, expr_binary(pool, OP_ADD, rows, columns),
-                                     expr_clamp(pool, count_depth(pool, &pairs), 1, INT16_MAX));
-  return (Form){tile_pairs(old, machine, &pairs),
-                expr_binary(pool, OP_GREATER_EQUAL, expr_binary(pool, OP_MULTIPLY, rows, columns),
-                            expr_with_integer(pool, OP_MAX, operands, FEWEST_PAIRS))};
+  Form all = {old, NULL};
+  const Expr *is_any_many = expr_truth(pool, false);
+  for (Pairs pairs; find_best(all.kernel, machine, &pairs);) {
+    is_any_many = expr_binary(pool, OP_OR, is_any_many, are_many(pool, &pairs));
+    all.kernel = tile_pairs(all.kernel, machine, &pairs);
+  }
+  if (all.kernel == old) return (Form){0};
+  // Nor may an earlier pass through the pairs store them all.
+  for (place = 0; place < all.kernel->stages.count; place++) {
+    const Form form = with_rows_in_blocks(all.kernel, machine, place);
+    if (form.kernel) all = (Form){form.kernel, both_needs(pool, all.needs, form.needs)};
+  }
+  return (Form){all.kernel, both_needs(pool, is_any_many, all.needs)};
 }

@@ -280,6 +280,8 @@ static const bool *find_late(const Finder *finder, const bool *is_member) {
     const Stage *stage = stages.items[place];
     is_late[place] = stage->scan || !is_defined_once(finder, stage->target) ||
                      (is_member[place] && !map_get(&finder->roles, stage->target));
+    // The stages of other pairs' tiles must stay together.
+    FOR_EACH (const Index *, axis, stage->axes) is_late[place] |= axis->whole != NULL;
     FOR_EACH (const Expr *, read, finder->reads[place]) is_late[place] |= waits[read->head.tensor->id];
     waits[stage->target->id] |= is_late[place];
   }

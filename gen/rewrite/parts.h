@@ -11,7 +11,11 @@ typedef struct {
   const Expr *quotient; // of the axis, that is known to be the block; or NULL
 } Halves;
 
-enum { ROW_GRAIN = 24 }; // a multiple of the rows of every tile
+enum {
+  ROW_GRAIN = 24, // a multiple of the rows of every tile
+  MOST_BLOCK_ROWS =
+      20 * ROW_GRAIN, // of a block: enough to repay packing, and few enough for the partial sums to stay near
+};
 
 // The most, or less so that each share gets a block. It is a multiple of `grain`.
 const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain);
@@ -44,6 +48,15 @@ Kernel *with_tiled_axis(const Kernel *old, const Index *axis, Halves halves, con
 // unravel.c. What a node divides an index by, with `>>` and `&` among the ways; or NULL.
 const Expr *divisor_of(Pool *pool, const Expr *node);
 static inline bool is_remainder(const Expr *node) { return op_of(node) == OP_MODULO || op_of(node) == OP_BIT_AND; }
+
+// cache_blocks.c
+bool can_block(const Kernel *kernel, const Stage *stage, Contraction *contraction);
+
+// Otherwise a stage after the contraction needs whole rows of it, and only blocks of rows can be tasks.
+bool are_columns_tasks(const Kernel *kernel, const Stage *site, const Contraction *contraction);
+
+// row_blocks.c. It serves any number of rows.
+Form with_rows_in_blocks(const Kernel *old, const Machine *machine, int place);
 
 // partials.c
 typedef enum {

@@ -105,6 +105,7 @@ Form with_cache_blocks(const Kernel *old, const Machine *machine, int place);
 
 // The last, for a matrix that each step of a scan multiplies by.
 Form with_fixed_matrix_in_blocks(const Kernel *old, const Machine *machine, int place);
+Form with_many_rows_in_blocks(const Kernel *old, const Machine *machine, int place);
 
 // Makes a product in blocks of a sum over windows, with a padded copy of what they slide over.
 Form with_windows_as_rows(const Kernel *old, const Machine *machine, int place);

@@ -47,10 +47,11 @@ const Rewrite REWRITES[] = {
     {"channels", with_shared_inputs_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"convolved", with_windows_as_rows, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"recurrent", with_fixed_matrix_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    {"bounded", with_many_rows_in_blocks, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"incremental", with_incremental_reductions, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     {"listed", with_rows_by_matrix, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
     // The last of these serves a call that meets the needs of several.
-    {"pairs", with_many_pairs_in_tiles, AT_ANY_STAGE, FOR_ITS_NEEDS, 1},
+    {"pairs", with_many_pairs_in_tiles, AT_THE_KERNEL, FOR_ITS_NEEDS, 1},
     {"split", with_spread_totals, AT_THE_KERNEL, FOR_MANY_WORKERS, 1},
 
     {"ahead", with_own_reads_ahead, AT_THE_KERNEL, FOR_A_STRATEGY, 1},
