@@ -209,3 +209,85 @@ def test_a_shared_carry_that_is_used_before_its_scan(ckgen, earlier):
       }}
     }}"""
     ckgen("check", ckgen.write("f.ck", text), "-t", TARGETS[-1], "T=3", "C=135", "S=4")
+
+
+LOGITS = "let z[n, v] = sum(d: x[n, d] * w[v, d])\nlet top[n] = max(v: z[n, v])\n"
+DISTANCE = "sum(i < {0}, j < {1}: exp(-sum(d: ({2}[i, d] - {3}[j, d]) * ({2}[i, d] - {3}[j, d])) / D))"
+WITH_PAIRS = {
+    "picked": f"""[N, V, D](in x: f32[N, D], in w: f32[V, D], in at: i32[N], out y: f32[N]) {{
+      {LOGITS}y[n] = top[n] + log(sum(v: exp(z[n, v] - top[n]))) - (z[n, at[n]] ?? 0)
+    }}""",
+    "entropy": f"""[N, V, D](in x: f32[N, D], in w: f32[V, D], out y: f32) {{
+      {LOGITS}let surprise[n, v] = log(sum(u: exp(z[n, u] - top[n]))) + top[n] - z[n, v]
+      y = sum(n, v: exp(-surprise[n, v]) * surprise[n, v])
+    }}""",
+    "discrepancy": f"""[N, V, D](in x: f32[N, D], in w: f32[V, D], out y: f32) {{
+      y = {DISTANCE.format(*"NNxx")} + {DISTANCE.format(*"VVww")} - 2 * {DISTANCE.format(*"NVxw")}
+    }}""",
+}
+
+
+@pytest.mark.parametrize("text", WITH_PAIRS.values(), ids=WITH_PAIRS)
+def test_losses_take_linear_memory_in_every_kernel(build, ckgen, text):
+    run, reference = (Runner(build, ckgen, with_gradients(text), target) for target in (TARGETS[-1], "ref"))
+    for name in ["f", "g", "saving", "resuming"]:
+        measure = getattr(run.library.object, f"ck_{name}_workspace")
+        measure.restype = ctypes.c_int64
+        short, long = (measure(*map(ctypes.c_int64, (4000 * each, 3200 * each, 128)), 2) for each in (1, 10))
+        assert 0 < short < long <= 12 * short
+
+    given = draw_inputs(run.kernels["g"], {"N": 270, "V": 250, "D": 3})
+    agree(run("g", **given), reference("g", **given))
+    given = draw_inputs(run.kernels["f"], {"N": 2900, "V": 2950, "D": 2})
+    agree(run("f", **given), Runner(build, ckgen, with_gradients(text), "c", "-k", "f")("f", **given))
+
+
+def grouped_convolution(x, w, d_y, length):
+    """Gives the result and both gradients."""
+    padded = np.pad(x, [(0, 0), (0, len(w) * w.shape[1]), (1, 1)])
+    y, d_x, d_w = np.zeros(d_y.shape), np.zeros(padded.shape), np.zeros(w.shape)
+    for o, c, k in np.ndindex(w.shape):
+        window = (slice(None), (o // length if length else 0) * w.shape[1] + c, slice(k, k + x.shape[2]))
+        y[:, o] += w[o, c, k] * padded[window]
+        d_x[window] += w[o, c, k] * d_y[:, o]
+        d_w[o, c, k] = (padded[window] * d_y[:, o]).sum()
+    return y, [d_x[:, : x.shape[1], 1:-1], d_w]
+
+
+def test_grouped_convolutions_are_products(build, ckgen):
+    spec = with_gradients("""[N, C, O, T, G](in x: f32[N, C, T], in w: f32[O, C // G, 3], out y: f32[N, O, T]) {
+      y[n, o, t] = sum(c, k: w[o, c, k] * (x[n, o // (O // G) * (C // G) + c, t + k - 1] ?? 0))
+    }""")
+    mapped = ckgen("explain", ckgen.write("f.ck", spec), "-k", "g", "-t", "avx2", "--dump", "map").stdout
+    assert "d_y_padded" in mapped and "x_padded" in mapped
+    run = GuardedRunner(build, ckgen, spec, TARGETS[-1])
+    for channels, filters, groups in [(32, 34, 2), (27, 38, 2), (26, 41, 3), (7, 2, 3), (4, 0, 2)]:
+        sizes = {"N": 2, "C": channels, "O": filters, "T": 19, "G": groups}
+        given = draw_inputs(run.kernels["g"], sizes)
+        y, slopes = grouped_convolution(**given, length=filters // groups)
+        agree(run("f", x=given["x"], w=given["w"], **sizes), y)
+        agree(run("g", **given, **sizes), slopes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """[N, C, O, T, K](in x: f32[N, C, 2 * T], in w: f32[O, C, K], out y: f32[N, O, T]) {
+          y[n, o, t] = sum(c, k: w[o, c, k] * (x[n, c, 2 * t + k - K // 2] ?? 0))
+        }""",
+        """[N, C, O, T, K](in x: f32[N, C, T], in w: f32[O, C, 3], out y: f32[N, O, T]) {
+          y[n, o, t] = sum(c, k: w[o, c, k] * (x[n, c, t - (2 - k) * K] ?? 0))
+        }""",
+        """[N, C, O, T, K](in x: f32[N, C, 2, K, T], in w: f32[O, C, 2, 2, 2], out y: f32[N, O, 2, K, T]) {
+          y[n, o, d, i, j] = sum(c, r, p, q: w[o, c, r, p, q] * (x[n, c, d + r - 1, i + p, j + q - 1] ?? 0))
+        }""",
+    ],
+    ids=["centred", "dilated", "volume"],
+)
+def test_windows_whose_sizes_come_with_the_call(build, ckgen, text):
+    spec = with_gradients(text)
+    run, reference = GuardedRunner(build, ckgen, spec, TARGETS[-1]), Runner(build, ckgen, spec, "ref")
+    for taps in [3, 4]:
+        sizes = {"N": 2, "C": 13, "O": 14, "T": 15, "K": taps}
+        given = draw_inputs(run.kernels["g"], sizes)
+        agree(run("g", **given, **sizes), reference("g", **given, **sizes))

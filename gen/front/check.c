@@ -221,6 +221,7 @@ Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax)
   checker.differentiates = gradients.count;
   checker = check_statements(&checker, name);
   choose_packings(unit, checker.kernel);
+  separate_groups(checker.kernel);
   Kernel *kernel = apply_gradients(&checker, gradients, false);
   lay_out_records(kernel);
   widen_running_sums(kernel);

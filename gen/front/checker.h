@@ -256,6 +256,9 @@ const Expr *overflow_condition(Pool *pool, const Expr *expr);
 void bound_extent(Pool *pool, Index *index);                  // once the outer indices have their bounds
 const Expr *check_bounds(Checker *checker, const Site *site); // gives the read's guard
 
+// grouped_windows.c
+void separate_groups(Kernel *kernel);
+
 // running_sums.c
 void widen_running_sums(Kernel *kernel);
 

@@ -37,14 +37,13 @@ static int count_outer_depth(Indices depth, int64_t *length) {
 }
 
 bool can_block(const Kernel *kernel, const Stage *stage, Contraction *contraction) {
-  enum { HALVES = 3 };
   if (!may_reorder(kernel, stage) || !find_contraction(kernel->pool->arena, stage, contraction)) return false;
   int halved = 0;
   FOR_EACH (const Index *, axis, stage->axes) {
     if (!is_static(axis->extent) && (!axis->divided || is_reduced(stage, axis_at))) return false;
     halved += axis->divided != NULL;
   }
-  return stage->axes.count + HALVES - halved <= CKGEN_MAX_RANK && !is_slight(contraction);
+  return stage->axes.count + BLOCK_AXES - halved <= CKGEN_MAX_RANK && !is_slight(contraction);
 }
 
 typedef struct {

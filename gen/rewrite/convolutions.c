@@ -23,6 +23,7 @@ typedef struct {
   VECTOR(Window) windows;
   Map phases; // by an axis that a stride gave: its value
   const Expr *needs;
+  bool has_filter; // so the depth is short
 } Convolver;
 
 // Windows -------------------------------------------------------------------------------------------------------------
@@ -238,6 +239,12 @@ static Merged merge_axes(Pool *pool, const char *name, Indices axes) {
   return merged;
 }
 
+static void unravel(Rewriter *rewriter, const Index *merged, Indices axes) {
+  const Map values = unravel_index(rewriter->pool, merged, axes);
+  FOR_EACH (const Index *, axis, axes)
+    map_put(rewriter->pool->arena, &rewriter->done, expr_index(rewriter->pool, axis), map_get(&values, axis));
+}
+
 // Whether the other side is a filter, and not the results of all the windows, which has their first axis.
 static bool is_filter(Arena *arena, const Expr *dense, const Expr *read) {
   const Exprs nodes = postorder(arena, &dense, 1);
@@ -308,12 +315,17 @@ static int add_product(const Convolver *convolver, const Stage *site, Sides side
 
   product->axes = shape;
   product->reduced = 0;
-  for (int at = sum->axes.count - sum->reduced; at < sum->axes.count; at++)
-    reducing(pool->arena, product, REDUCE_SUM, sum->axes.items[at]);
-  const Map values = unravel_index(pool, row.index, sides.rows);
   Rewriter unravelled = {.pool = pool};
-  FOR_EACH (const Index *, axis, sides.rows)
-    map_put(pool->arena, &unravelled.done, expr_index(pool, axis), map_get(&values, axis));
+  unravel(&unravelled, row.index, sides.rows);
+  // The first axes of a long depth become one, if blocks would otherwise give a panel too many.
+  const Indices depth = {sum->axes.items + sum->axes.count - sum->reduced, sum->reduced, 0};
+  const Indices first = {depth.items, (int)greater(shape.count + depth.count + BLOCK_AXES - CKGEN_MAX_RANK, 0) + 1, 0};
+  const int merged = !convolver->has_filter && first.count > 1 && first.count <= depth.count ? first.count : 0;
+  if (merged) {
+    reducing(pool->arena, product, REDUCE_SUM, merge_axes(pool, "term", first).index);
+    unravel(&unravelled, LAST(product->axes), first);
+  }
+  for (int at = merged; at < depth.count; at++) reducing(pool->arena, product, REDUCE_SUM, depth.items[at]);
   rewrite_stage(&unravelled, product);
   take_twins(pool, &(Map){0}, product, 0);
   ((Index *)product->axes.items[sides.batch.count])->stores_apart = true;
@@ -371,8 +383,9 @@ Form with_windows_as_rows(const Kernel *old, const Machine *machine, int place) 
   const Sides sides = find_sides(pool->arena, sum, windowed, dense);
   if (!read || !sides.rows.count || !sides.columns.count || sides.batch.count + 2 > CKGEN_MAX_RANK) return (Form){0};
   const Merged column = merge_axes(pool, "column", sides.columns);
-  if (is_filter(pool->arena, dense, read)) sum->axes = with_open_taps_first(pool->arena, sum, read);
-  if (sides.columns.count > 1 || (is_filter(pool->arena, dense, read) && !runs_along(pool->arena, dense, column.index)))
+  convolver.has_filter = is_filter(pool->arena, dense, read);
+  if (convolver.has_filter) sum->axes = with_open_taps_first(pool->arena, sum, read);
+  if (sides.columns.count > 1 || (convolver.has_filter && !runs_along(pool->arena, dense, column.index)))
     dense = turn_filter(&convolver, dense, sides.columns, column);
   const Expr *padded = dense ? pad_operand(&convolver, windowed, read) : NULL;
   if (!padded) return (Form){0};

@@ -50,6 +50,7 @@ const Expr *divisor_of(Pool *pool, const Expr *node);
 static inline bool is_remainder(const Expr *node) { return op_of(node) == OP_MODULO || op_of(node) == OP_BIT_AND; }
 
 // cache_blocks.c
+enum { BLOCK_AXES = 3 }; // that blocks add to a contraction
 bool can_block(const Kernel *kernel, const Stage *stage, Contraction *contraction);
 
 // Otherwise a stage after the contraction needs whole rows of it, and only blocks of rows can be tasks.
