@@ -255,9 +255,10 @@ def grouped_convolution(x, w, d_y, length):
 
 
 def test_grouped_convolutions_are_products(build, ckgen):
-    spec = with_gradients("""[N, C, O, T, G](in x: f32[N, C, T], in w: f32[O, C // G, 3], out y: f32[N, O, T]) {
+    spec = """kernel f[N, C, O, T, G](in x: f32[N, C, T], in w: f32[O, C // G, 3], out y: f32[N, O, T]) {
       y[n, o, t] = sum(c, k: w[o, c, k] * (x[n, o // (O // G) * (C // G) + c, t + k - 1] ?? 0))
-    }""")
+    }
+    kernel g = grad(f, x, w)"""
     mapped = ckgen("explain", ckgen.write("f.ck", spec), "-k", "g", "-t", "avx2", "--dump", "map").stdout
     assert "d_y_padded" in mapped and "x_padded" in mapped
     run = GuardedRunner(build, ckgen, spec, TARGETS[-1])
@@ -285,7 +286,7 @@ def test_grouped_convolutions_are_products(build, ckgen):
     ids=["centred", "dilated", "volume"],
 )
 def test_windows_whose_sizes_come_with_the_call(build, ckgen, text):
-    spec = with_gradients(text)
+    spec = f"kernel f{text}\nkernel g = grad(f, x, w)"
     run, reference = GuardedRunner(build, ckgen, spec, TARGETS[-1]), Runner(build, ckgen, spec, "ref")
     for taps in [3, 4]:
         sizes = {"N": 2, "C": 13, "O": 14, "T": 15, "K": taps}
