@@ -19,8 +19,10 @@ _Static_assert(sizeof 1.0 == sizeof(double), "This code needs its constants whol
 #pragma STDC FP_CONTRACT OFF
 #endif
 
-// A spec's own conditions may be always true or always false.
+// A spec's own conditions may be always true or always false, and a lane that
+// its mask leaves out may lie beyond a table.
 #ifdef __GNUC__
+#pragma GCC diagnostic ignored "-Warray-bounds"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #endif
