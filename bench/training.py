@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -44,7 +44,7 @@ def peak_mebibytes(work: Work) -> float:
     return read("VmHWM") - before
 
 
-def race(ways: dict[str, Work], rounds: int) -> Timings:
+def race(ways: Mapping[str, Work], rounds: int) -> Timings:
     return Timings({name: partial(seconds_of, work) for name, work in ways.items()}, rounds)
 
 

@@ -1,5 +1,5 @@
-"""Trains transformers' Qwen3-Next for a few steps, as it is and with its token mixers and its loss from ckgen's library,
-and compares the losses. No backward pass is written: autograd gets the derived ones."""
+"""Trains transformers' Qwen3-Next for a few steps, as it is and with its token mixers and its loss from ckgen's
+library, and compares the losses. No backward pass is written: autograd gets the derived ones."""
 
 import argparse
 import copy

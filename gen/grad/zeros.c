@@ -142,7 +142,7 @@ static const Expr *flag_under_windows(const Guarder *guarder, const Expr *flag, 
   const Expr *read = find_window(deriver->arena, factor);
   if (!read || deriver->scan) return flag;
   Tensor rows = {0};
-  Contribution own = {.flow = {flag->operands[0], expr_truth(deriver->pool, true)}};
+  Contribution own = {.flow = {.value = flag->operands[0], .mask = expr_truth(deriver->pool, true)}};
   enclose(deriver, flag->free, &own.flow.context);
   for (int at = 0; at < read->head.tensor->rank; at++) {
     const Expr *subscript = read_subscripts(read)[at];

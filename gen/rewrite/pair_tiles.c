@@ -380,7 +380,7 @@ static void place_results(Tiler *tiler, const Stage *sum, int outer, const Expr 
 }
 
 static Stage *total_rows(Tiler *tiler, const Stage *sum, const Stage *tile) {
-  const Expr *zero = expr_real(tiler->pool, type_of(sum->body), 0), *subscripts[CKGEN_MAX_RANK];
+  const Expr *zero = expr_real(tiler->pool, type_of(sum->body), 0), *subscripts[CKGEN_MAX_RANK] = {0};
   Stage *zeros = new_part(tiler, sum->target, "_parts", ROLE_CARRY, with_all_results(tiler, sum, 1), zero);
   place_results(tiler, sum, 1, subscripts);
   add_to_total(tiler, tile, add_stage(tiler, &tiler->by_group, zeros, NULL), subscripts);
@@ -391,7 +391,7 @@ static Stage *total_rows(Tiler *tiler, const Stage *sum, const Stage *tile) {
 static Stage *total_columns(Tiler *tiler, const Kernel *old, const Stage *sum, const Stage *tile) {
   Pool *pool = tiler->pool;
   const Indices own = own_results(tiler, sum, level_axes(tiler, LEVEL_COLUMNS));
-  const Expr *subscripts[CKGEN_MAX_RANK];
+  const Expr *subscripts[CKGEN_MAX_RANK] = {0};
   FOR_EACH (const Index *, axis, own) subscripts[axis_at] = expr_index(pool, axis);
   Sides block = {.column = tiler->block.column};
   tiler->sides = &block;
