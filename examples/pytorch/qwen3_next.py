@@ -59,7 +59,7 @@ def train(model: Any, optimiser: torch.optim.Optimizer, find_loss: Callable[[Any
     loss = find_loss(model)
     loss.backward()
     optimiser.step()
-    return loss.item()
+    return float(loss.item())
 
 
 def make_steps(length: int, width: int) -> dict[str, Step]:

@@ -150,7 +150,7 @@ static const Expr *sum_terms(const Sorter *sorter, Indices shape) {
   Pool *pool = deriver->pool;
   const Stage *scatter = sorter->scatter;
   const Lists lists = sort_terms(sorter);
-  const Expr *places[CKGEN_MAX_RANK], *body = scatter->body;
+  const Expr *places[CKGEN_MAX_RANK] = {0}, *body = scatter->body;
   Copier copier = {.deriver = deriver};
   FOR_EACH (const Index *, axis, shape) {
     const Expr *subscript = scatter->subscripts[axis_at];

@@ -29,14 +29,16 @@ static const char EXACT_ARITHMETIC[] =
     "#pragma STDC FP_CONTRACT OFF\n"
     "#endif\n";
 
-static const char QUIET_CONDITIONS[] =
-    "// A spec's own conditions may be always true or always false, and a lane that\n"
-    "// its mask leaves out may lie beyond a table.\n"
-    "#ifdef __GNUC__\n"
-    "#pragma GCC diagnostic ignored \"-Warray-bounds\"\n"
-    "#pragma GCC diagnostic ignored \"-Wtautological-compare\"\n"
-    "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
-    "#endif\n";
+static const char QUIET_WARNINGS[] = "// A spec's own conditions may be always true or always false, and a lane that\n"
+                                     "// its mask leaves out may lie beyond a table.\n"
+                                     "#ifdef __GNUC__\n"
+                                     "#pragma GCC diagnostic ignored \"-Warray-bounds\"\n"
+                                     "#pragma GCC diagnostic ignored \"-Wtautological-compare\"\n"
+                                     "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
+                                     "#ifndef __clang__ // GCC cannot see that no block of a sum is empty\n"
+                                     "#pragma GCC diagnostic ignored \"-Wmaybe-uninitialized\"\n"
+                                     "#endif\n"
+                                     "#endif\n";
 
 CpuOutput start_cpu_output(const CpuFamily *family, Arena *arena, const char *prefix, Strings entries, Lines *header) {
   CpuOutput output = {start_output(arena, prefix, entries, header), family};
@@ -50,7 +52,7 @@ const char *cpu_source(const CpuOutput *output, const char *spec_name) {
   const bool uses_family = strstr(code, guard);
   Text out = start_file(file->arena, spec_name);
   text_print(&out, "%s\n%s\n#include <math.h>\n#include <stdint.h>\n#include <stdlib.h>\n\n", EXACT_ARITHMETIC,
-             QUIET_CONDITIONS);
+             QUIET_WARNINGS);
   if (uses_family) text_print(&out, "%s\n", output->family->opening);
   text_add(&out, ERROR_CODES);
   write_support(&out, &file->support, code, NULL, SECTION_PORTABLE);
