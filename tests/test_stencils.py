@@ -125,3 +125,11 @@ def test_a_guard_that_the_loop_does_not_change(run):
 def test_remainders_in_a_sum_that_is_cut_into_blocks(run):
     x = whole(100000)
     same(run("correlation", x=x, by=54321), x @ (np.roll(x, -54321) + np.roll(x, 2)))
+
+
+def test_a_stencil_of_sums_whose_extents_vary(ckgen):
+    text = """kernel f[N, M](in x: f32[N, M], out y: f32[N, M]) {
+      let total[i, j] = sum(a < min(i, N), b < M - j - 1: x[i, j])
+      y[i < N, j < M] = (total[i - 3, j + 1] ?? 0) + (total[i, j - 16] ?? 0)
+    }"""
+    ckgen("check", ckgen.write("f.ck", text), "-t", "avx2", "N=20", "M=19")

@@ -45,6 +45,11 @@ static Range find_offsets(Pool *pool, const Expr *subscript, const Index *axis) 
 
 static bool is_near(Range offsets) { return offsets.low > INT64_MIN; }
 
+// An extent is not rewritten, so it may name neither the axis nor a value that is cut.
+static bool can_cut(const Kernel *kernel, const Stage *stage, const Index *axis) {
+  return can_tile(kernel, stage, axis) && !has_varying_extents(stage, stage_nodes(kernel->pool->arena, stage));
+}
+
 // The axis along which the stage reads other rows of a `let`, in the first dimension that has any; or NULL.
 static const Index *find_crossed_axis(const Kernel *kernel, const Stage *stage) {
   const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
@@ -55,7 +60,7 @@ static const Index *find_crossed_axis(const Kernel *kernel, const Stage *stage) 
         const Expr *subscript = read_subscripts(node)[at];
         if (!bare_index(subscript) && has_index(subscript->free, axis) && axis->extent->range.high > WIDEST_HALO &&
             is_near(find_offsets(kernel->pool, subscript, axis)))
-          return !stage->scan && can_tile(kernel, stage, axis) ? axis : NULL;
+          return !stage->scan && can_cut(kernel, stage, axis) ? axis : NULL;
       }
     }
   return NULL;
@@ -77,7 +82,7 @@ static bool serve_reader(const Tiler *tiler, const Stage *stage, int reader, Rea
                      .halo = {lesser(reach->halo.low, theirs.halo.low + offsets.low),
                               greater(reach->halo.high, theirs.halo.high + offsets.high)},
                      .dimension = at};
-    if (!reach->axis || !can_tile(tiler->old, stage, reach->axis)) return false;
+    if (!reach->axis || !can_cut(tiler->old, stage, reach->axis)) return false;
   }
   return true;
 }
@@ -91,7 +96,7 @@ static Reach find_reach(const Tiler *tiler, int place, const Index *axis) {
   for (int reader = place + 1; fits && reader < tiler->old->stages.count; reader++)
     fits = serve_reader(tiler, stage, reader, &reach);
   if (fits && reach.axis) return reach;
-  return (Reach){.axis = can_tile(tiler->old, stage, axis) ? axis : NULL, .dimension = -1};
+  return (Reach){.axis = can_cut(tiler->old, stage, axis) ? axis : NULL, .dimension = -1};
 }
 
 // As many rows as stay in the second cache, unless the halos would then be much of the work.
