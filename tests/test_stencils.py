@@ -133,3 +133,12 @@ def test_a_stencil_of_sums_whose_extents_vary(ckgen):
       y[i < N, j < M] = (total[i - 3, j + 1] ?? 0) + (total[i, j - 16] ?? 0)
     }"""
     ckgen("check", ckgen.write("f.ck", text), "-t", "avx2", "N=20", "M=19")
+
+
+def test_rows_that_are_read_by_their_groups_wait_for_all_tasks(ckgen):
+    text = """kernel f[N, M](in x: f32[N, M], in w: f32[M, M], out y: f32[N, M]) {
+      let a[i, j] = sum(k: x[i, k] * w[j, k])
+      y[i, j] = sum(k: a[i // 2, k] * a[i, k] * w[k, j])
+    }"""
+    mapped = ckgen("explain", ckgen.write("f.ck", text), "-t", "c", "--strategy", "every-form", "--dump", "map").stdout
+    assert "loop i_block" in mapped and "phase 1" in mapped

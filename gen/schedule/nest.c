@@ -53,10 +53,13 @@ static bool is_ready(const Nester *nester, int place, const Index *index) {
   return !(profile->ordered & 1U << axis) || !(earlier & profile->ordered);
 }
 
+// A block's number and a place within that block name different elements, so each way has bits of its own.
 static uint32_t bare_dimensions(const Access *access, const Index *index) {
   uint32_t dimensions = 0;
-  for (int at = 0; at < access->tensor->rank; at++)
-    dimensions |= (uint32_t)is_place_of(access->subscripts[at], index) << at;
+  for (int at = 0; at < access->tensor->rank; at++) {
+    const Expr *subscript = access->subscripts[at];
+    if (is_place_of(subscript, index)) dimensions |= 1U << (at + (subscript == index->whole ? CKGEN_MAX_RANK : 0));
+  }
   return dimensions;
 }
 
