@@ -474,24 +474,34 @@ static const Expr *are_many(Pool *pool, const Pairs *pairs) {
                      expr_with_integer(pool, OP_MAX, operands, FEWEST_PAIRS));
 }
 
-// The pairs of a layer can rule out those of the projections around it, which are fewer and call no function.
-static bool find_best(const Kernel *kernel, const Machine *machine, Pairs *pairs) {
-  int first = -1;
-  for (int place = 0; place < kernel->stages.count; place++) {
-    if (!fits(kernel, machine, place, pairs)) continue;
-    FOR_EACH (Member, member, pairs->members)
-      if (!member.is_sum && member.stage->body->calls) return true;
-    if (first < 0) first = place;
-  }
-  return first >= 0 && fits(kernel, machine, first, pairs);
+// The pairs of attention can rule out those of the projections around it, which are fewer and call no function.
+static int rate_pairs(const Pairs *pairs) {
+  bool calls = false;
+  FOR_EACH (Member, member, pairs->members) calls |= !member.is_sum && member.stage->body->calls;
+  return 1 + calls + 2 * (calls && (pairs->batch.count || pairs->row->extent == pairs->column->extent));
 }
 
-// If any kind of pair is many, all are tiled.
+// `depth` may be NULL, for any.
+static bool find_best(const Kernel *kernel, const Machine *machine, const Expr *depth, Pairs *best) {
+  int most = 0;
+  Pairs pairs;
+  for (int place = 0; place < kernel->stages.count; place++) {
+    if (!fits(kernel, machine, place, &pairs) || rate_pairs(&pairs) <= most ||
+        (depth && count_depth(kernel->pool, &pairs) != depth))
+      continue;
+    most = rate_pairs(&pairs);
+    *best = pairs;
+  }
+  return most;
+}
+
+// Pairs of one depth are tiled together, if any are many. Deeper ones may then be far too few to repay it.
 Form with_many_pairs_in_tiles(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
   Form all = {old, NULL};
-  const Expr *is_any_many = expr_truth(pool, false);
-  for (Pairs pairs; find_best(all.kernel, machine, &pairs);) {
+  const Expr *is_any_many = expr_truth(pool, false), *depth = NULL;
+  for (Pairs pairs; find_best(all.kernel, machine, depth, &pairs);) {
+    depth = count_depth(pool, &pairs);
     is_any_many = expr_binary(pool, OP_OR, is_any_many, are_many(pool, &pairs));
     all.kernel = tile_pairs(all.kernel, machine, &pairs);
   }

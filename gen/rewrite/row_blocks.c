@@ -3,7 +3,8 @@
 #include "gen/rewrite/parts.h"
 
 // Whether the stage's values go only into sums along their rows, and into no other product.
-static bool is_reduced_along_rows(const Kernel *kernel, int place, const Contraction *contraction) {
+static bool is_reduced_along_rows(const Kernel *kernel, int place) {
+  const int results = kernel->stages.items[place]->axes.count - kernel->stages.items[place]->reduced;
   Arena *arena = kernel->pool->arena;
   bool *follows = NEW_ARRAY(arena, bool, kernel->tensors.count);
   follows[kernel->stages.items[place]->target->id] = true;
@@ -14,7 +15,7 @@ static bool is_reduced_along_rows(const Kernel *kernel, int place, const Contrac
     FOR_EACH (const Expr *, node, nodes) reads |= node->head.tensor && follows[node->head.tensor->id];
     if (!reads) continue;
     if (find_contraction(arena, stage, &(Contraction){0}) || stage->scan) return false;
-    follows[stage->target->id] |= has_index(stage->axes, contraction->column) && !sums_over(stage, contraction->column);
+    follows[stage->target->id] |= stage->axes.count - stage->reduced >= results;
     if (follows[stage->target->id] && is_parameter(stage->target)) return false;
   }
   return true;
@@ -48,7 +49,7 @@ Form with_rows_in_blocks(const Kernel *old, const Machine *machine, int place) {
   Contraction contraction;
   if (site->target->role != ROLE_LET || site->scan || !is_real(type_of(site->body)) || !machine->register_bytes ||
       !can_block(old, site, &contraction) || contraction.row->divided || are_columns_tasks(old, site, &contraction) ||
-      !is_reduced_along_rows(old, place, &contraction))
+      !is_reduced_along_rows(old, place))
     return (Form){0};
   const Kernel *by_rows = with_totals_of_rows(old, &contraction);
   while (by_rows->stages.items[place] != site) place++;

@@ -58,7 +58,7 @@ def scatter_fields(kernel, results):
 class Case:
     sizes: dict
     seed: int
-    nudged: bool = False  # its real inputs are a few roundings off
+    nudged: int = 0  # how many roundings off its real inputs are
 
     def shape(self, tensor):
         return tuple(evaluate(dimension, self.sizes) for dimension in tensor.shape)
@@ -87,7 +87,7 @@ class Case:
             return np.asarray(random.integers(-8, 9, shape) / 4, dtype)
         if not kernel.strict:
             values = random.uniform(-2, 2, shape)  # so that few lie on a kink
-            return np.asarray(values * (1 + self.nudged * random.choice([-2, 2], shape) * SPACING[tensor.dtype]), dtype)
+            return np.asarray(values * (1 + self.nudged * random.choice([-1, 1], shape) * SPACING[tensor.dtype]), dtype)
         special = random.random(shape) < (0.05 if self.seed % 4 == 0 else 0)
         values = np.where(special, random.choice(SPECIAL, shape), random.normal(size=shape)).astype(dtype)
         if tensor.dtype == "bf16":

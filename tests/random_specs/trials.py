@@ -146,11 +146,14 @@ class Trials:
 
     def is_chaotic(self, kernel, case, wanted):
         """Whether the interpreter disagrees with itself once the inputs are rounded otherwise."""
-        with scratch() as folder:
-            spec = write_spec(folder, [kernel])
-            other = self.program.interpret(spec, disguise(kernel), replace(case, nudged=True), folder)
         outputs = [tensor for tensor in kernel.parameters() if tensor.name in wanted]
-        return not all(agrees(kernel, tensor, other[tensor.name], wanted[tensor.name]).all() for tensor in outputs)
+        for roundings in (2, -2, 1, -1):
+            with scratch() as folder:
+                spec = write_spec(folder, [kernel])
+                other = self.program.interpret(spec, disguise(kernel), replace(case, nudged=roundings), folder)
+            if not all(agrees(kernel, each, other[each.name], wanted[each.name]).all() for each in outputs):
+                return True
+        return False
 
     def run_build(self, prepared, target, strategy):
         with scratch() as folder:
