@@ -481,12 +481,21 @@ static int rate_pairs(const Pairs *pairs) {
   return 1 + calls + 2 * (calls && (pairs->batch.count || pairs->row->extent == pairs->column->extent));
 }
 
+// Pairs with a side as long as their depth never outnumber the elements of their operands.
+static bool can_be_many(const Pairs *pairs) {
+  FOR_EACH (Member, member, pairs->members)
+    FOR_EACH (const Index *, axis, member.stage->axes)
+      if (!is_role(pairs, axis) && (axis->extent == pairs->row->extent || axis->extent == pairs->column->extent))
+        return false;
+  return true;
+}
+
 // `depth` may be NULL, for any.
 static bool find_best(const Kernel *kernel, const Machine *machine, const Expr *depth, Pairs *best) {
   int most = 0;
   Pairs pairs;
   for (int place = 0; place < kernel->stages.count; place++) {
-    if (!fits(kernel, machine, place, &pairs) || rate_pairs(&pairs) <= most ||
+    if (!fits(kernel, machine, place, &pairs) || !can_be_many(&pairs) || rate_pairs(&pairs) <= most ||
         (depth && count_depth(kernel->pool, &pairs) != depth))
       continue;
     most = rate_pairs(&pairs);
