@@ -142,12 +142,11 @@ static Contribution with_sum_for_each_row(Deriver *deriver, const Tensor *tensor
   }
   const Indices shape = name_axes(deriver, &each, (Contributions){&own, 1, 0});
   Contribution result = contribution;
-  for (int at = 0; at < tensor->rank; at++) {
-    Map values = {0};
-    FOR_EACH (const Index *, row, rows)
-      map_put(deriver->arena, &values, row, expr_index(deriver->pool, shape.items[row_at]));
+  Map values = {0};
+  FOR_EACH (const Index *, row, rows)
+    map_put(deriver->arena, &values, row, expr_index(deriver->pool, shape.items[row_at]));
+  for (int at = 0; at < tensor->rank; at++)
     result.subscripts[at] = substitute_indices(deriver->pool, &values, contribution.subscripts[at]);
-  }
   if (!solve_subscripts(deriver, &each, &own, shape, true)) return contribution;
   const Flow sum = sum_flow(deriver, own.flow, own.flow.context);
   const Expr *read = add_let(deriver, adjoint_name(deriver, &each), shape, masked_value(deriver, sum));

@@ -43,10 +43,6 @@ static bool find_keys(Sorter *sorter) {
   return reads && sorter->keys.count && length >= SHORTEST_ROW;
 }
 
-static const Expr *at_least_zero(Pool *pool, const Expr *count) {
-  return expr_binary(pool, OP_MAX, count, expr_integer(pool, 0));
-}
-
 // The place of a row among all, in row-major order.
 static const Expr *flatten(const Sorter *sorter, const Expr *const *subscripts) {
   Pool *pool = sorter->deriver->pool;
@@ -60,12 +56,8 @@ static const Expr *flatten(const Sorter *sorter, const Expr *const *subscripts) 
 // An expression of the keys, for the term with that number.
 static const Expr *of_term(const Sorter *sorter, const Expr *expr, const Expr *term, Copier copier) {
   Pool *pool = sorter->deriver->pool;
-  for (int at = sorter->keys.count - 1; at >= 0; at--) {
-    const Index *key = sorter->keys.items[at];
-    const Expr *count = expr_binary(pool, OP_MAX, key->extent, expr_integer(pool, 1));
-    map_put(pool->arena, &copier.values, key, at ? expr_binary(pool, OP_MODULO, term, count) : term);
-    term = expr_binary(pool, OP_FLOOR_DIVIDE, term, count);
-  }
+  const Map keys = unravel_index(pool, term, sorter->keys);
+  FOR_EACH (const Index *, key, sorter->keys) map_put(pool->arena, &copier.values, key, map_get(&keys, key));
   return copy_expr(&copier, expr);
 }
 
@@ -110,14 +102,12 @@ static Lists sort_terms(const Sorter *sorter) {
   Deriver *deriver = sorter->deriver;
   Pool *pool = deriver->pool;
   const Stage *scatter = sorter->scatter;
-  const Expr *zero = expr_integer(pool, 0), *one = expr_integer(pool, 1), *all_rows = one, *all_terms = one;
+  const Expr *zero = expr_integer(pool, 0), *one = expr_integer(pool, 1), *all_rows = one;
   Tensor rows = *scatter->target;
   rows.rank = sorter->choices;
   for (int at = 0; at < rows.rank; at++)
-    all_rows = expr_binary(pool, OP_COUNT_PRODUCT, all_rows, at_least_zero(pool, rows.dimensions[at]));
-  FOR_EACH (const Index *, key, sorter->keys)
-    all_terms = expr_binary(pool, OP_COUNT_PRODUCT, all_terms, at_least_zero(pool, key->extent));
-  const Index *term = new_index(pool, "term", all_terms),
+    all_rows = expr_binary(pool, OP_COUNT_PRODUCT, all_rows, expr_with_integer(pool, OP_MAX, rows.dimensions[at], 0));
+  const Index *term = new_index(pool, "term", count_combinations(pool, sorter->keys)),
               *row = new_index(pool, "row", expr_binary(pool, OP_ADD, all_rows, one));
   const Expr *chosen =
       expr_select(pool, expr_inside(pool, &rows, scatter->subscripts), flatten(sorter, scatter->subscripts), all_rows);

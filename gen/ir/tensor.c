@@ -222,6 +222,24 @@ void take_twins(Pool *pool, Map *twins, Stage *stage, int first) {
   rewrite_stage(&(Rewriter){.pool = pool, .rule = look_up_index, .data = &values}, stage);
 }
 
+const Expr *count_combinations(Pool *pool, Indices axes) {
+  const Expr *count = expr_integer(pool, 1);
+  FOR_EACH (const Index *, axis, axes)
+    count = expr_binary(pool, OP_COUNT_PRODUCT, count, expr_with_integer(pool, OP_MAX, axis->extent, 0));
+  return count;
+}
+
+Map unravel_index(Pool *pool, const Expr *whole, Indices axes) {
+  Map values = {0};
+  const Expr *rest = whole;
+  for (int at = axes.count - 1; at >= 0; at--) {
+    const Expr *count = expr_binary(pool, OP_MAX, axes.items[at]->extent, expr_integer(pool, 1));
+    map_put(pool->arena, &values, axes.items[at], at ? expr_binary(pool, OP_MODULO, rest, count) : rest);
+    rest = expr_binary(pool, OP_FLOOR_DIVIDE, rest, count);
+  }
+  return values;
+}
+
 bool is_row_major(const Expr *subscript, const Index *axis) {
   const Expr *row = subscript;
   while (op_of(row) == OP_ADD && op_of(row->operands[0]) == OP_MULTIPLY) {

@@ -183,6 +183,11 @@ const Index *twin_of(Pool *pool, Map *twins, const Index *axis);
 // Gives a stage the twins of its axes from `first` on. No extent may depend on those.
 void take_twins(Pool *pool, Map *twins, Stage *stage, int first);
 
+const Expr *count_combinations(Pool *pool, Indices axes); // of their values
+
+// By axis: its value, where `whole` goes through all their combinations in order.
+Map unravel_index(Pool *pool, const Expr *whole, Indices axes);
+
 // Whether the subscript is `row * length + column`, with a column that stays below the length. The row is another
 // index, or is again such a sum, and the axis is among them. It could wrap only after 2^63 iterations.
 bool is_row_major(const Expr *subscript, const Index *axis);

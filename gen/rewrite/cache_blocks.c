@@ -69,7 +69,7 @@ static const Expr *count_runs(Pool *pool, const Index *axis, int64_t length) {
 static void cut_depth(Blocker *blocker, const Contraction *contraction) {
   Pool *pool = blocker->kernel->pool;
   Stage *sum = blocker->sum;
-  const Expr *zero = expr_integer(pool, 0), *terms = expr_integer(pool, 1);
+  const Expr *zero = expr_integer(pool, 0), *terms = count_combinations(pool, contraction->depth);
   int64_t length;
   const int outer = count_outer_depth(contraction->depth, &length);
   Indices inner = {0};
@@ -80,7 +80,6 @@ static void cut_depth(Blocker *blocker, const Contraction *contraction) {
       PUSH(pool->arena, blocker->outer, axis);
   blocker->continues = expr_truth(pool, false);
   FOR_EACH (const Index *, axis, contraction->depth) {
-    terms = expr_binary(pool, OP_COUNT_PRODUCT, terms, expr_binary(pool, OP_MAX, axis->extent, zero));
     if (axis_at >= outer) {
       PUSH(pool->arena, inner, axis);
       continue;

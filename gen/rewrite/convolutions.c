@@ -240,7 +240,7 @@ static Merged merge_axes(Pool *pool, const char *name, Indices axes) {
 }
 
 static void unravel(Rewriter *rewriter, const Index *merged, Indices axes) {
-  const Map values = unravel_index(rewriter->pool, merged, axes);
+  const Map values = unravel_index(rewriter->pool, expr_index(rewriter->pool, merged), axes);
   FOR_EACH (const Index *, axis, axes)
     map_put(rewriter->pool->arena, &rewriter->done, expr_index(rewriter->pool, axis), map_get(&values, axis));
 }
@@ -336,23 +336,17 @@ static int add_product(const Convolver *convolver, const Stage *site, Sides side
 
 // Forms ---------------------------------------------------------------------------------------------------------------
 
-static const Expr *count_values(Pool *pool, Indices axes) {
-  const Expr *count = expr_integer(pool, 1);
-  FOR_EACH (const Index *, axis, axes)
-    count = expr_binary(pool, OP_COUNT_PRODUCT, count, expr_with_integer(pool, OP_MAX, axis->extent, 0));
-  return count;
-}
-
 // With fewer columns or terms, the lanes do better along the windows.
 static const Expr *is_worthwhile(const Kernel *kernel, const Machine *machine, const Stage *sum, Sides sides) {
   enum { FEWEST_TERMS = 24, FEWEST_ROWS = 12 };
   Pool *pool = kernel->pool;
   const Indices depth = {sum->axes.items + sum->axes.count - sum->reduced, sum->reduced, 0};
-  const Expr *fills = expr_with_integer(pool, OP_GREATER_EQUAL, count_values(pool, sides.columns),
+  const Expr *fills = expr_with_integer(pool, OP_GREATER_EQUAL, count_combinations(pool, sides.columns),
                                         machine_lanes(machine, kernel->real) * 3 / 4);
-  return both_needs(pool, fills,
-                    both_needs(pool, expr_with_integer(pool, OP_GREATER_EQUAL, count_values(pool, depth), FEWEST_TERMS),
-                               expr_with_integer(pool, OP_GREATER_EQUAL, count_values(pool, sides.rows), FEWEST_ROWS)));
+  return both_needs(
+      pool, fills,
+      both_needs(pool, expr_with_integer(pool, OP_GREATER_EQUAL, count_combinations(pool, depth), FEWEST_TERMS),
+                 expr_with_integer(pool, OP_GREATER_EQUAL, count_combinations(pool, sides.rows), FEWEST_ROWS)));
 }
 
 static bool is_plain_product(const Kernel *kernel, const Stage *sum) {

@@ -96,7 +96,7 @@ static Lists list_rows(Kernel *kernel, const Stage *site, Choice choice, const E
   PUSH(arena, kernel->stages, empty);
   lists.length = read_in_full(pool, lengths, matrices);
 
-  const Map values = unravel_index(pool, scan->index, rows);
+  const Map values = unravel_index(pool, expr_index(pool, scan->index), rows);
   const Expr *pick = substitute_indices(pool, &values, choice.pick);
   const Expr *last = expr_binary(pool, OP_SUBTRACT, lists.matrix->extent, one);
   pick = expr_select(pool, expr_with_integer(pool, OP_LESS, pick, 0), last,

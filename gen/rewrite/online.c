@@ -116,7 +116,7 @@ static void merge_rows(Blocker *blocker) {
     blocker->merged =
         expr_binary(pool, OP_ADD, expr_binary(pool, OP_MULTIPLY, blocker->merged, row->extent), expr_index(pool, row));
   }
-  blocker->unmerged = unravel_index(pool, all, blocker->sharers);
+  blocker->unmerged = unravel_index(pool, expr_index(pool, all), blocker->sharers);
   FOR_EACH (const Index *, row, blocker->sharers)
     map_put(pool->arena, &blocker->values.done, expr_index(pool, row), map_get(&blocker->unmerged, row));
   blocker->inner = (Indices){0};

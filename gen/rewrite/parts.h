@@ -20,9 +20,6 @@ enum {
 // The most, or less so that each share gets a block. It is a multiple of `grain`.
 const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain);
 
-// By axis: its value, where `whole` goes through all their combinations in order.
-Map unravel_index(Pool *pool, const Index *whole, Indices axes);
-
 bool is_block_count(const Index *axis); // of an axis that has been cut already, or its twin
 
 // `bound` is the room that a temporary keeps for a block.

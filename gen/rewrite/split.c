@@ -116,17 +116,6 @@ const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, i
   return length;
 }
 
-Map unravel_index(Pool *pool, const Index *whole, Indices axes) {
-  Map values = {0};
-  const Expr *rest = expr_index(pool, whole);
-  for (int at = axes.count - 1; at >= 0; at--) {
-    const Expr *count = expr_binary(pool, OP_MAX, axes.items[at]->extent, expr_integer(pool, 1));
-    map_put(pool->arena, &values, axes.items[at], at ? expr_binary(pool, OP_MODULO, rest, count) : rest);
-    rest = expr_binary(pool, OP_FLOOR_DIVIDE, rest, count);
-  }
-  return values;
-}
-
 bool is_block_count(const Index *axis) {
   while (axis && axis->origin.divisor <= 1 && !axis->origin.length) axis = axis->origin.parts[0];
   return axis;
