@@ -292,3 +292,10 @@ def test_windows_whose_sizes_come_with_the_call(build, ckgen, text):
         sizes = {"N": 2, "C": 13, "O": 14, "T": 15, "K": taps}
         given = draw_inputs(run.kernels["g"], sizes)
         agree(run("g", **given, **sizes), reference("g", **given, **sizes))
+
+
+@pytest.mark.parametrize("edge", ["(x[i + k - 1] ?? 2)", "exp(x[i + k - 1] ?? 0)"])
+def test_a_window_that_is_not_zero_beyond_its_edges(build, ckgen, edge):
+    text = f"[N, M, K](in x: f32[N], in w: f32[M, K], out y: f32[M, N]) {{ y[m, i] = sum(k: w[m, k] * {edge}) }}"
+    spec = ckgen.write("f.ck", with_gradients(text))
+    assert "differences" in ckgen("check", spec, "-k", "g", "-t", "ref", "N=5", "M=2", "K=3").stdout

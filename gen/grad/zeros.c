@@ -156,8 +156,11 @@ static const Expr *flag_under_windows(const Guarder *guarder, const Expr *flag, 
   if (!solve_subscripts(deriver, &rows, &own, shape, true)) return flag;
   const Expr *sizes = masked_value(deriver, sum_but_for(deriver, own.flow, (Indices){0}));
   const Tensor *flags = add_flags(guarder, shape, sizes)->head.tensor;
-  return is_nonzero(guarder, expr_read(deriver->pool, flags, expr_inside(deriver->pool, flags, windows.subscripts),
-                                       windows.subscripts));
+  const Expr *inside = expr_inside(deriver->pool, flags, windows.subscripts);
+  const Expr *is_live = is_nonzero(guarder, expr_read(deriver->pool, flags, inside, windows.subscripts));
+  // Beyond the edges a read is 0, but a fallback or a function of it need not be.
+  if (factor == read || is_true(read_guard(read))) return is_live;
+  return expr_binary(deriver->pool, OP_OR, expr_unary(deriver->pool, OP_NOT, inside), is_live);
 }
 
 // Whether the adjoint is other than 0 anywhere along its indices that are not `kept`. NULL if no tensor could say so.

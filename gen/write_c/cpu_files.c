@@ -29,16 +29,18 @@ static const char EXACT_ARITHMETIC[] =
     "#pragma STDC FP_CONTRACT OFF\n"
     "#endif\n";
 
-static const char QUIET_WARNINGS[] = "// A spec's own conditions may be always true or always false, and a lane that\n"
-                                     "// its mask leaves out may lie beyond a table.\n"
-                                     "#ifdef __GNUC__\n"
-                                     "#pragma GCC diagnostic ignored \"-Warray-bounds\"\n"
-                                     "#pragma GCC diagnostic ignored \"-Wtautological-compare\"\n"
-                                     "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
-                                     "#ifndef __clang__ // GCC cannot see that no block of a sum is empty\n"
-                                     "#pragma GCC diagnostic ignored \"-Wmaybe-uninitialized\"\n"
-                                     "#endif\n"
-                                     "#endif\n";
+static const char QUIET_WARNINGS[] =
+    "// A spec's own conditions may be always true or always false, and a lane that\n"
+    "// its mask leaves out may lie beyond a table.\n"
+    "#ifdef __GNUC__\n"
+    "#pragma GCC diagnostic ignored \"-Warray-bounds\"\n"
+    "#pragma GCC diagnostic ignored \"-Wtautological-compare\"\n"
+    "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
+    "#ifndef __clang__ // GCC cannot see that no block of a sum is empty, or that a tail is\n"
+    "#pragma GCC diagnostic ignored \"-Waggressive-loop-optimizations\"\n"
+    "#pragma GCC diagnostic ignored \"-Wmaybe-uninitialized\"\n"
+    "#endif\n"
+    "#endif\n";
 
 CpuOutput start_cpu_output(const CpuFamily *family, Arena *arena, const char *prefix, Strings entries, Lines *header) {
   CpuOutput output = {start_output(arena, prefix, entries, header), family};

@@ -25,7 +25,8 @@ _Static_assert(sizeof 1.0 == sizeof(double), "This code needs its constants whol
 #pragma GCC diagnostic ignored "-Warray-bounds"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
-#ifndef __clang__ // GCC cannot see that no block of a sum is empty
+#ifndef __clang__ // GCC cannot see that no block of a sum is empty, or that a tail is
+#pragma GCC diagnostic ignored "-Waggressive-loop-optimizations"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 #endif
