@@ -188,6 +188,8 @@ typedef struct {
   const CkgenRecord *const *records; // by parameter: what its bytes hold, or NULL
   const int64_t *specializations;    // for each, a value or -1 for each size
   int specialization_count;
+  const char *const *type_names; // by parameter: the `type` of its numbers, if a define could still change it; or NULL
+  const bool *rows_meet; // by size: a scan, a shift or pairs run along it, so two sequences cannot be joined there
 } CkgenKernel;
 
 // Parses and checks every kernel. The spec keeps its own copy of all that `source` points to.
@@ -210,6 +212,13 @@ bool ckgen_find_kernel(const CkgenSpec *spec, const char *name, int *kernel, Ckg
 // Whether `name` is a type of the spec or of its imports, or a size of one of its kernels.
 bool ckgen_uses_define(const CkgenSpec *spec, const char *name);
 
+// A text that changes with the kernel's meaning, and not with comments, layout, paths or declarations that it does not
+// need. Of a shipped spec it has only the name, so later versions give the same text. The caller frees `*text`.
+bool ckgen_identify(const CkgenSpec *spec, int kernel, char **text, CkgenError *error);
+
+// One of the specs that are built into this library. Its path is NULL if there are not so many.
+CkgenImport ckgen_shipped(int number);
+
 // The candidate that `name` is most likely a misspelling of, or NULL.
 const char *ckgen_nearest_name(const char *name, const char *const *candidates, int count);
 
@@ -228,6 +237,12 @@ bool ckgen_solve_sizes(const CkgenSpec *spec, int kernel, const CkgenShape *cons
 // Makes the checks that a generated entry makes on its sizes, and gives the shape of each parameter.
 // The error says which check failed, in the spec's names.
 bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenShape *shapes, CkgenError *error);
+
+// The dimensions of the outputs as formulas, for a host whose lengths are symbols. Each line but the last is a node:
+// its number, "real" or "integer", an operation, and its operands' numbers. A "constant" has its value there, and a
+// "size" a place among the sizes, which the dimensions of the inputs follow. The last line has the node of each size,
+// which is solved for unless it `is_given`, and then of each dimension. The caller frees `*text`.
+bool ckgen_write_formulas(const CkgenSpec *spec, int kernel, const bool *is_given, char **text, CkgenError *error);
 
 // As ckgen_shapes, but gives the number of elements and terms that the interpreter would visit, roughly.
 bool ckgen_count_work(const CkgenSpec *spec, int kernel, const int64_t *sizes, double *work, CkgenError *error);

@@ -232,7 +232,7 @@ static const Kernel *prepare_kernel(Job *job, int number) {
   if (dumps(job, PASS_NORMALISE)) dump_kernel(&job->text, normal);
   Kernel *joined = join_axes(normal);
   // The backward pass will want the inputs of a kernel that saves.
-  if (joined->forward || !joined->body_text) find_in_place_pairs(joined);
+  if (!joined->saves) find_in_place_pairs(joined);
   narrow_extents(joined);
   verify_kernel(joined, true);
   if (dumps(job, PASS_NEST)) {

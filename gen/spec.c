@@ -69,6 +69,12 @@ static void list_specializations(Arena *arena, const Kernel *kernel, CkgenKernel
   description->specializations = all;
 }
 
+static const char *const *list_type_names(Arena *arena, const Kernel *kernel) {
+  Strings names = {0};
+  for (int at = 0; at < kernel->parameters.count; at++) PUSH(arena, names, kernel->tensors.items[at]->type_name);
+  return names.items;
+}
+
 static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
   const Kernel *kernel = check_kernel(spec->arena, &spec->unit, syntax);
   if (!spec->unit.is_signature) verify_kernel(kernel, false);
@@ -78,11 +84,13 @@ static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
                              .sizes = kernel->sizes.items,
                              .size_count = kernel->sizes.count,
                              .working_type = kernel->real == TYPE_F64 ? CKGEN_F64 : CKGEN_F32,
-                             .gradient = kernel->forward && !kernel->reads_saved,
+                             .gradient = kernel->forward && !kernel->reads_saved && !kernel->is_batch,
                              .strict = kernel->strict,
                              .calls_library = kernel->calls_library,
                              .uses_sleef = kernel->uses_sleef,
-                             .records = kernel->records.items};
+                             .records = kernel->records.items,
+                             .type_names = list_type_names(spec->arena, kernel),
+                             .rows_meet = find_meeting_rows(spec->arena, kernel)};
   list_specializations(spec->arena, kernel, &description);
   for (int at = 0; kernel->forward && at < kernel->forward->parameters.count; at++)
     description.first_seed += kernel->forward->parameters.items[at].direction == CKGEN_IN;

@@ -55,10 +55,11 @@ static bool add_field(FILE *key, const char *bytes, size_t length) {
 }
 
 static bool describe_entry(Order order, const char *engine, const char *folder, CacheEntry *entry) {
-  const CkgenSource source = ckgen_source(order.spec);
+  char *meaning;
+  CkgenError no_memory;
   *entry = (CacheEntry){.folder = folder};
+  if (!ckgen_identify(order.spec, order.kernel, &meaning, &no_memory)) return false;
   FILE *key = open_memstream(&entry->key.data, &entry->key.length);
-  if (!key) return false;
   // A target stands for the CPU features that its code may use.
   const char *fields[] = {CKGEN_VERSION,
                           BUILD,
@@ -66,20 +67,12 @@ static bool describe_entry(Order order, const char *engine, const char *folder, 
                           ckgen_target_name(order.target),
                           order.has_extension ? "extended" : "",
                           order.strategy ? order.strategy : "",
-                          ckgen_kernel(order.spec, order.kernel)->name};
-  bool whole = true;
-  for (size_t at = 0; at < sizeof fields / sizeof *fields; at++)
-    whole &= add_field(key, fields[at], strlen(fields[at]));
-  whole &= fprintf(key, "%d,%d,", (int)source.math, source.define_count) > 0;
-  for (int at = 0; at < source.define_count; at++) {
-    whole &= add_field(key, source.defines[at].name, strlen(source.defines[at].name));
-    whole &= add_field(key, source.defines[at].value, strlen(source.defines[at].value));
-  }
-  whole &= add_field(key, source.text, source.length);
-  const CkgenImports imports = ckgen_imports(order.spec);
-  for (int at = 0; at < imports.file_count; at++)
-    whole &= add_field(key, imports.files[at].text, imports.files[at].length);
-  if (fclose(key) == 0 && whole && entry->key.data) return true;
+                          meaning};
+  bool whole = key != NULL;
+  for (size_t at = 0; whole && at < sizeof fields / sizeof *fields; at++)
+    whole = add_field(key, fields[at], strlen(fields[at]));
+  free(meaning);
+  if (key && fclose(key) == 0 && whole && entry->key.data) return true;
   free(entry->key.data);
   return false;
 }
@@ -241,6 +234,7 @@ bool load_cached(Order order, const char *folder, Maker maker, Blob *built, Ckge
   if (!loaded) {
     free(built->data);
     *built = (Blob){0};
+    if (order.announce) order.announce();
     loaded = maker.build(maker.context, built, error) && (!maker.load || maker.load(maker.context, *built, error));
     if (loaded) write_entry(entry, *built);
   }

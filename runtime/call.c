@@ -11,21 +11,6 @@
 // A share that costs less, as ckgen_estimate_cost counts, is done before another thread would have woken.
 enum { LEAST_COST_OF_A_SHARE = 400000, LINE_BYTES = 64 };
 
-struct CkrtCall {
-  const CkrtKernel *kernel;
-  const Code *code; // the kernel's, or that of the variant which the sizes take
-  CkrtThreads threads;
-  Layout layout;
-  CkgenShape *shapes;
-  void *on_device; // NULL unless the runtime launches it
-  void *stream;
-  int phases, shares; // no phase is run if every output is empty
-  int64_t bytes;
-  void *workspace;
-  atomic_flag in_use; // of the workspace
-  int64_t numbers[];  // the sizes, then the strides
-};
-
 static bool refuse_status(const CkrtKernel *kernel, int64_t status, CkgenError *error) {
   static const char *const reasons[] = {
       "CK_BAD_SIZE (a size differs from its -D, overflows or takes a read out of range)",
@@ -115,6 +100,14 @@ static bool plan_workspace(CkrtCall *call, CkgenError *error) {
   return allocate_workspace(call, &call->workspace, error);
 }
 
+static bool plan_launches(CkrtCall *call, int device, CkgenError *error) {
+  const Backend *backend = call->kernel->backend;
+  const Site site = {call->kernel->emulates, device, call->stream};
+  if (!backend->prepare(call->code->handle, call->numbers, site, &call->on_device, error)) return false;
+  if (backend->workspace_of) call->bytes = backend->workspace_of(call->on_device);
+  return true;
+}
+
 static bool plan_phases(CkrtCall *call, const CkgenShape *shapes, int device, CkgenError *error) {
   const CkrtKernel *kernel = call->kernel;
   bool writes = false;
@@ -125,9 +118,7 @@ static bool plan_phases(CkrtCall *call, const CkgenShape *shapes, int device, Ck
   if (kernel->variants && !find_variant(kernel->variants, call->numbers, &call->code, error)) return false;
   mark_in_place(call->code->signature, &call->layout);
   if (call->code->launcher) return true;
-  if (kernel->backend)
-    return kernel->backend->prepare(call->code->handle, call->numbers, (Site){kernel->emulates, device, call->stream},
-                                    &call->on_device, error);
+  if (kernel->backend) return plan_launches(call, device, error);
   call->phases = (int)call->code->dispatch(NULL, call->numbers, NULL, 0, CKGEN_ASK_PHASES, 0, call->shares);
   return call->phases < 0 ? refuse_status(kernel, call->phases, error) : plan_workspace(call, error);
 }
@@ -201,13 +192,15 @@ static void run_share(void *data, int share) {
   if (!share) progress->status = status;
 }
 
-static bool run_phases(const CkrtCall *call, void *const *arguments, void *workspace, CkgenError *error) {
+static bool run_phases(const CkrtCall *call, void *const *arguments, void *workspace, const CkrtThreads *threads,
+                       CkgenError *error) {
+  if (!threads && call->shares > 1) threads = &call->threads;
   Progress progress = {call, arguments, workspace, 0, 0};
   for (; progress.phase < call->phases && !progress.status; progress.phase++)
-    if (call->shares == 1)
-      run_share(&progress, 0);
+    if (threads)
+      threads->run(threads->context, run_share, &progress, call->shares);
     else
-      call->threads.run(call->threads.context, run_share, &progress, call->shares);
+      run_share(&progress, 0);
   if (!progress.status) return true;
   return check_pointers(call->kernel->description, &call->layout, arguments, error) &&
          refuse_status(call->kernel, progress.status, error);
@@ -223,7 +216,7 @@ static bool may_start(const CkrtCall *call, void *const *arguments, CkgenError *
 }
 
 // A device takes a misaligned element as a fault that ends its context.
-static bool launch(const CkrtCall *call, void *const *arguments, void *stream, CkgenError *error) {
+static bool launch(const CkrtCall *call, void *const *arguments, Means means, CkgenError *error) {
   const CkgenKernel *kernel = call->kernel->description;
   const Backend *backend = call->kernel->backend;
   void *found[MOST_DEVICE_ARGUMENTS];
@@ -235,8 +228,8 @@ static bool launch(const CkrtCall *call, void *const *arguments, void *stream, C
                                                                   : ckgen_dtype(kernel->parameters[at].dtype)->bytes))
       return refuse(error, "kernel '%s': '%s' is not aligned to its elements", kernel->name,
                     kernel->parameters[at].name);
-  if (call->on_device) return backend->run(call->on_device, kernel, arguments, call->numbers, stream, error);
-  const int status = call->code->launcher ? call->code->launcher(arguments, call->numbers, stream) : 0;
+  if (call->on_device) return backend->run(call->on_device, kernel, arguments, call->numbers, means, error);
+  const int status = call->code->launcher ? call->code->launcher(arguments, call->numbers, means.stream) : 0;
   return !status || refuse_status(call->kernel, status, error);
 }
 
@@ -256,14 +249,18 @@ bool ckrt_run(CkrtCall *call, void *const *arguments, CkgenError *error) {
 }
 
 bool ckrt_run_in(CkrtCall *call, void *const *arguments, void *stream, CkgenError *error) {
-  if (call->kernel->backend) return launch(call, arguments, stream, error);
+  return run_with(call, arguments, (Means){.stream = stream}, error);
+}
+
+bool run_with(CkrtCall *call, void *const *arguments, Means means, CkgenError *error) {
+  if (call->kernel->backend) return launch(call, arguments, means, error);
   if (!may_start(call, arguments, error)) return false;
-  if (!call->bytes) return run_phases(call, arguments, NULL, error);
+  if (!call->bytes) return run_phases(call, arguments, NULL, means.threads, error);
   // A thread that finds the workspace taken has one of its own for this run.
   const bool is_taken = atomic_flag_test_and_set_explicit(&call->in_use, memory_order_acquire);
   void *workspace = call->workspace;
   if (is_taken && !allocate_workspace(call, &workspace, error)) return false;
-  const bool done = run_phases(call, arguments, workspace, error);
+  const bool done = run_phases(call, arguments, workspace, means.threads, error);
   if (is_taken)
     free(workspace);
   else

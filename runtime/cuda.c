@@ -156,6 +156,8 @@ static bool prepare(void *handle, const int64_t *sizes, Site site, void **call, 
 
 static int number_of(const void *call) { return ((const DeviceCall *)call)->device; }
 
+static int64_t workspace_of(const void *call) { return ((const DeviceCall *)call)->plan.workspace_bytes; }
+
 static void release_call(void *call) {
   free(((DeviceCall *)call)->plan.launches);
   free(call);
@@ -163,12 +165,12 @@ static void release_call(void *call) {
 
 // Launching -----------------------------------------------------------------------------------------------------------
 
-// The workspace is taken and given back in the stream's order, so nothing waits, and runs on several streams do not
-// meet.
+// Unless the caller has one, the workspace is taken and given back in the stream's order, so nothing waits, and runs on
+// several streams do not meet.
 static bool launch_all(const DeviceCall *call, void **places, DeviceAddress *workspace, Stream stream,
                        CkgenError *error) {
   const Driver *driver = call->driver;
-  const size_t bytes = (size_t)call->plan.workspace_bytes;
+  const size_t bytes = *workspace ? 0 : (size_t)call->plan.workspace_bytes;
   if (bytes && !driver_succeeds(driver, driver->allocate_in_stream(workspace, bytes, call->pool, stream),
                                 "allocate the workspace", error))
     return false;
@@ -186,10 +188,10 @@ static bool launch_all(const DeviceCall *call, void **places, DeviceAddress *wor
 }
 
 static bool run(const void *prepared, const CkgenKernel *kernel, void *const *arguments, const int64_t *numbers,
-                void *stream, CkgenError *error) {
+                Means means, CkgenError *error) {
   const DeviceCall *call = prepared;
   const void *places[MOST_DEVICE_ARGUMENTS];
-  DeviceAddress workspace = 0;
+  DeviceAddress workspace = (uintptr_t)means.workspace;
   const int count = kernel->parameter_count + kernel->size_count + count_strides(kernel);
   for (int at = 0; at < kernel->parameter_count; at++)
     places[at] = is_passed_by_value(&kernel->parameters[at]) ? arguments[at] : (const void *)&arguments[at];
@@ -197,7 +199,7 @@ static bool run(const void *prepared, const CkgenKernel *kernel, void *const *ar
   for (int at = 0; at < call->plan.given_count; at++) places[count + at] = &call->plan.given[at];
   places[count + call->plan.given_count] = &workspace;
   if (!enter_context(call->driver, call->context, error)) return false;
-  const bool launched = launch_all(call, (void **)places, &workspace, stream, error);
+  const bool launched = launch_all(call, (void **)places, &workspace, means.stream, error);
   leave_context(call->driver);
   return launched;
 }
@@ -207,6 +209,7 @@ const Backend CUDA_BACKEND = {.is_there = is_there,
                               .prepare = prepare,
                               .device_of = number_of,
                               .run = run,
+                              .workspace_of = workspace_of,
                               .release = release_call,
                               .allocate = allocate_on_cuda,
                               .free = free_on_cuda,

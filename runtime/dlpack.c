@@ -1,42 +1,10 @@
 // Calls a kernel on DLPack tensors, whose shapes give its sizes.
-#include "runtime/runtime.h"
+#include "runtime/dlpack.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-// The layout of a DLTensor, which is the same in every version of DLPack.
-typedef struct {
-  void *data;
-  int32_t device_type, device_number;
-  int32_t rank;
-  uint8_t type_code, bits;
-  uint16_t lanes;
-  const int64_t *shape, *strides; // the second may be NULL for row-major order
-  uint64_t byte_offset;
-} Tensor;
-
-// A DLManagedTensorVersioned, of the major version below.
-typedef struct {
-  uint32_t major, minor;
-  void *manager;
-  void (*deleter)(void *);
-  uint64_t flags;
-  Tensor tensor;
-} Managed;
-
-enum { MAJOR_VERSION = 1, FLAG_READ_ONLY = 1 };
-
-enum {
-  DEVICE_CPU = 1,
-  DEVICE_CUDA = 2,
-  DEVICE_CUDA_HOST = 3,
-  DEVICE_METAL = 8,
-  DEVICE_OTHER = 12,
-  DEVICE_CUDA_MANAGED = 13
-};
-enum { CODE_INT = 0, CODE_UNSIGNED = 1, CODE_FLOAT = 2, CODE_BRAIN_FLOAT = 4, CODE_BOOL = 6 };
 
 typedef struct {
   const CkgenKernel *kernel;
@@ -49,7 +17,7 @@ typedef struct {
   int *origins; // by size: the parameter that gave it, or -1
 } Binding;
 
-static int code_of(CkgenDtype dtype) {
+int code_of(CkgenDtype dtype) {
   return dtype == CKGEN_BF16          ? CODE_BRAIN_FLOAT
          : dtype == CKGEN_BOOL        ? CODE_BOOL
          : ckgen_dtype(dtype)->real   ? CODE_FLOAT
@@ -161,6 +129,10 @@ static bool check_shape(const Binding *binding, int at, CkgenError *error) {
     const int size = parameter->bare_sizes[dimension], origin = size < 0 ? -1 : binding->origins[size];
     const char *text = parameter->dimensions[dimension];
     const bool is_number = !text[strspn(text, "0123456789")];
+    if (length != wanted && binding->kernel->records[at] && dimension == parameter->rank - 1)
+      return refuse(error,
+                    "kernel '%s': '%s' must have the %" PRId64 " bytes of a record as its last dimension, not %" PRId64,
+                    binding->kernel->name, parameter->name, wanted, length);
     if (length != wanted)
       return refuse(error, "kernel '%s': dimension %d of '%s' is %" PRId64 ", but it must be %s%s%" PRId64 "%s%s%s",
                     binding->kernel->name, dimension, parameter->name, length, is_number ? "" : text,
@@ -190,22 +162,25 @@ static bool take_strides(const Binding *binding, int at, int64_t *strides, Ckgen
   return true;
 }
 
-static bool bind_tensors(const CkrtKernel *kernel, const Binding *binding, const void *const *tensors,
-                         const int64_t *sizes, CkgenError *error) {
+static bool bind_tensors(const CkrtKernel *kernel, const Binding *binding, Operands operands, CkgenError *error) {
   const CkgenKernel *description = binding->kernel;
   for (int at = 0; at < description->parameter_count; at++) {
     Tensor *tensor = &binding->tensors[at];
-    if (!tensors[at])
-      return refuse(error, "kernel '%s': '%s' is a null pointer", description->name, description->parameters[at].name);
-    memcpy(tensor, tensors[at], sizeof *tensor);
+    if (!operands.tensors[at]) {
+      tensor->shape = binding->shapes[at].dimensions;
+      continue;
+    }
+    memcpy(tensor, operands.tensors[at], sizeof *tensor);
     if (!check_kind(description, kernel->backend, &description->parameters[at], tensor, error)) return false;
     binding->buffers[at] = (CkrtBuffer){tensor->data, (int64_t)tensor->byte_offset};
     binding->arguments[at] = tensor->device_type == DEVICE_METAL ? (void *)&binding->buffers[at]
                              : tensor->data                      ? (char *)tensor->data + tensor->byte_offset
                                                                  : NULL;
     if (!take_shape(binding, kernel->backend, at, error)) return false;
+    if (operands.packed_shapes && operands.packed_shapes[at]) binding->given[at] = operands.packed_shapes[at];
   }
-  if (!infer_sizes(kernel, binding, sizes, error) || !ckrt_shapes(kernel, binding->sizes, binding->shapes, error))
+  if (!infer_sizes(kernel, binding, operands.sizes, error) ||
+      !ckrt_shapes(kernel, binding->sizes, binding->shapes, error))
     return false;
   if (!kernel->backend && !check_packing(description, binding->shapes, binding->arguments, error)) return false;
   int64_t *strides = binding->strides;
@@ -235,38 +210,57 @@ static bool prepare_bound(const CkrtKernel *kernel, const Binding *binding, cons
   return true;
 }
 
+bool prepare_dlpack(const CkrtKernel *kernel, Operands operands, const CkrtPlace *place, void **arguments,
+                    CkrtBuffer *buffers, CkrtCall **call, CkgenError *error) {
+  const CkgenKernel *description = kernel->description;
+  const size_t count = (size_t)description->parameter_count, numbers = (size_t)description->size_count + 1;
+  const Binding binding = {description,
+                           calloc(count, sizeof(Tensor)),
+                           calloc(count, sizeof(CkgenShape)),
+                           calloc(count, sizeof(CkgenShape *)),
+                           arguments,
+                           buffers,
+                           calloc(numbers, sizeof(int64_t)),
+                           calloc((size_t)count_strides(description) + 1, sizeof(int64_t)),
+                           calloc(numbers, sizeof(int))};
+  const bool has_memory =
+      binding.tensors && binding.shapes && binding.given && binding.sizes && binding.strides && binding.origins;
+  *call = NULL;
+  const bool done = !has_memory ? refuse(error, "out of memory")
+                                : bind_tensors(kernel, &binding, operands, error) &&
+                                      prepare_bound(kernel, &binding, place, call, error);
+  free(binding.tensors);
+  free(binding.shapes);
+  free((void *)binding.given);
+  free(binding.sizes);
+  free(binding.strides);
+  free(binding.origins);
+  if (!done) {
+    ckrt_release(*call);
+    *call = NULL;
+  }
+  return done;
+}
+
 bool ckrt_call_dlpack(const CkrtKernel *kernel, const void *const *tensors, int count, const int64_t *sizes,
                       const CkrtPlace *place, CkgenError *error) {
   const CkgenKernel *description = kernel->description;
   if (count != description->parameter_count)
     return refuse(error, "kernel '%s' takes %d tensor%s, not %d", description->name, description->parameter_count,
                   description->parameter_count == 1 ? "" : "s", count);
-  const size_t numbers = (size_t)description->size_count + 1;
-  const Binding binding = {description,
-                           calloc((size_t)count, sizeof(Tensor)),
-                           calloc((size_t)count, sizeof(CkgenShape)),
-                           calloc((size_t)count, sizeof(CkgenShape *)),
-                           calloc((size_t)count, sizeof(void *)),
-                           calloc((size_t)count, sizeof(CkrtBuffer)),
-                           calloc(numbers, sizeof(int64_t)),
-                           calloc((size_t)count_strides(description) + 1, sizeof(int64_t)),
-                           calloc(numbers, sizeof(int))};
-  const bool has_memory = binding.tensors && binding.shapes && binding.given && binding.arguments && binding.buffers &&
-                          binding.sizes && binding.strides && binding.origins;
+  for (int at = 0; at < count; at++)
+    if (!tensors[at])
+      return refuse(error, "kernel '%s': '%s' is a null pointer", description->name, description->parameters[at].name);
+  void **arguments = (void **)calloc((size_t)count, sizeof *arguments);
+  CkrtBuffer *buffers = calloc((size_t)count, sizeof *buffers);
   CkrtCall *call = NULL;
-  const bool done = !has_memory ? refuse(error, "out of memory")
-                                : bind_tensors(kernel, &binding, tensors, sizes, error) &&
-                                      prepare_bound(kernel, &binding, place, &call, error) &&
-                                      ckrt_run(call, binding.arguments, error);
+  const bool done = !arguments || !buffers ? refuse(error, "out of memory")
+                                           : prepare_dlpack(kernel, (Operands){tensors, sizes, NULL}, place, arguments,
+                                                            buffers, &call, error) &&
+                                                 ckrt_run(call, arguments, error);
   ckrt_release(call);
-  free(binding.tensors);
-  free(binding.shapes);
-  free((void *)binding.given);
-  free(binding.arguments);
-  free(binding.buffers);
-  free(binding.sizes);
-  free(binding.strides);
-  free(binding.origins);
+  free((void *)arguments);
+  free(buffers);
   return done;
 }
 

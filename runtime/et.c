@@ -264,11 +264,11 @@ static int launch_emulated(void *context, const void *block, int64_t bytes) {
 }
 
 static bool run(const void *prepared, const CkgenKernel *kernel, void *const *arguments, const int64_t *numbers,
-                void *stream, CkgenError *error) {
+                Means means, CkgenError *error) {
   const HartCall *call = prepared;
   int64_t block[MOST_DEVICE_ARGUMENTS] = {0};
   const int words = fill_block(call, kernel, arguments, numbers, block);
-  if (stream) return launch_all(call, stream, block, words, error);
+  if (means.stream) return launch_all(call, means.stream, block, words, error);
   if (!call->emulates) return refuse(error, "%s, so the call needs a loader as its stream", NO_CARD);
   Emulation emulation = {.image = call->image->file};
   if (!find_emulator(true, &emulation.emulator, error)) return false;

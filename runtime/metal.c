@@ -308,7 +308,7 @@ static bool find_addresses(const CkgenKernel *kernel, void *const *arguments, vo
 }
 
 static bool run(const void *prepared, const CkgenKernel *kernel, void *const *arguments, const int64_t *numbers,
-                void *stream, CkgenError *error) {
+                Means means, CkgenError *error) {
   const MetalCall *call = prepared;
   Metal *metal = call->kernel->metal;
   ckg_buffer buffers[MOST_BUFFERS];
@@ -329,9 +329,9 @@ static bool run(const void *prepared, const CkgenKernel *kernel, void *const *ar
                          call->plan.is_small};
   ckg_reason reason = {"there is no room for its workspace, or no command buffer"};
   void *pool = metal->objc.push_pool(),
-       *commands = stream ? stream : ckg_get(&metal->objc, metal->queue, "commandBuffer");
+       *commands = means.stream ? means.stream : ckg_get(&metal->objc, metal->queue, "commandBuffer");
   const bool encoded = !ckg_encode(&metal->objc, commands, &work, call->kernel->library, &reason);
-  if (encoded && !stream) submit(metal, commands);
+  if (encoded && !means.stream) submit(metal, commands);
   metal->objc.pop_pool(pool);
   return encoded || refuse_as(metal, "run the kernel", &reason, error);
 }

@@ -17,6 +17,7 @@ struct CkrtModule {
   CkgenTarget target;
   bool emulates;
   char *strategy, *cache, *prebuilt;
+  void (*announce)(void);
 
   void *library;
   char *path, *prefix;
@@ -147,6 +148,8 @@ void ckrt_unload(CkrtModule *module) {
   free(module);
 }
 
+void announce_compiling(CkrtModule *module, void (*announce)(void)) { module->announce = announce; }
+
 const CkgenSpec *ckrt_spec(const CkrtModule *module) { return module->spec; }
 
 // Kernels -------------------------------------------------------------------------------------------------------------
@@ -159,13 +162,16 @@ static bool choose_engine(CkrtEngine wanted, const Engine **engine, CkgenError *
       wanted == CKRT_ENGINE_JIT || (wanted == CKRT_ENGINE_ANY && ckrt_has_jit(&no_jit)) ? &JIT_ENGINE : &CC_ENGINE;
   if (wanted != CKRT_ENGINE_ANY || *engine == &JIT_ENGINE) return (*engine)->identify(identity, sizeof identity, error);
   return CC_ENGINE.identify(identity, sizeof identity, &no_compiler) ||
-         refuse(error, "neither LLVM nor a C compiler is there to compile with: %.900s; %.900s", no_jit.message,
-                no_compiler.message);
+         refuse(error,
+                "neither LLVM nor a C compiler is there to compile with; install GCC or Clang (`apt-get install gcc "
+                "libc6-dev`, or `xcode-select --install` on a Mac): %.900s; %.900s",
+                no_jit.message, no_compiler.message);
 }
 
 static bool take_from_spec(const CkrtModule *module, CkrtKernel *kernel, CkgenError *error) {
-  const Order order = {module->spec, kernel->number, module->target, module->strategy,
-                       cpu_has_extension(module->target)};
+  const Order order = {
+      module->spec,    kernel->number, module->target, module->strategy, cpu_has_extension(module->target),
+      module->announce};
   const Engine *engine;
   kernel->spec = module->spec;
   kernel->description = ckgen_kernel(module->spec, kernel->number);

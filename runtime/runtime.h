@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <fenv.h>
+#include <stdatomic.h>
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
@@ -99,7 +100,8 @@ typedef struct {
   int kernel;
   CkgenTarget target;
   const char *strategy;
-  bool has_extension; // of that target, as this CPU does
+  bool has_extension;     // of that target, as this CPU does
+  void (*announce)(void); // is called before each step that the cache does not spare; or NULL
 } Order;
 
 // The code of a kernel, or of one of its variants, in this process.
@@ -148,6 +150,9 @@ struct CkrtKernel {
   bool emulates;
   CkrtKernel *next;
 };
+
+// module.c: gives the module's kernels that function, before any is asked for.
+void announce_compiling(CkrtModule *module, void (*announce)(void));
 
 // cache.c: a fault in the cache is never more than a miss.
 typedef struct {
@@ -204,6 +209,13 @@ typedef struct {
   void *stream;
 } Site;
 
+// What one run of a prepared call is given in place of its own.
+typedef struct {
+  const CkrtThreads *threads; // they get even a single share; or NULL
+  void *stream;
+  void *workspace; // on CUDA, or NULL: memory that lasts until the stream has done the work
+} Means;
+
 // A call that could not be prepared must still be released, unless it is NULL.
 typedef struct Backend {
   bool (*is_there)(bool emulates, CkgenError *error);
@@ -214,8 +226,9 @@ typedef struct Backend {
 
   // Addresses that stand for the arguments in the test of overlap; NULL if they are addresses already.
   bool (*find_addresses)(const CkgenKernel *kernel, void *const *arguments, void **addresses, CkgenError *error);
-  bool (*run)(const void *call, const CkgenKernel *kernel, void *const *arguments, const int64_t *numbers, void *stream,
+  bool (*run)(const void *call, const CkgenKernel *kernel, void *const *arguments, const int64_t *numbers, Means means,
               CkgenError *error);
+  int64_t (*workspace_of)(const void *call); // NULL if it takes none from its caller
   void (*release)(void *call);
 
   bool (*allocate)(Site site, size_t bytes, void **memory, CkgenError *error);
@@ -229,7 +242,26 @@ extern const Backend CUDA_BACKEND, METAL_BACKEND, ET_BACKEND;
 
 const Backend *backend_for(CkgenTarget target); // NULL for a CPU
 
-// call.c: the number of the device that a call runs on, or -1 if the runtime does not choose that.
+// call.c --------------------------------------------------------------------------------------------------------------
+
+struct CkrtCall {
+  const CkrtKernel *kernel;
+  const Code *code; // the kernel's, or that of the variant which the sizes take
+  CkrtThreads threads;
+  Layout layout;
+  CkgenShape *shapes;
+  void *on_device; // NULL unless the runtime launches it
+  void *stream;
+  int phases, shares; // no phase is run if every output is empty
+  int64_t bytes;      // of its workspace on a CPU, or of one that it can be given on a device
+  void *workspace;
+  atomic_flag in_use; // of the workspace
+  int64_t numbers[];  // the sizes, then the strides
+};
+
+bool run_with(CkrtCall *call, void *const *arguments, Means means, CkgenError *error);
+
+// The number of the device that a call runs on, or -1 if the runtime does not choose that.
 int device_for(const CkrtCall *call);
 
 // cpu.c

@@ -17,6 +17,8 @@ IS_LOWERED = PROGRAM.parent.name == "lowered"  # see test_lowered.py
 # Ranks stay on this machine, however few its cores, and talk through shared memory.
 OPEN_MPI = json.loads((ROOT / "tests/open_mpi.json").read_text())  # bench/poisson.py reads it too
 
+collect_ignore = ["python"]  # test_hosts.py runs those where PyTorch is
+
 FLUSHING = ("metal", "et")  # These targets have no f64 either.
 
 # A sanitizer exits with 1 by default, which would pass for a refusal.

@@ -29,9 +29,10 @@ def test_ggml_with_several_phases(hosts, tool, tmp_path):
     assert "phase == 1" in (tmp_path / "kernels.ckgen/rmsnorm.c").read_text()
 
 
-def test_the_python_package(hosts, tmp_path):
+@pytest.mark.parametrize("file", sorted(each.name for each in ROOT.glob("tests/python/test_*.py")))
+def test_the_python_package(hosts, tmp_path, file):
     folder, environment = hosts
-    run_tests(folder, "tests/python_package.py", tmp_path, environment | {"CKGEN_CACHE": str(tmp_path)})
+    run_tests(folder, f"tests/python/{file}", tmp_path, environment | {"CKGEN_CACHE": str(tmp_path)})
 
 
 def test_whole_layers_match_pytorch(hosts, tmp_path):

@@ -94,6 +94,7 @@ void text_add(Text *text, const char *string);
 void text_print(Text *text, const char *pattern, ...) PRINTF_LIKE(2, 3);
 void text_print_list(Text *text, const char *pattern, va_list arguments) PRINTF_LIKE(2, 0);
 const char *text_string(const Text *text);
+char *text_for_caller(const Text *text); // a copy from malloc, so nothing may fail after it
 
 const char *format(Arena *arena, const char *pattern, ...) PRINTF_LIKE(2, 3);
 const char *copy_bytes(Arena *arena, const char *bytes, size_t length);

@@ -104,3 +104,9 @@ const char *format_real(Arena *arena, double value, bool single) {
   if (count <= exponent + 1) return format(arena, "%s%s%.*s.0", sign, digits, exponent + 1 - count, zeros);
   return format(arena, "%s%.*s.%s", sign, exponent + 1, digits, digits + exponent + 1);
 }
+
+char *text_for_caller(const Text *text) {
+  char *copy = strdup(text_string(text));
+  if (!copy) fail(text->arena, CKGEN_FAULT_OTHER, "out of memory");
+  return copy;
+}

@@ -253,11 +253,11 @@ static void check_elements(const Linker *linker, int at) {
   const Kernel *callee = linker->call.callee;
   const Operand operand = linker->arguments[at].operand;
   const Symbol *symbol = operand.part ? operand.part->symbol : NULL;
-  const ElementType wanted = {callee->parameters.items[at].dtype, callee->records.items[at]},
+  const ElementType wanted = {callee->parameters.items[at].dtype, callee->records.items[at], NULL},
                     given = {symbol                           ? symbol->tensor->dtype
                              : is_real(type_of(operand.expr)) ? dtype_of_real(callee->real)
                                                               : CKGEN_I64,
-                             symbol ? symbol->record : NULL};
+                             symbol ? symbol->record : NULL, NULL};
   const CkgenDirection direction = callee->parameters.items[at].direction;
   const bool truncates = direction == CKGEN_IN && ckgen_dtype(given.dtype)->real && !ckgen_dtype(wanted.dtype)->real;
   const bool is_same = given.dtype == wanted.dtype || given.dtype == passing_type(&linker->call, wanted.dtype);

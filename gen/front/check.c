@@ -156,8 +156,8 @@ static void check_body(Checker *checker) {
 Kernel *check_callee(const Checker *caller, const KernelSyntax *syntax, Operands arguments, Span call) {
   Arena *arena = caller->arena;
   const char *name = syntax->is.name->text;
-  Gradients gradients = {0};
-  const Replacements *types = follow_origins(caller, &syntax, &gradients);
+  Derivations derivations = {0};
+  const Replacements *types = follow_origins(caller, &syntax, &derivations);
   for (const Checker *outer = caller; outer; outer = outer->caller)
     if (outer->syntax == syntax)
       fail_at(arena, call, "'%s' calls itself%s; a kernel cannot recurse", name,
@@ -169,14 +169,14 @@ Kernel *check_callee(const Checker *caller, const KernelSyntax *syntax, Operands
                      .unit = caller->unit,
                      .syntax = syntax,
                      .types = follow_arguments(caller, syntax, types, arguments),
-                     .differentiates = caller->differentiates || gradients.count,
+                     .differentiates = caller->differentiates || has_gradient(derivations),
                      .progress = caller->progress,
                      .caller = caller,
                      .depth = caller->depth + 1};
   start_kernel(&checker, name, call);
   enter_call(arena, call, name);
   check_body(&checker);
-  Kernel *kernel = apply_gradients(&checker, gradients, caller->differentiates);
+  Kernel *kernel = apply_derivations(&checker, derivations, caller->differentiates);
   leave_call(arena);
   return kernel;
 }
@@ -214,15 +214,15 @@ static Checker check_statements(const Checker *blank, const Token *name) {
 
 Kernel *check_kernel(Arena *arena, const Unit *unit, const KernelSyntax *syntax) {
   const Token *name = syntax->is.name;
-  Gradients gradients = {0};
+  Derivations derivations = {0};
   Checker checker = {.arena = arena, .unit = unit, .progress = &(Progress){.name = name->text}};
-  checker.types = follow_origins(&checker, &syntax, &gradients);
+  checker.types = follow_origins(&checker, &syntax, &derivations);
   checker.syntax = syntax;
-  checker.differentiates = gradients.count;
+  checker.differentiates = has_gradient(derivations);
   checker = check_statements(&checker, name);
   choose_packings(unit, checker.kernel);
   separate_groups(checker.kernel);
-  Kernel *kernel = apply_gradients(&checker, gradients, false);
+  Kernel *kernel = apply_derivations(&checker, derivations, false);
   lay_out_records(kernel);
   widen_running_sums(kernel);
   if (kernel->forward) lay_out_records((Kernel *)kernel->forward);

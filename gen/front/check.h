@@ -16,6 +16,8 @@ typedef struct {
 // Parses a spec and all that it imports. `imports->files` is then what each `import` got, in the arena.
 const File *read_spec(Arena *arena, const CkgenSource *source, CkgenImports *imports);
 
+const char *defined_value(const Unit *unit, const char *name); // or NULL
+
 // Checks what no kernel need use: the types, the constants and the functions.
 void check_declarations(Arena *arena, const Unit *unit);
 

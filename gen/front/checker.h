@@ -7,6 +7,7 @@
 typedef struct {
   CkgenDtype dtype;
   const CkgenRecord *record; // or NULL
+  const char *name;          // of the `type` that gave the number's, unless it was replaced; or NULL
 } ElementType;
 
 // The types that a derived kernel or a call replaces, and then those that its caller does.
@@ -138,10 +139,10 @@ void list_declarations(Arena *arena, const File *file, Space space, Strings *nam
 const char *suggest_declaration(Arena *arena, const char *name, Strings names); // an import, or else one of `names`
 
 // declarations.c
-typedef VECTOR(const KernelSyntax *) Gradients;
+typedef VECTOR(const KernelSyntax *) Derivations;
 
-// Follows `*syntax` to the kernel that has the body, with the types that are replaced and the gradients that are taken.
-const Replacements *follow_origins(const Checker *checker, const KernelSyntax **syntax, Gradients *gradients);
+// Follows `*syntax` to the kernel that has the body, with the types that are replaced and the derivations on the way.
+const Replacements *follow_origins(const Checker *checker, const KernelSyntax **syntax, Derivations *derivations);
 Checker check_apart(const Checker *checker, const Declaration *declaration); // for what it says of constants alone
 void **resolved_place(const Checker *checker, const void *syntax);
 
@@ -169,8 +170,12 @@ void add_field_views(Checker *checker, Symbol *symbol);
 Symbol *find_field(const Checker *checker, const Part *part, const Token *name);
 void lay_out_records(Kernel *kernel); // and bools
 
-// gradients.c: applies them to the checker's kernel, the last first.
-Kernel *apply_gradients(Checker *checker, Gradients gradients, bool is_derived_again);
+// batches.c
+Kernel *derive_batch(const Kernel *old, const KernelSyntax *syntax);
+
+// derivations.c. The second applies them to the checker's kernel, the last first.
+bool has_gradient(Derivations derivations);
+Kernel *apply_derivations(Checker *checker, Derivations derivations, bool is_derived_again);
 
 // check.c
 Symbol *declare_symbol(Checker *checker, const Token *name);

@@ -184,7 +184,7 @@ static void replace_types(const Checker *outer, const KernelSyntax *derived, Rep
       map_put_name(arena, &replacements->types, type.is.name->text, map_get_name(&here.types, type.is.name->text));
 }
 
-const Replacements *follow_origins(const Checker *checker, const KernelSyntax **syntax, Gradients *gradients) {
+const Replacements *follow_origins(const Checker *checker, const KernelSyntax **syntax, Derivations *derivations) {
   Arena *arena = checker->arena;
   Replacements *replacements = NEW(arena, Replacements);
   replacements->outer = checker->types;
@@ -195,7 +195,7 @@ const Replacements *follow_origins(const Checker *checker, const KernelSyntax **
     if (seen.count > MAX_NESTING)
       fail_at(arena, name->span, "derived kernels are nested more than %d deep, which is the limit", MAX_NESTING);
     map_put(arena, &seen, *syntax, *syntax);
-    if ((*syntax)->differentiated.count) PUSH(arena, *gradients, *syntax);
+    if ((*syntax)->chosen.count) PUSH(arena, *derivations, *syntax);
     replace_types(checker, *syntax, replacements);
   }
   return replacements->types.count ? replacements : checker->types;

@@ -92,6 +92,14 @@ static const char *next_shipped(const char *name) {
   return text + strlen(text) + 1;
 }
 
+CkgenImport ckgen_shipped(int number) {
+  const char *name = SHIPPED;
+  for (; *name && number; number--) name = next_shipped(name);
+  if (!*name) return (CkgenImport){0};
+  const char *text = name + strlen(name) + 1;
+  return (CkgenImport){name, text, strlen(text), true};
+}
+
 const char *suggest_declaration(Arena *arena, const char *name, Strings names) {
   static const char *const patterns[] = {"\nkernel %s[", "\nfn %s(", "\nrecord %s "};
   for (const char *each = SHIPPED; *each; each = next_shipped(each))
@@ -126,11 +134,8 @@ static Entry *search(Reader *reader, const Entry *importer, const Token *token) 
     if (entry && entry != importer) return entry;
     is_itself |= entry != NULL;
   }
-  for (const char *each = SHIPPED; *each; each = next_shipped(each)) {
-    const char *text = each + strlen(each) + 1;
-    if (same_name(each, name)) return enter(reader, (CkgenImport){each, text, strlen(text), true});
-    PUSH(arena, shipped, each);
-  }
+  for (CkgenImport each; (each = ckgen_shipped(shipped.count)).path; PUSH(arena, shipped, each.path))
+    if (same_name(each.path, name)) return enter(reader, each);
   if (is_itself) return (Entry *)importer;
   fail_at(arena, token->span, "there is no '%s' %s%s", name,
           folders.count > is_on_disk ? "in the folders that are searched, or among the shipped specs"
@@ -175,6 +180,7 @@ static void parse_entry(Reader *reader, Entry *entry, Span import, int depth) {
   Source *source = NEW(arena, Source);
   *source = (Source){entry->import.path, entry->import.text + skipped, entry->import.length - skipped, import};
   entry->file = parse(arena, source);
+  entry->file->is_shipped = entry->import.is_shipped;
   entry->is_open = true;
   Files *named = NEW(arena, Files);
   Map is_named = {0};
@@ -192,6 +198,7 @@ static void parse_entry(Reader *reader, Entry *entry, Span import, int depth) {
     if (map_get(&is_named, next)) continue;
     map_put(arena, &is_named, next, next);
     PUSH(arena, *named, next->file);
+    if (next->import.is_shipped) PUSH(arena, entry->file->shipped_imports, next->import.path);
   }
   entry->is_open = false;
   map_put(arena, &reader->imported, entry->file, named);

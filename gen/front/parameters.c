@@ -73,6 +73,7 @@ static void declare_parameter(Checker *checker, const ParameterSyntax *syntax) {
   Tensor *tensor = NEW(arena, Tensor);
   *tensor = (Tensor){.name = parameter.name,
                      .id = kernel->parameters.count,
+                     .type_name = type.name,
                      .role = roles[syntax->direction],
                      .rank = parameter.rank,
                      .packed = syntax->packed};

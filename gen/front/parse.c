@@ -56,7 +56,7 @@ static void parse_parameters(Parser *parser, KernelSyntax *kernel) {
 }
 
 static Declaration parse_name(Parser *parser, const char *what) {
-  return (Declaration){expect_name(parser, what), parser->file};
+  return (Declaration){expect_name(parser, what), parser->file, NULL};
 }
 
 // NAME "=" dtype
@@ -67,20 +67,25 @@ static TypeSyntax parse_type(Parser *parser, const char *context) {
   return type;
 }
 
-// NAME [ "(" NAME "=" dtype { "," NAME "=" dtype } ")" ] | ( "grad" | "saving" | "grad_saved" ) "(" NAME "," names ")"
+// NAME [ "(" NAME "=" dtype { "," NAME "=" dtype } ")" ]
+// | ( "grad" | "saving" | "grad_saved" | "batch" ) "(" NAME "," names ")"
 static void parse_derived_kernel(Parser *parser, KernelSyntax *kernel) {
   kernel->origin = expect_name(parser, "the name of a kernel, or 'grad'");
   const Token *opening = parser->next;
   if (!accept(parser, "(")) return;
-  static const char *const words[] = {
-      [DERIVES_GRADIENT] = "grad", [DERIVES_SAVING] = "saving", [DERIVES_FROM_SAVED] = "grad_saved"};
+  static const char *const words[] = {[DERIVES_GRADIENT] = "grad",
+                                      [DERIVES_SAVING] = "saving",
+                                      [DERIVES_FROM_SAVED] = "grad_saved",
+                                      [DERIVES_BATCH] = "batch"};
   int word = 0;
   while (word < COUNT_OF(words) && !token_is(kernel->origin, words[word])) word++;
   if (word < COUNT_OF(words) && parser->next->kind == TOKEN_NAME && !token_is(parser->next + 1, "=")) {
     kernel->derivation = (Derivation)word;
     kernel->origin = parser->next++;
-    expect(parser, ",", "and the inputs to differentiate by");
-    kernel->differentiated = parse_names(parser, "the name of an input");
+    expect(parser, ",",
+           word == DERIVES_BATCH ? "and the inputs that differ within the batch"
+                                 : "and the inputs to differentiate by");
+    kernel->chosen = parse_names(parser, "the name of an input");
   } else {
     do
       PUSH(parser->arena, kernel->types, parse_type(parser, "after the type's name, or else grad(KERNEL, INPUT, ...)"));
@@ -179,6 +184,7 @@ static void declare(Parser *parser, Space space, const char *what, const Declara
   if (earlier)
     fail_with_note(arena, name->span, format(arena, "%s '%s' is defined twice", what, name->text), earlier->name->span,
                    "it was first defined here");
+  ((Declaration *)declaration)->end = parser->next;
   map_put_name(arena, &parser->file->names[space], name->text, declaration);
 }
 

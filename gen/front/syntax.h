@@ -96,6 +96,7 @@ typedef struct File File;
 typedef struct {
   const Token *name;
   const File *file;
+  const Token *end; // the one after its last
 } Declaration;
 
 // Another name for a type, or else a record.
@@ -120,10 +121,10 @@ typedef struct {
   VECTOR(ParameterSyntax) parameters;
   VECTOR(Statement) statements;
 
-  // Instead, `kernel name = origin(types)` or `kernel name = grad(origin, differentiated)`.
+  // Instead, `kernel name = origin(types)` or `kernel name = grad(origin, chosen)`.
   const Token *origin;
   VECTOR(TypeSyntax) types;
-  Names differentiated;
+  Names chosen;
   Derivation derivation;
 } KernelSyntax;
 
@@ -140,6 +141,8 @@ struct File {
   Map names[SPACE_COUNT];
 
   // Set by imports.c.
+  bool is_shipped;
+  Strings shipped_imports;
   Files visible;      // itself and all that it imports, nearest first
   Integers distances; // of those, in imports
 };

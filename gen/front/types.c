@@ -11,7 +11,7 @@ static bool find_builtin_dtype(const char *name, CkgenDtype *dtype) {
 
 static const char BUILTIN_TYPES[] = "f16, bf16, f32, f64, i8, u8, i16, u16, i32, u32, i64";
 
-static const char *defined_value(const Unit *unit, const char *name) {
+const char *defined_value(const Unit *unit, const char *name) {
   const char *value = NULL;
   FOR_EACH (CkgenDefine, define, unit->defines)
     if (same_name(define.name, name)) value = define.value;
@@ -44,7 +44,7 @@ int aligned_bytes(const CkgenRecord *record, const CkgenField *field) {
 static ElementType resolve_record(const Checker *checker, const TypeSyntax *syntax) {
   Arena *arena = checker->arena;
   CkgenRecord *record = *resolved_place(checker, syntax);
-  if (record) return (ElementType){CKGEN_U8, record};
+  if (record) return (ElementType){.dtype = CKGEN_U8, .record = record};
   Checker apart = check_apart(checker, &syntax->is);
   CkgenField *fields = NEW_ARRAY(arena, CkgenField, syntax->fields.count);
   *(record = NEW(arena, CkgenRecord)) = (CkgenRecord){syntax->is.name->text, fields, syntax->fields.count, 0, 1};
@@ -64,7 +64,7 @@ static ElementType resolve_record(const Checker *checker, const TypeSyntax *synt
   for (int at = 0; at < record->field_count; at++)
     record->alignment = (int)greater(record->alignment, aligned_bytes(record, &fields[at]));
   *resolved_place(checker, syntax) = record;
-  return (ElementType){CKGEN_U8, record};
+  return (ElementType){.dtype = CKGEN_U8, .record = record};
 }
 
 // Two copies of a file may be imported, so records are told apart by their fields.
@@ -119,6 +119,7 @@ static ElementType resolve_as_written(const Checker *checker, const File *file, 
         return *(ElementType *)map_get_name(&replacements->types, name->text);
     const char *value = defined_value(checker->unit, name->text);
     if (value) return resolve_define(checker, type, value);
+    result.name = name->text;
     if (same_name(type->dtype->text, name->text) && find_builtin_dtype(name->text, &result.dtype)) return result;
     if (type == first) fail_at(arena, type->is.name->span, "type '%s' is defined by itself", name->text);
     if (steps > MAX_NESTING)
@@ -156,7 +157,7 @@ const Replacements *follow_arguments(const Checker *checker, const KernelSyntax 
     const Token *name = parameter.array.dtype;
     const TypeSyntax *type = find_declaration(checker->arena, callee->is.file, SPACE_TYPE, name);
     if (part && part->symbol->record && type && type->dtype && !map_get_name(&own->types, name->text))
-      replace_type(checker->arena, own, name->text, (ElementType){CKGEN_U8, part->symbol->record});
+      replace_type(checker->arena, own, name->text, (ElementType){.dtype = CKGEN_U8, .record = part->symbol->record});
   }
   own->outer = types;
   return own->types.count ? own : types;

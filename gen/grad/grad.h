@@ -11,7 +11,8 @@ typedef struct {
 } Expander;
 
 // A gradient may be one kernel, or a pair: the forward kernel with more outputs, and a backward one that reads those.
-typedef enum { DERIVES_GRADIENT, DERIVES_SAVING, DERIVES_FROM_SAVED } Derivation;
+// A batch is no gradient, and is derived by the checker.
+typedef enum { DERIVES_GRADIENT, DERIVES_SAVING, DERIVES_FROM_SAVED, DERIVES_BATCH } Derivation;
 
 // The kernel that gives the gradients of the `inputs`, which are places among the parameters. It shares the pool of
 // `forward`, which has no `inout` and no clashing name. Errors point at `span`. `expander` is NULL if

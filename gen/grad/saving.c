@@ -220,4 +220,5 @@ void write_saved(Deriver *deriver, Tensors saved, Stages forward, const Map *par
   }
   renumber(kernel, order);
   kernel->forward = NULL;
+  kernel->saves = true;
 }

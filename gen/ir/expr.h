@@ -43,8 +43,9 @@ typedef struct {
   int id; // its place in the kernel's tensors
   Role role;
   CkgenDtype dtype;
-  Type type;   // of a loaded element
-  Range range; // of an integer element
+  const char *type_name; // of a parameter: the `type` that a define could still change; or NULL
+  Type type;             // of a loaded element
+  Range range;           // of an integer element
   int rank;
   const Expr *dimensions[CKGEN_MAX_RANK];
   bool strided, packed;

@@ -77,6 +77,8 @@ typedef struct Kernel {
   const struct Kernel *forward; // of a gradient
   const char *body_text;        // and its statements, which no spec has
   bool reads_saved;             // it is one whose forward values are inputs
+  bool saves;                   // it is the other half of such a pair
+  bool is_batch;                // of the kernel that the above describe
   Pool *pool;
   Type real; // the working type
   bool strict, calls_library, uses_sleef;
@@ -227,6 +229,9 @@ Kernel *with_indices_apart(const Kernel *old, const bool *starts_anew);
 // Whether the kernel rounds reals to whole numbers or compares them, so that the last bit of a quotient could show as
 // 41 / 41 being less than 1.
 bool has_steps(const Kernel *kernel);
+
+// By size: whether a scan runs along it, or a value comes from two places along it or from a shifted one.
+const bool *find_meeting_rows(Arena *arena, const Kernel *kernel);
 
 void verify_kernel(const Kernel *kernel, bool normal);
 void dump_stage(Text *out, const Stage *stage);

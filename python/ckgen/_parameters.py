@@ -1,11 +1,8 @@
-"""Describes a kernel's parameters, and takes the arguments that are given for them."""
+"""Describes a kernel's parameters, and says which types of arguments they take."""
 
 from __future__ import annotations
 
-import math
-import numbers
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,9 +10,10 @@ import numpy as np
 
 from ._native import Error
 
-# In the order of CkgenDtype.
-_DTYPES = ["float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64"]
-_DTYPES += ["int16", "uint16", "uint32", "bool"]
+# As NumPy and PyTorch name them, and as a spec does, in the order of CkgenDtype.
+SPELLINGS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "int8": "i8", "uint8": "u8"}
+SPELLINGS |= {"int32": "i32", "int64": "i64", "int16": "i16", "uint16": "u16", "uint32": "u32", "bool": "bool"}
+_DTYPES = {spelling: dtype for dtype, spelling in SPELLINGS.items()}
 
 
 @dataclass(frozen=True)
@@ -27,10 +25,13 @@ class Parameter:
     strided: bool
     packed: bool = False
     record: np.dtype[Any] | None = None  # what the bytes along its last dimension hold
+    type_name: str | None = None  # the spec's `type`, if that follows the arguments
+    declaration: str = field(default="", repr=False)  # as a spec has it after the name
 
-    def takes(self, strides: Sequence[int], item: int) -> bool:
-        """Whether it takes a tensor that is not contiguous, with `item` as the stride of one element."""
-        return self.strided and strides[-1] == item and all(each >= 0 and not each % item for each in strides)
+    @property
+    def is_scalar(self) -> bool:
+        """Whether a number will do."""
+        return self.direction == "in" and not self.sizes
 
 
 class Packed(NamedTuple):
@@ -44,56 +45,62 @@ class Packed(NamedTuple):
 Parameter.__module__ = Packed.__module__ = "ckgen"
 
 
-def read_parameter(own: Any, record: Any, sizes: Sequence[str]) -> Parameter:
-    """From a CkgenParameter, and a pointer to its CkgenRecord."""
+def read_parameter(description: tuple[Any, ...]) -> Parameter:
+    name, direction, spelling, type_name, dimensions, strided, packed, record = description
+    texts = [text for text, _ in (dimensions[:-1] if record else dimensions)]
+    declaration = (record[0] if record else spelling) + f"[{', '.join(texts)}]" * bool(texts)
+    declaration += " strided" * strided + " packed" * packed
+    sizes, fields = tuple(size for _, size in dimensions), _read_record(record[1]) if record else None
     return Parameter(
-        own.name.decode(),
-        ("in", "out", "inout")[own.direction],
-        _DTYPES[own.dtype],
-        tuple(sizes[size] if size >= 0 else None for size in own.sizes[: own.rank]),
-        own.strided,
-        own.packed,
-        _read_record(record.contents) if record else None,
+        name, direction, _DTYPES[spelling], sizes, bool(strided), bool(packed), fields, type_name, declaration
     )
 
 
-def _read_record(record: Any) -> np.dtype[Any]:
-    def number(dtype: int) -> np.dtype[Any]:
-        return np.dtype(_DTYPES[dtype].replace("bfloat16", "uint16")).newbyteorder("<")
+def _read_record(fields: list[tuple[Any, ...]]) -> np.dtype[Any]:
+    def number(spelling: str) -> np.dtype[Any]:
+        return np.dtype(_DTYPES[spelling].replace("bfloat16", "uint16")).newbyteorder("<")
 
-    fields = record.fields[: record.count]
-    return np.dtype([(each.name.decode(), number(each.dtype), tuple(each.dimensions[: each.rank])) for each in fields])
-
-
-def as_stored(parameter: Parameter) -> Parameter:
-    """The parameter as compiled code takes it."""
-    return Parameter(parameter.name, "in", "uint8", (None,), strided=False) if parameter.packed else parameter
+    return np.dtype([(name, number(spelling), shape) for name, spelling, shape in fields])
 
 
-def check_kind(kernel: str, parameter: Parameter, value: Any) -> None:
-    subject, dtype = f"kernel '{kernel}': '{parameter.name}' must", _name_of(value.dtype)
-    if parameter.record is not None and (dtype != parameter.dtype or value.ndim != len(parameter.sizes)):
-        raise Error(
-            f"{subject} hold uint8 and have rank {len(parameter.sizes)}, "
-            f"with the {parameter.record.itemsize} bytes of a record as its last dimension"
-        )
-    if (
-        parameter.record is not None
-        and isinstance(width := value.shape[-1], int)
-        and width != parameter.record.itemsize
-    ):
-        raise Error(
-            f"{subject} have the {parameter.record.itemsize} bytes of a record as its last dimension, not {width}"
-        )
-    if dtype != parameter.dtype:
-        advice = (
-            "view its real and imaginary parts as a last dimension of 2"
-            if "complex" in dtype
-            else "convert it, or load with another `type`"
-        )
-        raise Error(f"{subject} hold {parameter.dtype}, not {dtype}; {advice}")
-    if value.ndim != len(parameter.sizes):
-        raise Error(f"{subject} have rank {len(parameter.sizes)}, not {value.ndim}")
+@cache
+def name_of(dtype: object) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+
+
+def is_real(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype == "bool" or dtype.startswith(("int", "uint"))
+
+
+@cache
+def limits_of(dtype: str) -> tuple[int, int]:
+    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def check_type(kernel: Any, parameter: Parameter, dtype: str) -> None:
+    """Passes a type that is the parameter's, or is converted to that if the values fit."""
+    converts = parameter.direction == "in" and parameter.record is None and not parameter.packed
+    if dtype == parameter.dtype or (converts and is_integer(dtype) and is_integer(parameter.dtype)):
+        return
+    if parameter.is_scalar and (is_integer(dtype) or is_real(dtype)):
+        return
+    subject = f"kernel '{kernel.name}': '{parameter.name}' must hold"
+    if parameter.record is not None:
+        raise Error(f"{subject} uint8, with the {parameter.record.itemsize} bytes of a record as its last dimension")
+    leader = kernel._leader_names.get(parameter.name, parameter.name)
+    if "complex" in dtype:
+        advice = "view its real and imaginary parts as a last dimension of 2"
+    elif leader != parameter.name:
+        advice = f"it has the type of '{leader}'"
+    elif is_real(dtype) and is_real(parameter.dtype) and parameter.direction == "in":
+        advice = f"convert it, or let it follow the arguments with `type real = {SPELLINGS[parameter.dtype]}`"
+    else:
+        advice = "convert it"
+    raise Error(f"{subject} {parameter.dtype}, not {dtype}; {advice}")
 
 
 def check_packed(kernel: str, parameter: Parameter, value: Any) -> None:
@@ -106,52 +113,9 @@ def check_packed(kernel: str, parameter: Parameter, value: Any) -> None:
         raise Error(f"{subject} must be packed from rank {len(parameter.sizes)}, not {len(value.shape)}")
 
 
-@cache
-def _name_of(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def as_result(outputs: list[Any]) -> Any:
+def as_result(outputs: Any) -> Any:
     return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
 
-_NUMBERS = (numbers.Real, np.bool_)
-_LEAST_OVERFLOW = {"float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119, "float32": 2.0**128 - 2.0**103}
-
-
-def _as_number(parameter: Parameter, value: Any) -> Any:
-    if "float" in parameter.dtype:
-        if not _LEAST_OVERFLOW.get(parameter.dtype, math.inf) <= abs(float(value)) < math.inf:
-            return value
-    elif parameter.dtype == "bool":
-        if value in (0, 1):
-            return bool(value)
-    elif isinstance(value, numbers.Integral):
-        limits = np.iinfo(parameter.dtype)
-        if limits.min <= int(value) <= limits.max:
-            return int(value)
-    raise Error(f"'{parameter.name}' is {parameter.dtype}, and cannot hold {value}")
-
-
-def as_tensor(torch: Any, parameter: Parameter, value: Any) -> Any:
-    if isinstance(value, _NUMBERS) and parameter.direction == "in":
-        return torch.tensor(_as_number(parameter, value), dtype=getattr(torch, parameter.dtype), device="cpu")
-    if not isinstance(value, torch.Tensor):
-        raise Error(f"'{parameter.name}' must be a tensor, and not {type(value).__name__}")
-    if torch.is_autocast_enabled("cpu") and parameter.direction == "in" and "float" in parameter.dtype:
-        return value.to(getattr(torch, parameter.dtype))
-    return value
-
-
-def as_array(parameter: Parameter, value: Any) -> Any:
-    if parameter.direction == "inout":
-        if not (
-            isinstance(value, np.ndarray) and value.flags.writeable and value.flags.aligned and value.dtype.isnative
-        ):
-            raise Error(f"'{parameter.name}' is an inout, so it must be a writable, aligned array in native byte order")
-        return value
-    if isinstance(value, _NUMBERS):
-        return np.asarray(_as_number(parameter, value), parameter.dtype.replace("bfloat16", "float32"))
-    array = np.asarray(value)
-    layout: Any = "A" if array.ndim and parameter.takes(array.strides, array.itemsize) else "AC"
-    return np.require(array, array.dtype.newbyteorder("="), layout)
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, (tuple, list)) else () if result is None else (result,)

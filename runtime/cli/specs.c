@@ -3,20 +3,40 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "runtime/cli/files.h"
 #include "runtime/cli/support.h"
 
-static CkgenSpec *open_spec(const Options *options, const char *path) {
+// The manual's commands name specs/NAME.ck, and an installation from pip has no such folder at hand.
+static CkgenImport find_shipped(const char *path) {
+  static const char folder[] = "specs/";
+  if (strncmp(path, folder, strlen(folder)) != 0 || lstat("specs", &(struct stat){0}) == 0) return (CkgenImport){0};
+  int number = 0;
+  while (ckgen_shipped(number).path && strcmp(ckgen_shipped(number).path, path + strlen(folder)) != 0) number++;
+  return ckgen_shipped(number);
+}
+
+static Bytes read_text(const char *path) {
   FILE *file = cli_open_input(path);
   const Bytes text = cli_read_at_most(file, path, CKGEN_MAX_SOURCE_BYTES + 1);
   fclose(file);
-  if (text.length > CKGEN_MAX_SOURCE_BYTES) {
-    free(text.data);
-    cli_fail("'%s' is larger than a spec's limit of %d MiB", path, CKGEN_MAX_SOURCE_BYTES >> 20);
-  }
-  const CkgenSource source = {path,          text.data, text.length, options->defines, options->define_count,
-                              options->math, false,     false};
+  if (text.length <= CKGEN_MAX_SOURCE_BYTES) return text;
+  free(text.data);
+  cli_fail("'%s' is larger than a spec's limit of %d MiB", path, CKGEN_MAX_SOURCE_BYTES >> 20);
+}
+
+static CkgenSpec *open_spec(const Options *options, const char *path) {
+  const CkgenImport shipped = find_shipped(path);
+  if (shipped.path)
+    fprintf(stderr, "ckgen: note: there is no folder 'specs' here, so this is the shipped %s\n", shipped.path);
+  const Bytes text = shipped.path ? (Bytes){0} : read_text(path);
+  const CkgenSource source = {.path = path,
+                              .text = shipped.path ? shipped.text : text.data,
+                              .length = shipped.path ? shipped.length : text.length,
+                              .defines = options->defines,
+                              .define_count = options->define_count,
+                              .math = options->math};
   const CkgenImports imports = {.is_file = true, .folders = options->folders, .folder_count = options->folder_count};
   CkgenSpec *spec = NULL;
   CkgenError error;

@@ -28,6 +28,9 @@ void ckemu_take_counts(CkemuCounts *taken);
 // The bytes read and written in the allocation that holds `address`, scaled up to whole grids. For CUDA, whole sectors.
 double ckemu_traffic_at(uint64_t address);
 
+// Until it is given NULL, this thread may only launch kernels on that stream, as while a graph is captured from it.
+void ckemu_capture(const void *stream);
+
 // Why this thread's last call failed, or "".
 const char *ckemu_fault(void);
 

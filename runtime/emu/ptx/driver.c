@@ -14,6 +14,7 @@ static int context_count = 1;
 
 static _Thread_local char *stack[MOST_NESTED];
 static _Thread_local int depth;
+static _Thread_local const void *captured;
 
 // The first ends a call if the condition fails, and the others start one.
 #define REQUIRE(condition, ...)                                                                                        \
@@ -24,6 +25,9 @@ static _Thread_local int depth;
 #define BEGIN_IN_CONTEXT()                                                                                             \
   begin_call();                                                                                                        \
   REQUIRE(depth, BAD_CONTEXT, "no context is current")
+#define REFUSE_IN_CAPTURE() REQUIRE(!captured, BAD_VALUE, "%s is called while a graph is captured", __func__)
+
+EXPORTED void ckemu_capture(const void *stream) { captured = stream; }
 
 EXPORTED int cuGetErrorString(int error, const char **text) {
   *text = error ? "the emulator refused the call" : "no error";
@@ -113,6 +117,7 @@ static void allocate(void *address) { *(uint64_t *)address = allocate_region(*(u
 
 EXPORTED int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
   BEGIN_IN_CONTEXT();
+  REFUSE_IN_CAPTURE();
   REQUIRE(bytes, BAD_VALUE, "0 bytes are asked for");
   *address = bytes;
   if (!attempt(allocate, address)) *address = 0;
@@ -157,6 +162,7 @@ static bool find_bytes(uint64_t address, size_t bytes, Place *place) {
 EXPORTED int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t bytes) {
   Place place;
   BEGIN_IN_CONTEXT();
+  REFUSE_IN_CAPTURE();
   REQUIRE(find_bytes(to, bytes, &place), BAD_VALUE, "no allocation holds %zu bytes at 0x%" PRIx64, bytes, to);
   memcpy(place.region->data + place.offset, from, bytes);
   mark_initialised(place.region, place.offset, bytes, true);
@@ -166,6 +172,7 @@ EXPORTED int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t bytes) {
 EXPORTED int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t bytes) {
   Place place;
   BEGIN_IN_CONTEXT();
+  REFUSE_IN_CAPTURE();
   REQUIRE(find_bytes(from, bytes, &place), BAD_VALUE, "no allocation holds %zu bytes at 0x%" PRIx64, bytes, from);
   const int64_t missing = first_uninitialised(place.region, place.offset, bytes);
   REQUIRE(missing < 0, BAD_VALUE, "byte %" PRId64 " of an allocation is uninitialised: nothing wrote it", missing);
@@ -218,8 +225,9 @@ static void run(void *launch) { run_kernel(launch); }
 EXPORTED int cuLaunchKernel(const Function *kernel, unsigned blocks, unsigned grid_height, unsigned grid_depth,
                             unsigned threads, unsigned height, unsigned block_depth, unsigned shared_bytes,
                             const void *stream, void *const *arguments, void *const *extra) {
-  (void)stream;
   BEGIN_IN_CONTEXT();
+  REQUIRE(!captured || stream == captured, BAD_VALUE, "%s is launched beside the stream that is captured",
+          kernel->name);
   REQUIRE(stack[depth - 1] == kernel->module->context, BAD_CONTEXT, "%s belongs to another context", kernel->name);
   REQUIRE(grid_height == 1 && grid_depth == 1 && height == 1 && block_depth == 1 && !shared_bytes && !extra, BAD_VALUE,
           "only grids and blocks of one dimension, with static shared memory, are emulated");
@@ -233,5 +241,7 @@ EXPORTED int cuLaunchKernel(const Function *kernel, unsigned blocks, unsigned gr
 
 EXPORTED int cuStreamSynchronize(const void *stream) {
   (void)stream;
-  return SUCCESS;
+  begin_call();
+  REFUSE_IN_CAPTURE();
+  return end_call();
 }

@@ -1,4 +1,4 @@
-// Checks what a `grad` kernel names, and derives it.
+// Checks what a `grad` kernel names, and derives it. A batch may come between two such steps.
 #include "gen/front/checker.h"
 #include "gen/grad/grad.h"
 
@@ -39,7 +39,7 @@ static Integers find_inputs(Arena *arena, const Kernel *forward, const KernelSyn
     map_put_name(arena, &candidates, parameter.name, forward->tensors.items[parameter_at]);
   }
   Integers inputs = {0};
-  FOR_EACH (const Token *, name, syntax->differentiated) {
+  FOR_EACH (const Token *, name, syntax->chosen) {
     const Tensor *input = map_get_name(&candidates, name->text);
     if (!input && map_get_name(&names, name->text))
       fail_at(arena, name->span, "'%s' has no real input '%s': sizes, integers, records and outputs have no gradient",
@@ -55,16 +55,26 @@ static Integers find_inputs(Arena *arena, const Kernel *forward, const KernelSyn
   return inputs;
 }
 
-Kernel *apply_gradients(Checker *checker, Gradients gradients, bool is_derived_again) {
+bool has_gradient(Derivations derivations) {
+  FOR_EACH (const KernelSyntax *, syntax, derivations)
+    if (syntax->derivation != DERIVES_BATCH) return true;
+  return false;
+}
+
+Kernel *apply_derivations(Checker *checker, Derivations derivations, bool is_derived_again) {
   Arena *arena = checker->arena;
-  while (gradients.count) {
-    const KernelSyntax *syntax = POP(gradients);
+  while (derivations.count) {
+    const KernelSyntax *syntax = POP(derivations);
+    if (syntax->derivation == DERIVES_BATCH) {
+      checker->kernel = derive_batch(checker->kernel, syntax);
+      continue;
+    }
     const Integers inputs = find_inputs(arena, checker->kernel, syntax);
     if (!is_differentiable(checker->kernel))
       fail_at(arena, syntax->origin->span,
               "'%s' holds a gradient that replays a scan, so it cannot be differentiated again", syntax->origin->text);
     const Expander expander = {expand, &(Expansion){checker, syntax->is.name->span}};
-    const bool goes_on = gradients.count || is_derived_again;
+    const bool goes_on = has_gradient(derivations) || is_derived_again;
     if (goes_on && syntax->derivation != DERIVES_GRADIENT)
       fail_at(arena, syntax->is.name->span, "'%s' is half of a pair, and has no gradient; differentiate that of 'grad'",
               syntax->is.name->text);

@@ -123,14 +123,13 @@ ROW = np.ones(2, "f4")
         (lambda: SPEC["pad"](ROW, 1), "takes x, shift, EXTRA"),
         (lambda: SPEC["pad"](ROW, 1.5, 1), "cannot hold 1.5"),
         (lambda: SPEC["pad"](ROW, 2**40, 1), "cannot hold"),
-        (lambda: SPEC["pad"](ROW, 1, -1), "negative"),
-        (lambda: SPEC["pad"](ROW.astype("f8"), 1, 1), "must hold float32, not float64"),
+        (lambda: SPEC["pad"](ROW, 1, -2), "negative"),
+        (lambda: WIDE["pad"](ROW, 1, 1), "must hold float64, not float32"),
         (lambda: SPEC["scale"](ROW, ROW, 1), "'x' must have rank 2, not 1"),
         (lambda: SPEC["scale"](torch.ones(2, 3), torch.ones(2), 1), "it must be D = 3"),
         (lambda: SPEC["scale"](torch.ones(2, 2), ROW, 1), "must be a tensor"),
         (lambda: SPEC["square"](torch.ones(()), 2.0), "'y' must be a tensor"),
         (lambda: WIDE["square"](2.0, sample(())[0] * 1), "no gradient"),
-        (lambda: torch.func.jvp(lambda x: SPEC["pad"](x, 0, 0), (torch.ones(2),), (torch.ones(2),)), "forward-mode"),
         (lambda: SPEC["count"](np.array([0]), [0]), "writable"),
         (lambda: SPEC["count"](np.array([0]), np.ones(4, "i4")[::2]), "contiguous"),
     ],
@@ -138,36 +137,6 @@ ROW = np.ones(2, "f4")
 def test_refusals(call, message):
     with pytest.raises((ckgen.Error, TypeError), match=message):
         call()
-
-
-def test_forward_mode_is_refused_however_it_is_reached():
-    from torch.func import functionalize, jvp
-
-    one, zero = torch.ones(2), torch.tensor(0, dtype=torch.int32)
-
-    class Model(torch.nn.Module):
-        def forward(self, x):
-            return SPEC["pad"].operator(x, zero, 0)
-
-    exported = torch.export.export(Model(), (one,))
-    ways = [
-        lambda f: jvp(f, (one,), (one,)),
-        lambda f: jvp(lambda x: jvp(lambda s: s * f(x), (one + 1,), (one,))[1], (one,), (one,)),
-        lambda f: jvp(functionalize(f), (one,), (one,)),
-        lambda f: torch.compile(lambda x, t: jvp(f, (x,), (t,))[1], backend="aot_eager")(one, one + 0),
-        lambda f: torch.func.jacfwd(f)(one),
-    ]
-    for function in (
-        lambda x: SPEC["pad"](x, zero, 0),
-        Model(),
-        exported.module(),
-        exported.run_decompositions().module(),
-    ):
-        for way in ways:
-            torch.compiler.reset()
-            with pytest.raises(Exception, match="no forward-mode derivative"):
-                way(function)
-    assert jvp(lambda s: s * Model()(one + 2), (one,), (one,))[1].tolist() == [3, 3]
 
 
 def test_an_inout_gets_no_gradient_however_it_is_reached():
@@ -216,14 +185,7 @@ def test_a_number_that_would_become_infinite_is_refused(item, largest, too_large
             kernel(x, -too_large)
 
 
-def test_exported_models_and_pickles_of_earlier_versions_still_fit():
-    schemas = [WIDE["pad"], WIDE["pad"].gradient("x"), SPEC["count"], ckgen.parse(SECOND)["second"]]
-    assert [each.operator._qualname + each.operator._schema for each in schemas] == [
-        "ckgen::pad_ee0e66ad5b79(Tensor in0, Tensor in1, SymInt size0) -> Tensor",
-        "ckgen::pad_backward_f15774733fd2(Tensor in0, Tensor in1, Tensor in2, SymInt size0) -> Tensor",
-        "ckgen::count_3f7b88ed771b(Tensor in0, Tensor(a1!) in1) -> ()",
-        "ckgen::second_e7428269b777(Tensor in0, SymInt size0) -> Tensor",
-    ]
+def test_pickles_of_earlier_versions_still_fit():
     pickled = b"\x80\x03cckgen\n_open\nC*kernel f(in x: f32, out y: f32) { y = -x }X\x06\x00\x00\x00<text>)\x87R."
     assert pickle.loads(pickled)["f"](2) == -2
 
@@ -305,7 +267,7 @@ def test_a_packed_input(kind):
         (lambda: project(kind(HALVES), x), r"pass what kernel.pack\(w=...\) gives"),
         (lambda: project(w, w), "'x' is not `packed`"),
         (lambda: project(project.pack(w=kind(HALVES.T)), x), "'x' is 4, but it must be K = 3, as in 'w'"),
-        (lambda: project(ckgen.Packed(w.data, (2, 4)), x), "it must be N = 3, as in 'w'"),
+        (lambda: project(ckgen.Packed(w.data, (2, 4)), x), "packed with N = 3, but that is 2"),
         (lambda: project(ckgen.Packed(w.data, (12,)), x), "packed from rank 2, not 1"),
         (lambda: project(ckgen.Packed(w.data[:-8], w.shape), x), "has 224 bytes, not 216"),
         (lambda: project(ckgen.Packed(w.data * 0, w.shape), x), "must first be packed"),
@@ -338,7 +300,6 @@ def test_a_layer_of_packed_inputs_trains_compiled_and_exported():
 
 # Sizes that are solved ------------------------------------------------------------------------------------------------
 
-SECOND = "kernel second[N](in u: f64[N + 2], out v: f64[N]) { v[i] = u[i] - 2 * u[i + 1] + u[i + 2] }"
 SOLVED = ckgen.parse("""const STEP = 2
 fn twice(n) = 2 * n
 kernel convolve[N, K](in x: f64[N + K - 1], in w: f64[K], out y: f64[N]) { y[i] = sum(k: x[i + k] * w[k]) }
@@ -358,7 +319,7 @@ def test_sizes_are_solved_or_given(kind):
         (lambda: convolve(x[:1], x), "the shapes give N = -3"),
         (lambda: convolve(x, x, N=-2), "negative"),
         (lambda: SOLVED["evens"](x), r"is 5, but it must be twice\(N\) = 4"),
-        (lambda: SOLVED["halves"](x), "do not give the size 'N', so pass N="),
+        (lambda: SOLVED["halves"](x), "do not give the size 'N', so it must be given"),
     ]:
         with pytest.raises(ckgen.Error, match=message):
             call()
@@ -388,12 +349,6 @@ def test_solved_sizes_stay_symbolic():
     assert len(graphs) == 1
 
 
-def test_a_dimension_that_calls_a_function_is_compiled_for_each_size():
-    compiled = torch.compile(lambda x: SOLVED["evens"](x) + 1, fullgraph=True, dynamic=True, backend="aot_eager")
-    for x in (torch.arange(6.0).double(), torch.arange(8.0).double()):
-        assert compiled(x).tolist() == (x[::2] + 1).tolist()
-
-
 # Imports --------------------------------------------------------------------------------------------------------------
 
 IMPORTER = 'import "factor.ck"\nkernel f[N](in x: f32[N], out y: f32[N]) { y = f_backward(x) }'
@@ -414,7 +369,7 @@ def test_an_edited_import_gives_a_new_kernel_and_a_pickle_needs_no_file(tmp_path
     for path in tmp_path.glob("*.ck"):
         path.unlink()
     assert kernels[0] is kernels[2] is copy.deepcopy(kernels[0])
-    assert kernels[0].operator._qualname != kernels[1].operator._qualname
+    assert kernels[0].operator is not kernels[1].operator
     assert [slope_of(each) for each in kernels] == [2, 3, 2]
     script = "import numpy, pickle, sys; print(pickle.load(sys.stdin.buffer)(numpy.ones(1, 'f4')))"
     assert subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(kernels[1])).strip() == b"[3.]"

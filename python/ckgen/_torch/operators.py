@@ -1,0 +1,215 @@
+"""Kernels as `torch.library` operators.
+
+Exported models hold an operator's name and its schema, so neither may change. It takes the inputs, the sizes that none
+has as a bare dimension, and then the shape that each `packed` input was packed from.
+
+An operator lasts as long as the process. It holds only the text of its spec, until a graph calls it without a kernel.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import autograd, tensors
+from .._native import Error
+from .._parameters import as_result, as_tuple, check_type, name_of
+from .._shapes import find_fold, shape_results
+from .._sources import Source, find_unit, making, units
+
+if TYPE_CHECKING:
+    from .._kernels import Kernel
+
+_library = torch.library.Library("ckgen", "FRAGMENT")
+
+# What every operator does ---------------------------------------------------------------------------------------------
+
+
+def _run(kernel: Kernel, *values: Any) -> Any:
+    return tensors.run(tensors.find_host(kernel, values), kernel._follow(values), values)
+
+
+def _allocate(kernel: Kernel, *values: Any) -> Any:
+    kernel = kernel._follow(values)
+    for parameter, value in zip(kernel._inputs, values):
+        if not parameter.packed:
+            check_type(kernel, parameter, name_of(value.dtype))
+    device, shapes = tensors.find_device(kernel, values), shape_results(kernel, values, torch)
+    pairs = zip(kernel._outputs, shapes)
+    return as_result([torch.empty(shape, dtype=getattr(torch, each.dtype), device=device) for each, shape in pairs])
+
+
+def _map(kernel: Kernel, members: Any, dimensions: Sequence[int | None], *values: Any) -> Any:
+    """Under vmap. The results have the batch as their first dimension."""
+    kernel, count = kernel._follow(values), len(kernel._inputs)
+    is_mapped = [each is not None for each in dimensions[:count]]
+    inputs = [value if at is None else value.movedim(at, 0) for value, at in zip(values[:count], dimensions)]
+    for at in kernel._changed:
+        if not is_mapped[at]:
+            raise Error(f"kernel '{kernel.name}' updates '{kernel._names[at]}', so vmap must give each member its own")
+    try:
+        batch = (
+            None if kernel._backward else kernel._derive("batch", *(n for n, m in zip(kernel._names, is_mapped) if m))
+        )
+    except Error:  # it is past a limit, or would pack a whole batch
+        batch = None
+    if not batch:
+        calls = ([each[at] if mapped else each for each, mapped in zip(inputs, is_mapped)] for at in range(members))
+        results = [as_tuple(dispatch(kernel, (*each, *values[count:]))) for each in calls]
+        return as_result([torch.stack(each) for each in zip(*results)])
+    fold = find_fold(kernel, [each.shape[mapped:] for each, mapped in zip(inputs, is_mapped)])
+    if not fold.size:
+        return dispatch(batch, (*inputs, *values[count:]))
+    for at, (parameter, mapped) in enumerate(zip(kernel._inputs, is_mapped)):
+        shape = inputs[at].shape
+        if fold.size in parameter.sizes and not parameter.packed:
+            reshape = inputs[at].view if at in kernel._changed else inputs[at].reshape
+            inputs[at] = reshape([*shape[:mapped], *fold.fold(parameter, shape[mapped:])])
+    pairs = zip(kernel._outputs, as_tuple(dispatch(batch, (*inputs, *values[count:]))))
+    return as_result([result.reshape([members, *fold.unfold(each, result.shape[1:])]) for each, result in pairs])
+
+
+def _define(name: str, schema: str, bind: Callable[[Callable[..., Any]], Callable[..., Any]], mapper: Any) -> Any:
+    """`bind` makes a function of the operator's arguments from one of a kernel and its values."""
+    _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, torch._disable_dynamo(bind(_run)), "CompositeExplicitAutograd")
+    _library.impl(name, torch._disable_dynamo(bind(autograd.differentiate)), "Autograd")
+    torch.library.register_fake(f"ckgen::{name}", bind(_allocate), lib=_library)
+    if hasattr(torch.library, "register_vmap"):  # from PyTorch 2.5 on
+        torch.library.register_vmap(f"ckgen::{name}", mapper, lib=_library)
+    return getattr(torch.ops.ckgen, name).default
+
+
+# The operator of a kernel that a user has -----------------------------------------------------------------------------
+
+_Recipe = tuple[Source, str, Any]  # and that of a gradient that is written by hand, or None
+
+
+def _write_recipe(kernel: Kernel) -> _Recipe:
+    return kernel._unit.source, kernel.name, kernel._backward and _write_recipe(kernel._backward)
+
+
+def _follow_recipe(recipe: _Recipe) -> Kernel:
+    from .._kernels import find_kernel
+
+    kernel = find_kernel(find_unit(recipe[0]), recipe[1])
+    return kernel._pair_with(_follow_recipe(recipe[2])) if recipe[2] else kernel
+
+
+class _Entry:
+    def __init__(self, kernel: Kernel) -> None:
+        self.recipe = _write_recipe(kernel)
+        self.kernels: list[weakref.ref[Kernel]] = []  # that have this meaning
+        self.kept: Kernel | None = None
+        self.operator = _define(kernel._identity, _write_schema(kernel), self.bind, self.map)
+
+    def find(self) -> Kernel:
+        for reference in self.kernels:
+            if kernel := reference():
+                return kernel
+        self.kept = self.kept or _follow_recipe(self.recipe)
+        return self.kept
+
+    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *values: function(self.find(), *values)
+
+    def map(self, info: Any, dimensions: Sequence[int | None], *values: Any) -> Any:
+        results = _map(self.find(), info.batch_size, dimensions, *values)
+        return results, as_result([0] * len(as_tuple(results)))
+
+
+_entries: dict[str, _Entry] = {}
+_aliases: set[str] = set()
+
+
+def _write_schema(kernel: Kernel) -> str:
+    """A spec's names may be reserved there, so the arguments are numbered."""
+    arguments = [f"Tensor{f'(a{at}!)' * (at in kernel._changed)} in{at}" for at in range(len(kernel._inputs))]
+    arguments += [f"SymInt size{at}" for at in range(len(kernel._free))]
+    arguments += [f"SymInt length{at}" for at in range(sum(len(kernel._inputs[at].sizes) for at in kernel._packed))]
+    results = "Tensor" if len(kernel._outputs) == 1 else f"({', '.join(['Tensor'] * len(kernel._outputs))})"
+    return f"({', '.join(arguments)}) -> {results}"
+
+
+def _add_first_name(kernel: Kernel, operator: Any) -> None:
+    """Models that were exported with ckgen 0.1.0 name a kernel by its spec's whole text and path."""
+    source = kernel._unit.source
+    name = f"{kernel.name}_{hashlib.sha256(repr(tuple(source[:3])).encode()).hexdigest()[:12]}"
+    if name not in _aliases and not (source.files or source.math != "default" or kernel._backward):
+        _library.define(name + _write_schema(kernel), tags=[torch.Tag.pt2_compliant_tag])
+        _library.impl(name, lambda *values: operator(*values), "CompositeImplicitAutograd")
+        _aliases.add(name)
+
+
+def register(kernel: Kernel) -> Any:
+    if kernel._identity not in _entries:
+        _entries[kernel._identity] = _Entry(kernel)
+    entry = _entries[kernel._identity]
+    entry.kernels = [each for each in entry.kernels if each()] + [weakref.ref(kernel)]
+    _add_first_name(kernel, entry.operator)
+    return entry.operator
+
+
+def register_named(identity: str) -> str:
+    """For a kernel that was opened before PyTorch was imported."""
+    with making:
+        for unit in list(units.values()) if identity not in _entries else ():
+            for kernel in list(unit.kernels.values()):
+                if kernel._identity == identity:
+                    kernel.operator  # noqa: B018
+    return identity
+
+
+# As torch.compiler.assume_constant_result does, which would take a second to import Dynamo.
+register_named._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+# The operator of every kernel that is derived on the way --------------------------------------------------------------
+#
+# A graph that PyTorch has cached or stored may be run by a process that has derived nothing. So it names a route: the
+# user's kernel, and the steps from there.
+
+
+@cache
+def _read_route(route: str) -> tuple[str, list[list[str]]]:
+    identity, *steps = route.split("/")
+    return identity, [step.split() for step in steps]
+
+
+def _follow_route(route: str) -> Kernel:
+    identity, steps = _read_route(route)
+    if register_named(identity) not in _entries:
+        raise Error(f"this graph needs the kernel {identity}, so open its spec first")
+    kernel = _entries[identity].find()
+    for step in steps:
+        kernel = kernel._derive(*step)
+    return kernel
+
+
+def _bind_route(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda route, inputs, numbers: list(as_tuple(function(_follow_route(route), *inputs, *numbers)))
+
+
+def _map_route(info: Any, dimensions: Any, route: str, inputs: list[Any], numbers: list[Any]) -> Any:
+    results = list(as_tuple(_map(_follow_route(route), info.batch_size, dimensions[1], *inputs, *numbers)))
+    return results, [0] * len(results)
+
+
+_derived = _define("derived", "(str route, Tensor[] tensors, SymInt[] numbers) -> Tensor[]", _bind_route, _map_route)
+
+
+def dispatch(kernel: Kernel, values: Sequence[Any]) -> Any:
+    identity, steps = kernel._route
+    if not steps or kernel._changed or register_named(identity) not in _entries:
+        return kernel.operator(*values)
+    route, count = "/".join([identity, *map(" ".join, steps)]), len(kernel._inputs)
+    return as_result(_derived(route, values[:count], values[count:]))
+
+
+def dispatch_below_autograd(kernel: Kernel, values: Sequence[Any]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return dispatch(kernel, values)
