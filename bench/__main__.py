@@ -17,6 +17,7 @@ from pathlib import Path
 # Before NumPy loads: its BLAS threads would spin on after a reference, beside the kernels being timed.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 
+from calls import calls
 from chooser import chooser
 from cliffs import cliffs
 from compiling import compiling
@@ -47,6 +48,7 @@ SECTIONS = {
     "runtime": runtime,
     "gradients": gradients,
     "training": training,
+    "calls": calls,
 }
 
 

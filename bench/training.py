@@ -81,13 +81,19 @@ def race_model(runner: Runner, length: int) -> Figures:
     return figures | {f"{way}, MiB": peak_mebibytes(step) for way, step in steps.items()}
 
 
+def import_package(runner: Runner) -> Any:
+    tree = Path(shutil.which(runner.toolchain.ckgen) or runner.toolchain.ckgen).absolute().parent
+    os.environ.setdefault("CKGEN_LIBRARY", str(tree / "libckrt.so"))
+    sys.path.append(str(BENCH.parent / "python"))
+    return import_module("ckgen")
+
+
 def training(runner: Runner) -> None:
     if not runner.use_torch or not find_spec("torch"):
         print("\ntraining: skipped, since it needs PyTorch.")
         return
-    tree = Path(shutil.which(runner.toolchain.ckgen) or runner.toolchain.ckgen).absolute().parent
-    os.environ.setdefault("CKGEN_LIBRARY", str(tree / "libckrt.so"))
-    sys.path += [str(BENCH.parent / "python"), str(BENCH.parent / "examples/pytorch")]
+    import_package(runner)
+    sys.path.append(str(BENCH.parent / "examples/pytorch"))
     torch = import_module("torch")
     torch.set_num_threads(1)
     torch.manual_seed(0)

@@ -299,3 +299,11 @@ def test_a_window_that_is_not_zero_beyond_its_edges(build, ckgen, edge):
     text = f"[N, M, K](in x: f32[N], in w: f32[M, K], out y: f32[M, N]) {{ y[m, i] = sum(k: w[m, k] * {edge}) }}"
     spec = ckgen.write("f.ck", with_gradients(text))
     assert "differences" in ckgen("check", spec, "-k", "g", "-t", "ref", "N=5", "M=2", "K=3").stdout
+
+
+def test_groups_of_rows_are_not_blocked_apart_from_their_members(ckgen):
+    text = """kernel f[N, M, K](in x: bf16[N, M, N], out y: bf16[M, K]) {
+      carry s[m < M, k < K] = 1.0
+      y[m, k] = sum(i, n < N: exp2(tanh(atan(s[i, k]) * x[n, m // 2, n])))
+    }"""
+    ckgen("check", ckgen.write("f.ck", text), "-t", "jit", "N=9", "M=50", "K=70")

@@ -41,6 +41,9 @@ bool can_block(const Kernel *kernel, const Stage *stage, Contraction *contractio
   int halved = 0;
   FOR_EACH (const Index *, axis, stage->axes) {
     if (!is_static(axis->extent) && (!axis->divided || is_reduced(stage, axis_at))) return false;
+    // The other axes go outside those two.
+    if (has_index(axis->extent->free, contraction->row) || has_index(axis->extent->free, contraction->column))
+      return false;
     halved += axis->divided != NULL;
   }
   return stage->axes.count + BLOCK_AXES - halved <= CKGEN_MAX_RANK && !is_slight(contraction);

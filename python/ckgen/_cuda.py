@@ -119,5 +119,5 @@ class _Exported(DeviceHost):
         return run(self.stream)
 
 
-def find_exporter(values: tuple[Any, ...]) -> Host | None:
-    return next((_Exported(value) for value in values if is_on_cuda(value)), None)
+def call_exported(kernel: Kernel, values: tuple[Any, ...], out: tuple[Any, ...] | None) -> Any:
+    return _Exported(next(filter(is_on_cuda, values))).run(kernel._follow(values), values, out)

@@ -39,7 +39,8 @@ class Host:
 
     spreads_shapes = False  # a maker may be given the lengths one by one
 
-    def __init__(self, kind: type, export: Callable[[Any], Any] | None, count_threads: Any = None) -> None:
+    def __init__(self, kind: type, export: Any, count_threads: Any = None) -> None:
+        """`export` gives an array's DLPack capsule, or is DLPack's table of functions, or is None for NumPy."""
         makers = tuple(map(self.find_maker, SPELLINGS))
         self.fields = (
             kind,
@@ -161,3 +162,11 @@ class _Arrays(Host):
 
 
 ARRAYS = _Arrays(np.ndarray, None)
+
+
+def call_arrays(kernel: Kernel, values: tuple[Any, ...], out: tuple[Any, ...] | None) -> Any:
+    return ARRAYS.run(kernel._follow(values) if kernel._leaders else kernel, values, out)
+
+
+# By the type of a call's first array.
+CALLS_BY_TYPE: dict[type, Callable[..., Any]] = {np.ndarray: call_arrays}

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ._cuda import find_exporter
-from ._hosts import ARRAYS
+from ._cuda import call_exported, is_on_cuda
+from ._hosts import CALLS_BY_TYPE, call_arrays
 from ._native import Error, extension
 from ._parameters import (
     SPELLINGS,
@@ -41,9 +41,17 @@ def _hash(text: str) -> str:
 
 
 def _import_torch_part() -> Any:
-    import ckgen._torch  # several times as quick as a relative import
+    from . import _torch
 
-    return ckgen._torch
+    return _torch
+
+
+def _choose_call(values: tuple[Any, ...], out: tuple[Any, ...] | None) -> Any:
+    if (torch := sys.modules.get("torch")) is not None:
+        for value in values if out is None else values + out:
+            if isinstance(value, torch.Tensor):
+                return _import_torch_part().call
+    return call_exported if any(map(is_on_cuda, values)) else call_arrays
 
 
 def find_kernel(unit: Unit, name: str) -> Kernel:
@@ -134,35 +142,24 @@ class Kernel:
             values = self._bind(values, named)
         if out is not None:
             out = self._bind_results(out)
-        if self._first < 0 or type(values[self._first]) is not np.ndarray:
-            if (torch := sys.modules.get("torch")) is not None:
-                for value in values if out is None else values + out:
-                    if isinstance(value, torch.Tensor):
-                        return _import_torch_part().call(self, values, out)
-            if host := find_exporter(values):
-                return host.run(self._follow(values), values, out)
-        kernel = self._follow(values) if self._leaders else self
-        if out is not None:
-            return ARRAYS.run(kernel, values, out)
-        return kernel._run(kernel._caller or kernel._load(), kernel, ARRAYS.fields, values, None, 0)
+        call = CALLS_BY_TYPE.get(type(values[self._first])) if self._first >= 0 else None
+        return (call or _choose_call(values, out))(self, values, out)
 
-    def _bind(self, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    def _bind(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """Gives an operator's values: the inputs, the free sizes, and the shapes of what was packed."""
-        values, used = list(positional), 0
-        for name in self._names[len(positional) :]:
+        count, unused = len(values), len(named)
+        for name in self._names[count:]:
             if name in named:
-                values.append(named[name])
-                used += 1
+                values, unused = (*values, named[name]), unused - 1
             elif name in self._defaults:
-                values.append(UNKNOWN)
-        if len(values) != len(self._names) or used != len(named):
-            given = ", ".join([f"{len(positional)} by position", *named])
+                values = (*values, UNKNOWN)
+        if unused or len(values) != len(self._names):
+            given = ", ".join([f"{count} by position", *named])
             raise TypeError(f"kernel '{self.name}' takes {', '.join(self._names) or 'nothing'}, but got {given}")
         for at in self._packed:
             check_packed(self.name, self._inputs[at], values[at])
-            values.extend(values[at].shape)
-            values[at] = values[at].data
-        return tuple(values)
+            values = (*values[:at], values[at].data, *values[at + 1 :], *values[at].shape)
+        return values
 
     def _bind_results(self, out: Any) -> tuple[Any, ...]:
         if len(arrays := as_tuple(out)) != len(self._outputs):

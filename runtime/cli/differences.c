@@ -29,7 +29,7 @@ typedef struct {
   double derived, measured;
   double scale;  // of the terms of `derived`
   double doubt;  // how far `measured` may be off, at a kink or by rounding
-  bool is_blind; // an output is infinite, and so cannot show whether it would have moved
+  bool is_blind; // an output is infinite, or turns many times within the step, and so cannot show its slope
 } Probe;
 
 static bool is_seed(const CkgenKernel *kernel, int parameter) {
@@ -75,8 +75,10 @@ static Probe probe(const Prober *prober, double step) {
       result.is_blind |= isinf(centre) != 0;
       if (isfinite(centre)) largest = fmax(largest, fabs(seed) * fmax(fabs(centre), reach));
       if (below == centre && above == centre) continue;
+      const double bend = (above - centre) - (centre - below);
+      result.is_blind |= trial->is_extreme && fabs(bend) > SMOOTH_ENOUGH * (fabs(above) + fabs(below));
       result.measured += seed * (above - below) / (2 * step);
-      result.doubt += fabs(seed * ((above - centre) - (centre - below))) / step;
+      result.doubt += fabs(seed * bend) / step;
       moved += fabs(seed * centre);
     }
   result.doubt += ROUNDINGS * DBL_EPSILON * (largest + moved) / step;

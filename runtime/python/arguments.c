@@ -65,20 +65,38 @@ static Fit read_interface(const CkgenParameter *parameter, Argument *argument) {
   return FIT_WELL;
 }
 
-static Fit read_export(PyObject *export, const CkgenParameter *parameter, Argument *argument) {
+// DLPack's table of functions, where a library has one. It spares a capsule for each array.
+typedef struct {
+  uint32_t major, minor;
+  void *previous, *others[3];
+  int (*describe)(PyObject *array, Tensor *tensor);
+} Exchange;
+
+static Fit export_tensor(PyObject *export, const CkgenParameter *parameter, Argument *argument, Tensor *tensor) {
   static const char versioned[] = "dltensor_versioned";
+  if (PyCapsule_CheckExact(export)) {
+    const Exchange *exchange = PyCapsule_GetPointer(export, "dlpack_exchange_api");
+    if (exchange && (exchange->major != MAJOR_VERSION || !exchange->describe)) return FIT_NOT;
+    return exchange && exchange->describe(argument->value, tensor) == 0 ? FIT_WELL : FIT_FAILED;
+  }
   if (!(argument->export = PyObject_CallFunctionObjArgs(export, argument->value, NULL))) return FIT_FAILED;
   const Managed *managed =
       PyCapsule_IsValid(argument->export, versioned) ? PyCapsule_GetPointer(argument->export, versioned) : NULL;
   if (managed &&
       (managed->major != MAJOR_VERSION || (managed->flags & FLAG_READ_ONLY && parameter->direction != CKGEN_IN)))
     return FIT_NOT;
-  const Tensor *tensor = managed ? &managed->tensor : PyCapsule_GetPointer(argument->export, "dltensor");
-  if (!tensor) return FIT_FAILED;
+  const Tensor *held = managed ? &managed->tensor : PyCapsule_GetPointer(argument->export, "dltensor");
+  if (held) *tensor = *held;
+  return held ? FIT_WELL : FIT_FAILED;
+}
+
+static Fit read_export(PyObject *export, const CkgenParameter *parameter, Argument *argument) {
+  Tensor *tensor = &argument->tensor;
+  const Fit fit = export_tensor(export, parameter, argument, tensor);
+  if (fit != FIT_WELL) return fit;
   if (tensor->rank > MOST_DIMENSIONS) return FIT_NOT;
-  argument->tensor = *tensor;
-  argument->tensor.byte_offset = 0;
-  if (tensor->data) argument->tensor.data = (char *)tensor->data + tensor->byte_offset;
+  if (tensor->data) tensor->data = (char *)tensor->data + tensor->byte_offset;
+  tensor->byte_offset = 0;
   int64_t contiguous = 1;
   for (int at = tensor->rank - 1; at >= 0; at--) {
     argument->shape[at] = tensor->shape[at];

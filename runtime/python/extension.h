@@ -106,7 +106,7 @@ Plan *find_plan(Caller *caller, PyObject *kernel, const Argument *arguments, con
 void drop_plan(Plan *plan);
 void announce_in_python(void); // that the call is compiling
 
-// calls.c
-extern PyMethodDef CALL_FUNCTIONS[];
+// calls.c and survey.c
+extern PyMethodDef CALL_FUNCTIONS[], SURVEY_FUNCTIONS[];
 
 #endif

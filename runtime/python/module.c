@@ -53,7 +53,7 @@ __attribute__((visibility("default"))) PyObject *PyInit__extension(void) {
   PyObject *module = PyModule_Create(&definition);
   if (module &&
       (PyModule_AddFunctions(module, SPEC_FUNCTIONS) != 0 || PyModule_AddFunctions(module, CALL_FUNCTIONS) != 0 ||
-       PyModule_AddFunctions(module, THREAD_FUNCTIONS) != 0 ||
+       PyModule_AddFunctions(module, THREAD_FUNCTIONS) != 0 || PyModule_AddFunctions(module, SURVEY_FUNCTIONS) != 0 ||
        PyModule_AddStringConstant(module, "version", CKGEN_VERSION) != 0))
     Py_CLEAR(module);
   return module;

@@ -73,7 +73,7 @@ class _Pass:
             adjoints = tuple(adjoints[at] for at in self.seeded)
         if len(values) > (count := len(kernel._inputs)):
             values, adjoints = values[:count], (*adjoints, *_list_numbers(kernel, derived, values))
-        slopes = tensors.apply(derived, values + saved + adjoints)
+        slopes = tensors.call(derived, values + saved + adjoints, None, False)
         return slopes if len(self.wanted) > 1 else (slopes,)
 
     def _derive_gradient(self, kernel: Kernel) -> Kernel:
@@ -90,7 +90,9 @@ class _Pass:
         }
         known |= {f"d_{each.name}": adjoint for each, adjoint in zip(kernel._outputs, adjoints)}
         arguments = (*(known[each.name] for each in backward._inputs), *_list_numbers(kernel, backward, values))
-        slopes = dict(zip((each.name for each in backward._outputs), as_tuple(tensors.apply(backward, arguments))))
+        slopes = dict(
+            zip((each.name for each in backward._outputs), as_tuple(tensors.call(backward, arguments, may_cast=False)))
+        )
         for name in (names := [f"d_{kernel._inputs[at].name}" for at in self.wanted]):
             if name not in slopes:
                 raise Error(f"'{name[2:]}' needs a gradient, but '{backward.name}' gives no '{name}'")

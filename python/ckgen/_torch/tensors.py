@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.nn import Parameter as Weight
 
 from .._cuda import DeviceHost
-from .._hosts import NUMBERS, Host, as_number
+from .._hosts import CALLS_BY_TYPE, NUMBERS, Host, as_number
 from .._native import Error, extension
 from .._parameters import Parameter, check_packed, is_real
 from . import autograd, operators
@@ -33,7 +33,8 @@ class _Tensors(Host):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        super().__init__(Tensor, torch._C._to_dlpack, torch.get_num_threads)
+        export = getattr(Tensor, "__dlpack_c_exchange_api__", torch._C._to_dlpack)  # from PyTorch 2.10 on
+        super().__init__(Tensor, export, torch.get_num_threads)
 
     def find_maker(self, dtype: str) -> Callable[[tuple[int, ...]], Any]:
         return partial(torch.empty, dtype=getattr(torch, dtype), device=self.device)
@@ -94,7 +95,7 @@ def find_host(kernel: Kernel, values: Values) -> Host:
 
 def run(host: Host, kernel: Kernel, values: Values, out: Values | None = None) -> Any:
     """Below autograd and all else, for a kernel that has the values' types."""
-    results = host.launch(kernel, values, None) if out is None else host.run(kernel, values, out)
+    results = host.run(kernel, values, out)
     if kernel._changed or out:
         for written in [values[at] for at in kernel._changed] + list(out or ()):
             torch.autograd.graph.increment_version(written)
@@ -103,47 +104,51 @@ def run(host: Host, kernel: Kernel, values: Values, out: Values | None = None) -
 
 # Routes ---------------------------------------------------------------------------------------------------------------
 
-_is_compiled = torch.compiler.is_dynamo_compiling
-_has_autocast = torch._C._is_any_autocast_enabled
-_is_grad_enabled = torch.is_grad_enabled
-_count_modes = torch._C._len_torch_dispatch_stack
-_has_function_mode = torch._C._is_torch_function_mode_enabled
-_is_transformed = torch._C._are_functorch_transforms_active
-_is_jit_traced = torch._C._is_tracing
-_is_profiled = torch._C._autograd._profiler_enabled
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_WATCHERS = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._are_functorch_transforms_active,
+    torch._C._is_tracing,
+    torch._C._autograd._profiler_enabled,
+)
+
+# As survey.c has them.
+_IS_WATCHED, _NEEDS_GRADIENT, _IS_ELSEWHERE = 1, 2, 4
+_RULES = ((Weight, Tensor), (Tensor, *_SYMBOLS), _WATCHERS, Tensor.is_neg, "requires_grad", "is_cpu")
+
+_survey, _is_compiled, _has_autocast = (
+    extension().survey,
+    torch.compiler.is_dynamo_compiling,
+    torch._C._is_any_autocast_enabled,
+)
 
 
-def call(kernel: Kernel, values: Values, out: Values | None) -> Any:
-    """A user's own call."""
+def call(kernel: Kernel, values: Values, out: Values | None = None, may_cast: bool = True) -> Any:
     if _is_compiled():
         return _call_operator(kernel, _autocast(kernel, values), out, True)
-    return apply(kernel, _autocast(kernel, values) if _has_autocast() else values, out)
-
-
-def apply(kernel: Kernel, values: Values, out: Values | None = None) -> Any:
-    is_watched = _count_modes() or _has_function_mode() or _is_transformed() or _is_jit_traced() or _is_profiled()
-    needs_gradient = False
-    host: Host | None = _CPU
-    for value in values if out is None else values + out:
-        kind = type(value)
-        if kind is Tensor or kind is Weight:
-            if value.requires_grad:
-                needs_gradient = _is_grad_enabled()
-            if value.is_neg():
-                is_watched = True
-            if not value.is_cpu:
-                host, is_watched = None, is_watched or value.is_meta
-        elif kind is not float and kind is not int and isinstance(value, (Tensor, *_SYMBOLS)):
-            is_watched = True
-    if not is_watched and forward_ad._current_level < 0 and not (needs_gradient and out):
-        host = host or find_host(kernel, values)
-        follower = kernel._follow(values) if kernel._leaders else kernel
-        try:
-            return autograd.record(follower, host, values) if needs_gradient else run(host, follower, values, out)
-        except (RuntimeError, BufferError):
-            pass  # a tensor may have no memory to export until the dispatcher unwraps it
+    if may_cast and _has_autocast():
+        values = _autocast(kernel, values)
+    flags = _survey(_RULES, values if out is None else values + out)
+    needs_gradient = flags & _NEEDS_GRADIENT and torch.is_grad_enabled()
+    if flags & _IS_WATCHED or forward_ad._current_level >= 0 or (needs_gradient and out):
+        return _call_operator(kernel, values, out, False)
+    if flags & _IS_ELSEWHERE and find_device(kernel, values).type == "meta":
+        return _call_operator(kernel, values, out, False)
+    host = find_host(kernel, values) if flags & _IS_ELSEWHERE else _CPU
+    follower = kernel._follow(values) if kernel._leaders else kernel
+    try:
+        if needs_gradient:
+            return autograd.record(follower, host, values)
+        if out is None and not kernel._changed:
+            return host.launch(follower, values, None)
+        return run(host, follower, values, out)
+    except (RuntimeError, BufferError):
+        pass  # a tensor may have no memory to export until the dispatcher unwraps it
     return _call_operator(kernel, values, out, False)
+
+
+CALLS_BY_TYPE.update(dict.fromkeys((Tensor, Weight), call))
 
 
 def _autocast(kernel: Kernel, values: Values) -> Values:
