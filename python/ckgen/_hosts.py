@@ -26,7 +26,7 @@ from ._parameters import (
 if TYPE_CHECKING:
     from ._kernels import Kernel
 
-NUMBERS = (numbers.Real, np.bool_)
+NUMBERS: tuple[Any, ...] = (numbers.Real, np.bool_)
 
 
 def as_number(value: Any) -> Any:
@@ -42,7 +42,7 @@ class Host:
     def __init__(self, kind: type, export: Any, count_threads: Any = None) -> None:
         """`export` gives an array's DLPack capsule, or is DLPack's table of functions, or is None for NumPy."""
         makers = tuple(map(self.find_maker, SPELLINGS))
-        self.fields = (
+        self.fields: tuple[Any, ...] = (
             kind,
             export,
             makers,
@@ -136,7 +136,8 @@ class _Arrays(Host):
         def refuse(shape: tuple[int, ...]) -> Any:
             raise Error("the kernel gives bf16 tensors, which NumPy lacks")
 
-        return refuse if dtype == "bfloat16" else partial(np.empty, dtype=np.dtype(dtype))
+        empty: Callable[..., Any] = np.empty
+        return refuse if dtype == "bfloat16" else partial(empty, dtype=np.dtype(dtype))
 
     def take(self, kernel: Kernel, parameter: Parameter, value: Any) -> Any:
         subject, torch = f"kernel '{kernel.name}': '{parameter.name}'", sys.modules.get("torch")
@@ -153,7 +154,7 @@ class _Arrays(Host):
         return array.astype(parameter.dtype) if is_untyped and is_real(parameter.dtype) and array.ndim else array
 
     def copy(self, array: Any, dtype: str) -> Any:
-        return np.require(array, dtype, "AC")  # type: ignore[call-overload, unused-ignore]
+        return np.require(array, dtype, ("A", "C"))
 
     def check_target(self, subject: str, target: Any, result: Any) -> None:
         super().check_target(subject, target, result)

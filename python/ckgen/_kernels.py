@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import hashlib
 import operator
 import re
@@ -16,14 +15,13 @@ import numpy as np
 from ._cuda import call_exported, is_on_cuda
 from ._hosts import CALLS_BY_TYPE, call_arrays
 from ._native import Error, extension
+from ._packing import pack
 from ._parameters import (
     SPELLINGS,
-    Packed,
     Parameter,
     as_result,
     as_tuple,
     check_packed,
-    check_type,
     is_real,
     name_of,
     read_parameter,
@@ -246,7 +244,7 @@ class Kernel:
         with making:
             if (paired := self._unit.kernels.get(identity)) is None:
                 paired = self._unit.kernels[identity] = Kernel.__new__(Kernel)
-                paired.__dict__ = copy.copy(self.__dict__) | {"_identity": identity, "_backward": backward}
+                paired.__dict__ = self.__dict__ | {"_identity": identity, "_backward": backward}
                 paired._forget_derived()
             return paired
 
@@ -277,7 +275,9 @@ class Kernel:
         stem = "value"
         while any(stem in size for size in self.sizes):
             stem += "_"
-        declared, taken, given = [], [], []
+        declared: list[str] = []
+        taken: list[str] = []
+        given: list[str] = []
         for at, each in enumerate(self.parameters):
             declared.append(f"{each.direction} {stem}{at}: {each.declaration}{'[1]' * (each.name in rows)}")
             (given if each.direction == "out" else taken).append(f"{stem}{at}{'[0]' * (each.name in rows)}")
@@ -296,34 +296,7 @@ class Kernel:
             raise TypeError(f"kernel '{self.name}' packs {', '.join(packed) or 'nothing'}, but got {given}")
         led = [(self.parameters[packed[name]], value) for name, value in inputs.items() if name in self._leader_names]
         kernel = self._with_types([(parameter, getattr(value, "dtype", None)) for parameter, value in led])
-        return as_result([kernel._pack(packed[name], value) for name, value in inputs.items()])
-
-    def _pack(self, at: int, value: Any) -> Packed:
-        parameter, torch = self.parameters[at], sys.modules.get("torch")
-        subject = f"kernel '{self.name}': '{parameter.name}'"
-        if torch and isinstance(value, torch.Tensor):
-            if value.requires_grad and torch.is_grad_enabled():
-                raise Error(
-                    f"kernel '{self.name}': no gradient reaches '{parameter.name}' once it is packed; detach it"
-                )
-            if value.device.type != "cpu":
-                raise Error(f"{subject} must be on the CPU, not on {value.device}")
-            value = value.resolve_neg().contiguous()
-            make, address = lambda length: value.new_empty(length, dtype=torch.uint8), torch.Tensor.data_ptr
-        else:
-            value = np.asarray(value)
-            value = np.require(value, value.dtype.newbyteorder("="), "AC")  # type: ignore[call-overload, unused-ignore]
-            make, address = lambda length: np.empty(length, np.uint8), lambda array: array.ctypes.data
-        check_type(self, parameter, name_of(value.dtype))
-        shape, record = tuple(value.shape), parameter.record
-        if len(shape) != len(parameter.sizes) or (record is not None and shape[-1] != record.itemsize):
-            last = "" if record is None else f", with the {record.itemsize} bytes of a record as its last dimension"
-            raise Error(f"{subject} must have rank {len(parameter.sizes)}{last}, not the shape {shape}")
-        if (length := extension().pack(self._unit.handle, self._number, at, shape, 0, 0)) < 0:
-            raise Error(f"kernel '{self.name}': the shape of '{parameter.name}' overflows")
-        data = make(length)
-        extension().pack(self._unit.handle, self._number, at, shape, address(value), address(data))
-        return Packed(data, shape)
+        return as_result([pack(kernel, packed[name], value) for name, value in inputs.items()])
 
     # PyTorch ----------------------------------------------------------------------------------------------------------
 

@@ -46,8 +46,9 @@ def extension() -> Any:
             f"there is no {_PLUGIN} {where}; let pip install ckgen's whole repository, "
             "or build ckgen where Python's headers are (Debian: python3-dev) and put it on the PATH"
         )
-    loader = importlib.machinery.ExtensionFileLoader("ckgen._extension", str(path.resolve()))
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
+    name, origin = "ckgen._extension", str(path.resolve())
+    loader = importlib.machinery.ExtensionFileLoader(name, origin)
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=origin))
     if module.version != __version__:
         raise Error(f"this package is for ckgen {__version__}, but {path} is of {module.version}")
     module.connect(Error, _begin_compiling, _may_interrupt)

@@ -139,7 +139,8 @@ def test_an_exported_model_takes_any_shape_and_needs_only_the_meaning(tmp_path):
     (tmp_path / "other.ck").write_text("# Moved.\n" + TEXT[: TEXT.index("kernel smooth")].replace("\n  ", "\r\n\t"))
     script = """import ckgen, gc, sys, torch
 ckgen.load(sys.argv[1] + "/other.ck"); gc.collect()
-print(torch.export.load(sys.argv[1] + "/model.pt2").module()(torch.ones(2, 2, 2).double(), torch.ones(2).double()).sum())"""
+model = torch.export.load(sys.argv[1] + "/model.pt2").module()
+print(model(torch.ones(2, 2, 2).double(), torch.ones(2).double()).sum())"""
     assert python(script, str(tmp_path)).startswith("tensor(6.5320")
 
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import operators, tensors
 from .._native import Error
 from .._parameters import as_result, as_tuple, is_real
 from .._shapes import UNKNOWN
+from . import operators, tensors
 
 if TYPE_CHECKING:
     from .._hosts import Host

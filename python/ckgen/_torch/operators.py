@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from . import autograd, tensors
 from .._native import Error
 from .._parameters import as_result, as_tuple, check_type, name_of
 from .._shapes import find_fold, shape_results
 from .._sources import Source, find_unit, making, units
+from . import autograd, tensors
 
 if TYPE_CHECKING:
     from .._kernels import Kernel

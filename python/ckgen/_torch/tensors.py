@@ -156,9 +156,9 @@ def _autocast(kernel: Kernel, values: Values) -> Values:
     for at, parameter in enumerate(kernel._inputs):
         value = values[at]
         converts = parameter.direction == "in" and is_real(parameter.dtype) and not parameter.packed
-        if converts and isinstance(value, Tensor) and value.is_floating_point():
-            if not value.is_meta and torch.is_autocast_enabled(value.device.type):
-                cast[at] = value.to(getattr(torch, parameter.dtype))
+        converts = converts and isinstance(value, Tensor) and value.is_floating_point() and not value.is_meta
+        if converts and torch.is_autocast_enabled(value.device.type):
+            cast[at] = value.to(getattr(torch, parameter.dtype))
     return tuple(cast)
 
 
