@@ -189,7 +189,6 @@ typedef struct {
   const int64_t *specializations;    // for each, a value or -1 for each size
   int specialization_count;
   const char *const *type_names; // by parameter: the `type` of its numbers, if a define could still change it; or NULL
-  const bool *rows_meet; // by size: a scan, a shift or pairs run along it, so two sequences cannot be joined there
 } CkgenKernel;
 
 // Parses and checks every kernel. The spec keeps its own copy of all that `source` points to.
@@ -197,6 +196,10 @@ typedef struct {
 bool ckgen_open(const CkgenSource *source, CkgenSpec **spec, CkgenError *error);
 bool ckgen_open_with(const CkgenSource *source, const CkgenImports *imports, CkgenSpec **spec, CkgenError *error);
 void ckgen_close(CkgenSpec *spec);
+
+// The spec then has only the kernel of that name, and the others are not checked. NULL means all.
+bool ckgen_open_kernel(const CkgenSource *source, const CkgenImports *imports, const char *name, CkgenSpec **spec,
+                       CkgenError *error);
 
 // What the spec was opened from, without any byte order mark. The two open it again as it was, whatever the files hold
 // by then.
@@ -213,7 +216,7 @@ bool ckgen_find_kernel(const CkgenSpec *spec, const char *name, int *kernel, Ckg
 bool ckgen_uses_define(const CkgenSpec *spec, const char *name);
 
 // A text that changes with the kernel's meaning, and not with comments, layout, paths or declarations that it does not
-// need. Of a shipped spec it has only the name, so later versions give the same text. The caller frees `*text`.
+// need. Of a shipped spec it has only the names, so later versions give the same text. The caller frees `*text`.
 bool ckgen_identify(const CkgenSpec *spec, int kernel, char **text, CkgenError *error);
 
 // One of the specs that are built into this library. Its path is NULL if there are not so many.
@@ -237,6 +240,10 @@ bool ckgen_solve_sizes(const CkgenSpec *spec, int kernel, const CkgenShape *cons
 // Makes the checks that a generated entry makes on its sizes, and gives the shape of each parameter.
 // The error says which check failed, in the spec's names.
 bool ckgen_shapes(const CkgenSpec *spec, int kernel, const int64_t *sizes, CkgenShape *shapes, CkgenError *error);
+
+// Whether results for one place along a size depend on other places, through a scan, a shift or a sum. Several inputs
+// cannot then be joined along it. A gradient answers as its forward kernel does.
+bool ckgen_test_rows(const CkgenSpec *spec, int kernel, int size, bool *meet, CkgenError *error);
 
 // The dimensions of the outputs as formulas, for a host whose lengths are symbols. Each line but the last is a node:
 // its number, "real" or "integer", an operation, and its operands' numbers. A "constant" has its value there, and a

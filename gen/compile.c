@@ -221,7 +221,7 @@ static void compile_variant(Job *job, const Routines *routines, const Target *ta
 static const Kernel *prepare_kernel(Job *job, int number) {
   // An open spec is shared, and passes add to a kernel's pool, so each job checks its own copy.
   Arena *arena = job->kernel_arena;
-  const Kernel *checked = check_kernel(arena, &job->spec->unit, job->spec->unit.file->kernels.items[number]);
+  const Kernel *checked = check_kernel(arena, &job->spec->unit, job->spec->syntaxes.items[number]);
   if (dumps(job, PASS_CHECK)) dump_kernel(&job->text, checked);
   Kernel *normal = normalise(checked);
   share_reductions(normal);

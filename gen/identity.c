@@ -18,21 +18,23 @@ typedef struct {
   Map names; // of the defines that have been met
 } Speller;
 
-// Later versions may improve a shipped spec, so only its name counts.
+// Later versions may improve a shipped spec, so only names count. Its declarations must stay in their files.
 static bool is_spelt_out(const Declaration *declaration) { return !declaration->file->is_shipped; }
 
 static const char *need(Speller *speller, const Declaration *declaration) {
   const char *number = map_get(&speller->numbers, declaration);
   if (number) return number;
-  number = is_spelt_out(declaration) ? format(speller->arena, "@%d", speller->spelt_count++) : "";
+  number = is_spelt_out(declaration) ? format(speller->arena, "@%d", speller->spelt_count++)
+                                     : format(speller->arena, "@%s", declaration->file->source->path);
   map_put(speller->arena, &speller->numbers, declaration, number);
   PUSH(speller->arena, speller->needed, declaration);
   return number;
 }
 
-// A name may well be a local one, but whatever it could stand for is taken.
-static void add_references(Speller *speller, const File *file, const char *name, Text *out) {
+// A name may well be a local one, but any type or constant that it could stand for is taken.
+static void add_references(Speller *speller, const File *file, const char *name, bool is_called, Text *out) {
   for (Space space = 0; space < SPACE_COUNT; space++) {
+    if (!is_called && (space == SPACE_FUNCTION || space == SPACE_KERNEL)) continue;
     int distance = INT32_MAX;
     FOR_EACH (const File *, seen, file->visible) {
       const Declaration *found = map_get_name(&seen->names[space], name);
@@ -43,29 +45,24 @@ static void add_references(Speller *speller, const File *file, const char *name,
   }
 }
 
-static void add_shipped_imports(Speller *speller, const File *file) {
-  FOR_EACH (const File *, importer, file->visible)
-    FOR_EACH (const char *, name, importer->shipped_imports)
-      if (!importer->is_shipped) text_print(&speller->text, "import %s %d\n", name, file->distances.items[importer_at]);
-}
-
 static void add_define(Speller *speller, const char *name, Text *out) {
   const Unit *unit = &speller->spec->unit;
   const char *value = defined_value(unit, name);
   if (!value || map_get_name(&speller->names, name)) return;
   map_put_name(speller->arena, &speller->names, name, name);
-  add_references(speller, unit->file, value, out);
+  add_references(speller, unit->file, value, false, out);
 }
 
 static void add_declaration(Speller *speller, const Declaration *declaration) {
   Text unwanted = {.arena = speller->arena}, *out = is_spelt_out(declaration) ? &speller->text : &unwanted;
-  if (is_spelt_out(declaration)) add_shipped_imports(speller, declaration->file);
+  const bool is_derived = same_name(declaration->name[-1].text, "kernel") && same_name(declaration->name[1].text, "=");
   for (const Token *token = declaration->name - 1; token < declaration->end; token++) {
     if (same_name(token->text, ";")) continue;
     text_print(out, " %s", token->text);
     if (token->kind != TOKEN_NAME) continue;
     // A declaration's own name stands for nothing else there.
-    if (token != declaration->name) add_references(speller, declaration->file, token->text, out);
+    const bool is_called = same_name(token[1].text, "(") || (is_derived && token <= declaration->name + 4);
+    if (token != declaration->name) add_references(speller, declaration->file, token->text, is_called, out);
     add_define(speller, token->text, out);
   }
   text_add(out, "\n");
@@ -91,7 +88,7 @@ static void spell(Arena *arena, void *data) {
   Speller *speller = data;
   speller->arena = speller->text.arena = arena;
   require_kernel(arena, speller->spec, speller->kernel);
-  need(speller, &speller->spec->unit.file->kernels.items[speller->kernel]->is);
+  need(speller, &speller->spec->syntaxes.items[speller->kernel]->is);
   for (int at = 0; at < speller->needed.count; at++) add_declaration(speller, speller->needed.items[at]);
   add_options(speller);
   speller->result = text_for_caller(&speller->text);

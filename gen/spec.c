@@ -89,8 +89,7 @@ static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
                              .calls_library = kernel->calls_library,
                              .uses_sleef = kernel->uses_sleef,
                              .records = kernel->records.items,
-                             .type_names = list_type_names(spec->arena, kernel),
-                             .rows_meet = find_meeting_rows(spec->arena, kernel)};
+                             .type_names = list_type_names(spec->arena, kernel)};
   list_specializations(spec->arena, kernel, &description);
   for (int at = 0; kernel->forward && at < kernel->forward->parameters.count; at++)
     description.first_seed += kernel->forward->parameters.items[at].direction == CKGEN_IN;
@@ -99,12 +98,14 @@ static void add_kernel(CkgenSpec *spec, const KernelSyntax *syntax) {
     if (device_of(target)) obstacles[target] = device_of(target)->find_obstacle(kernel);
   description.obstacles = obstacles;
   PUSH(spec->arena, spec->kernels, kernel);
+  PUSH(spec->arena, spec->syntaxes, syntax);
   PUSH(spec->arena, spec->descriptions, description);
 }
 
 typedef struct {
   const CkgenSource *source;
   CkgenImports imports;
+  const char *only; // or NULL
   CkgenSpec *spec;
 } Opening;
 
@@ -124,7 +125,10 @@ static void open_spec(Arena *arena, void *data) {
   spec->unit.file = read_spec(arena, source, &spec->imports);
   spec->source = *spec->unit.file->source;
   check_declarations(arena, &spec->unit);
-  FOR_EACH (const KernelSyntax *, syntax, spec->unit.file->kernels) add_kernel(spec, syntax);
+  FOR_EACH (const KernelSyntax *, syntax, spec->unit.file->kernels)
+    if (!opening->only || same_name(opening->only, syntax->is.name->text)) add_kernel(spec, syntax);
+  if (!spec->kernels.count && opening->only)
+    fail(arena, CKGEN_FAULT_OTHER, "%s has no kernel '%s'", source->path, opening->only);
   if (!spec->kernels.count) fail_at(arena, (Span){&spec->source, 0, 0}, "this file has no kernel");
 }
 
@@ -133,7 +137,12 @@ bool ckgen_open(const CkgenSource *source, CkgenSpec **spec, CkgenError *error) 
 }
 
 bool ckgen_open_with(const CkgenSource *source, const CkgenImports *imports, CkgenSpec **spec, CkgenError *error) {
-  Opening opening = {.source = source, .imports = *imports};
+  return ckgen_open_kernel(source, imports, NULL, spec, error);
+}
+
+bool ckgen_open_kernel(const CkgenSource *source, const CkgenImports *imports, const char *name, CkgenSpec **spec,
+                       CkgenError *error) {
+  Opening opening = {.source = source, .imports = *imports, .only = name};
   Arena *kept;
   const bool opened = protect(open_spec, &opening, &kept, error);
   *spec = opened ? opening.spec : NULL;
@@ -185,6 +194,8 @@ typedef struct {
   void *const *arguments, *const *held;
   const CkgenShape *const *given;
   int64_t *solved;
+  int size;
+  bool *answer;
 } Request;
 
 static void find_kernel(Arena *arena, void *data) {
@@ -255,6 +266,16 @@ bool ckgen_solve_sizes(const CkgenSpec *spec, int kernel, const CkgenShape *cons
                        CkgenError *error) {
   return protect(solve_request, &(Request){.spec = spec, .kernel = kernel, .given = shapes, .solved = sizes}, NULL,
                  error);
+}
+
+static void test_rows(Arena *arena, void *data) {
+  const Request *request = data;
+  require_kernel(arena, request->spec, request->kernel);
+  *request->answer = do_rows_meet(arena, request->spec->kernels.items[request->kernel], request->size);
+}
+
+bool ckgen_test_rows(const CkgenSpec *spec, int kernel, int size, bool *meet, CkgenError *error) {
+  return protect(test_rows, &(Request){.spec = spec, .kernel = kernel, .size = size, .answer = meet}, NULL, error);
 }
 
 static void measure_request(Arena *arena, void *data) {

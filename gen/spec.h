@@ -10,7 +10,8 @@ struct CkgenSpec {
   CkgenImports imports;
   Unit unit;
   VECTOR(CkgenKernel) descriptions;
-  VECTOR(const Kernel *) kernels; // checked, for the interpreter
+  VECTOR(const Kernel *) kernels;        // checked, for the interpreter
+  VECTOR(const KernelSyntax *) syntaxes; // of those
 };
 
 // The prelude, with the functions of prelude_f64.ck in place of their namesakes.

@@ -48,7 +48,7 @@ Strings claim_entries(Arena *arena, const CkgenSpec *spec, const CkgenOptions *o
   const char *prefix = prefix_of(arena, options);
   Strings names = {0};
   FOR_EACH (int, number, numbers) {
-    const Token *name = spec->unit.file->kernels.items[number]->is.name;
+    const Token *name = spec->syntaxes.items[number]->is.name;
     Strings suffixes = list_suffixes(arena, options->targets);
     FOR_EACH (CkgenParameter, parameter, spec->kernels.items[number]->parameters)
       for (Packer packer = 0; parameter.packed && packer < PACKER_COUNT; packer++)

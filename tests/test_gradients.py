@@ -251,9 +251,9 @@ def test_names_of_the_spec_are_left_alone(build, ckgen):
         ("in k: i32, out y: f32", "y = x", "k", "'f' has no real input 'k'"),
         ("out y: f32", "y = x", "x, x", "'x' is named twice"),
         (
-            "in w: f32, out y: f32",
-            "carry s = w  scan t < 99 { s = s * s * x }  y = s",
-            "x) kernel h = grad(g, w",
+            "in w: f32[9], in at: i32[99], out y: f32",
+            "carry s = x  scan t < 99 { s = s * s * (w[at[t]] ?? 1) }  y = s",
+            "w) kernel h = grad(g, x",
             "cannot be differentiated again",
         ),
         (

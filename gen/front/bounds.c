@@ -245,6 +245,10 @@ static _Noreturn void refuse_read(const Checker *checker, const Site *site, int 
   if (!site->read)
     fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; clamp it with min and max",
             site->part.symbol->tensor->name, cause);
+  if (is_constant(subscript->expr) && integer_of(subscript->expr) < 0)
+    fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; count from the end as in %s - 1",
+            site->part.symbol->tensor->name, cause,
+            expr_text(checker->arena, site->part.symbol->tensor->dimensions[dimension]));
   fail_at(checker->arena, subscript->span, "this subscript of '%s' %s; say what to read outside it, as in %.*s ?? 0%s",
           site->part.symbol->tensor->name, cause, (int)site->span.length, site->span.source->text + site->span.offset,
           choice_advice(checker));

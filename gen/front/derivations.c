@@ -72,7 +72,8 @@ Kernel *apply_derivations(Checker *checker, Derivations derivations, bool is_der
     const Integers inputs = find_inputs(arena, checker->kernel, syntax);
     if (!is_differentiable(checker->kernel))
       fail_at(arena, syntax->origin->span,
-              "'%s' holds a gradient that replays a scan, so it cannot be differentiated again", syntax->origin->text);
+              "'%s' holds a gradient that scatters from every step of a scan, so it cannot be differentiated again",
+              syntax->origin->text);
     const Expander expander = {expand, &(Expansion){checker, syntax->is.name->span}};
     const bool goes_on = has_gradient(derivations) || is_derived_again;
     if (goes_on && syntax->derivation != DERIVES_GRADIENT)

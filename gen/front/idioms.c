@@ -18,6 +18,7 @@ void fail_with_idiom(Arena *arena, const Token *name, const char *fault) {
       {"unknown function", "clamp", "write min(max(x, low), high)"},
       {"unknown function", "where", "write condition ? a : b"},
       {"unknown function", "isnan", "write x != x"},
+      {"unknown function", "sign", "write (x > 0) - (x < 0)"},
       {"unknown name", "INFINITY", "did you mean 'inf'?"},
       {"unknown name", "nan", "write inf - inf"},
       {"unknown name", "true", "write 1"},

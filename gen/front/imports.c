@@ -198,7 +198,6 @@ static void parse_entry(Reader *reader, Entry *entry, Span import, int depth) {
     if (map_get(&is_named, next)) continue;
     map_put(arena, &is_named, next, next);
     PUSH(arena, *named, next->file);
-    if (next->import.is_shipped) PUSH(arena, entry->file->shipped_imports, next->import.path);
   }
   entry->is_open = false;
   map_put(arena, &reader->imported, entry->file, named);

@@ -94,8 +94,8 @@ void close_binding(Checker *checker) {
   if (!binding->firm.tensor && binding->rival.tensor) fail_two_extents(checker, binding, binding->weak, binding->rival);
   if (!binding->firm.tensor && !binding->weak.tensor)
     fail_at(checker->arena, binding->name->span,
-            "index '%s' has no extent: use it as a bare subscript, or give it one as in '%s < N', which must be a "
-            "whole subscript or a reduction's index%s",
-            name, name, name[1] ? suggest_value(checker, name, false) : "");
+            "index '%s' has no extent, as no tensor with a shape has it as a bare subscript; give it one where it is "
+            "named, as in 's[%s < N] = 0' or 'sum(%s < N: ...)'%s",
+            name, name, name, name[1] ? suggest_value(checker, name, false) : "");
   binding->index->extent = dimension_of(binding->firm.tensor ? binding->firm : binding->weak);
 }

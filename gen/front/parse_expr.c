@@ -67,9 +67,14 @@ static void parse_reduction(Parser *parser, Code *code, const Token *name) {
     PUSH(parser->arena, names, reduction_name(reduction));
     if (token_is(name, reduction_name(reduction))) node.reduction = reduction;
   }
-  if (token_is(name, "mean") || token_is(name, "argmin"))
-    fail_at(parser->arena, name->span, "'%s' is not a reduction; write %s", name->text,
-            token_is(name, "mean") ? "sum(i: x[i]) / N" : "argmax(i: -x[i])");
+  static const char *const idioms[][2] = {{"mean", "sum(i: x[i]) / N"},
+                                          {"argmin", "argmax(i: -x[i])"},
+                                          {"logsumexp", "top + log(sum(i: exp(x[i] - top))), with top = max(i: x[i])"},
+                                          {"any", "max(i: x[i] != 0)"},
+                                          {"all", "min(i: x[i] != 0)"}};
+  for (int at = 0; at < COUNT_OF(idioms); at++)
+    if (token_is(name, idioms[at][0]))
+      fail_at(parser->arena, name->span, "'%s' is not a reduction; write %s", name->text, idioms[at][1]);
   if (!node.reduction)
     fail_at(parser->arena, name->span, "'%s' is not a reduction, so it takes no ':'%s", name->text,
             suggestion(parser->arena, name->text, names));
@@ -114,6 +119,8 @@ static void parse_primary(Parser *parser, Code *code) {
     node.kind = first->kind == TOKEN_INTEGER ? NODE_INTEGER : NODE_REAL;
     parser->next++;
   } else {
+    if (token_is(first, ":") && (token_is(first - 1, "[") || token_is(first - 1, ",")))
+      fail_at(parser->arena, first->span, "there are no slices; name an index, as in sum(d: x[n, d])");
     expect_name(parser, "an expression");
     if (token_is(parser->next, "[")) {
       node.kind = NODE_READ;
@@ -130,6 +137,8 @@ static void parse_primary(Parser *parser, Code *code) {
   add_node(parser, code, first, node);
   if ((node.kind != NODE_NAME && node.kind != NODE_READ) || !accept_tight(parser, ".")) return;
   node = (Node){.kind = NODE_FIELD, .token = expect_name(parser, "the name of a field")};
+  if (token_is(parser->next, "(") && token_is(first + 1, "."))
+    fail_at(parser->arena, first->span, "a function belongs to no module or value; write %s(...)", node.token->text);
   node.count = parse_subscripts(parser, code);
   add_node(parser, code, first, node);
 }

@@ -142,7 +142,6 @@ struct File {
 
   // Set by imports.c.
   bool is_shipped;
-  Strings shipped_imports;
   Files visible;      // itself and all that it imports, nearest first
   Integers distances; // of those, in imports
 };

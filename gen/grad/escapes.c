@@ -95,6 +95,7 @@ static void add_slices_of_rows(Reverser *reverser, const Tensor *tensor, Contrib
     PUSH(deriver->arena, shape, row);
     if (!row_at) PUSH(deriver->arena, shape, reverser->walk->index);
   }
+  if (!rows.count) PUSH(deriver->arena, shape, reverser->walk->index);
   const Tensor *slices = add_temporary(
       deriver->kernel, format(deriver->arena, "%s_rows", adjoint_name(deriver, tensor)), ROLE_LET, tensor->type, shape);
   add_draft(deriver, slices, shape, masked_value(deriver, sum));
@@ -224,7 +225,9 @@ void let_escape(Reverser *reverser, const Tensor *tensor, Contributions contribu
     } else if (is_weight_gradient(reverser, tensor, &contribution)) {
       add_product(reverser, tensor, contribution);
     } else if (shape_total(reverser, tensor, &contribution, &shape)) {
-      add_total(reverser, tensor, contribution, shape);
+      // A total has segments, which could not be differentiated again.
+      const bool keeps_terms = deriver->is_derived_again && shape.count < CKGEN_MAX_RANK;
+      (keeps_terms ? add_slices_of_rows : add_total)(reverser, tensor, contribution, shape);
     } else {
       write_to(deriver, &reverser->opening, NULL);
       if (!sums) sums = begin_sums(deriver, tensor, contributions);

@@ -119,7 +119,8 @@ static int find_widest(Arena *arena, const Passage *passage) {
   return widest;
 }
 
-// All steps are kept only if they take no more room than some other tensor's do.
+// All steps are kept only if they take no more room than some other tensor's do, or if the gradient is to have one
+// of its own, which segments cannot.
 static bool keeps_all_steps(Deriver *deriver, const Passage *passage, int widest) {
   bool multiplies = false;
   deriver->scan = passage->scan;
@@ -129,8 +130,10 @@ static bool keeps_all_steps(Deriver *deriver, const Passage *passage, int widest
     FOR_EACH (const Expr *, node, nodes) multiplies |= is_fixed_matrix(deriver, statement, node);
   }
   deriver->scan = NULL;
-  FOR_EACH (Carried, carried, passage->carries) multiplies &= carried.carry->rank <= widest;
-  return multiplies && passage->carries.count;
+  bool keeps = multiplies || deriver->is_derived_again;
+  if (deriver->is_derived_again) widest = CKGEN_MAX_RANK - 1;
+  FOR_EACH (Carried, carried, passage->carries) keeps &= carried.carry->rank <= widest;
+  return keeps && passage->carries.count;
 }
 
 // Forward -------------------------------------------------------------------------------------------------------------

@@ -1,57 +1,68 @@
-// Finds the sizes along which a kernel's rows meet, so that a host does not join several sequences into one.
+// Finds the sizes along which one row's results depend on other rows, so that a host does not join several sequences
+// or samples into one. A sum over the rows is harmless until it comes back to them.
 #include "gen/ir/tensor.h"
 
-static void mark_sizes(Arena *arena, const Expr *count, bool *meet) {
-  const Exprs nodes = postorder(arena, &count, 1);
+typedef struct {
+  Arena *arena;
+  int size;
+  bool *is_summed; // by tensor: it holds something of several rows
+} Finder;
+
+static bool is_size(const Finder *finder, const Expr *count) {
+  return op_of(count) == OP_SIZE && integer_of(count) == finder->size;
+}
+
+static bool depends_on_size(const Finder *finder, const Expr *count) {
+  const Exprs nodes = postorder(finder->arena, &count, 1);
   FOR_EACH (const Expr *, node, nodes)
-    if (op_of(node) == OP_SIZE) meet[integer_of(node)] = true;
+    if (is_size(finder, node)) return true;
+  return false;
 }
 
-static void mark_shifts(const Tensor *tensor, const Expr *const *subscripts, bool *meet) {
+// Whether data alone gives the subscript, as in `x[order[n]]`.
+static bool is_gathered(Arena *arena, const Expr *subscript) {
+  const Exprs nodes = postorder(arena, &subscript, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    for (int at = 0; at < node->count && op_of(node) != OP_READ && node->reads; at++)
+      if (!node->operands[at]->reads && node->operands[at]->free.count) return false;
+  return subscript->reads && subscript->free.count;
+}
+
+static bool has_shift(const Finder *finder, const Tensor *tensor, const Expr *const *subscripts) {
   for (int at = 0; at < tensor->rank; at++)
-    if (op_of(tensor->dimensions[at]) == OP_SIZE && !bare_index(subscripts[at]) && !subscripts[at]->reads)
-      meet[integer_of(tensor->dimensions[at])] = true;
+    if (!spans(subscripts[at], tensor, at) && depends_on_size(finder, tensor->dimensions[at]) &&
+        !is_gathered(finder->arena, subscripts[at]))
+      return true;
+  return false;
 }
 
-// The size that an index subscripts bare or runs to, or NULL.
-static const Expr *size_under(const Map *dimensions, const Index *index) {
-  const Expr *count = map_get(dimensions, index) ? map_get(dimensions, index) : index->extent;
-  return op_of(count) == OP_SIZE ? count : NULL;
-}
-
-static void mark_pairs(const Map *dimensions, Indices indices, bool *meet) {
-  FOR_EACH (const Index *, index, indices)
-    for (int earlier = 0; earlier < index_at && size_under(dimensions, index); earlier++)
-      if (size_under(dimensions, indices.items[earlier]) == size_under(dimensions, index))
-        meet[integer_of(size_under(dimensions, index))] = true;
-}
-
-static void mark_stage(Arena *arena, const Stage *stage, bool *meet) {
-  const Exprs nodes = stage_nodes(arena, stage);
-  Map dimensions = {0};
-  if (stage->scan) mark_sizes(arena, stage->scan->index->extent, meet);
-  mark_shifts(stage->target, stage->subscripts, meet);
+static bool do_rows_meet_in(const Finder *finder, const Stage *stage) {
+  const Exprs nodes = stage_nodes(finder->arena, stage);
+  bool is_summed = false, has_rows = false, scatters = false;
+  if (stage->scan && depends_on_size(finder, stage->scan->index->extent)) return true;
+  if (has_shift(finder, stage->target, stage->subscripts)) return true;
   FOR_EACH (const Expr *, node, nodes) {
     const Tensor *tensor = node->head.tensor;
-    if (tensor) mark_shifts(tensor, read_subscripts(node), meet);
-    for (int at = 0; tensor && at < tensor->rank; at++)
-      if (bare_index(read_subscripts(node)[at]))
-        map_put(arena, &dimensions, bare_index(read_subscripts(node)[at]), tensor->dimensions[at]);
-    if (op_of(node) == OP_REDUCE)
-      FOR_EACH (const Index *, outer, node->head.index->extent->free)
-        if (!node->head.index->extent->reads && is_static(outer->extent)) mark_sizes(arena, outer->extent, meet);
+    if (tensor && has_shift(finder, tensor, read_subscripts(node))) return true;
+    is_summed |=
+        tensor ? finder->is_summed[tensor->id] : op_of(node) == OP_REDUCE && is_size(finder, node->operands[1]);
   }
-  mark_pairs(&dimensions, stage->axes, meet);
-  FOR_EACH (const Expr *, node, nodes) mark_pairs(&dimensions, node->free, meet);
+  FOR_EACH (const Index *, axis, stage->axes) {
+    bool is_kept = false;
+    for (int at = 0; at < stage->target->rank; at++) is_kept |= bare_index(stage->subscripts[at]) == axis;
+    has_rows |= is_size(finder, axis->extent) && is_kept;
+    scatters |= is_size(finder, axis->extent) && !is_kept;
+  }
+  finder->is_summed[stage->target->id] |= is_summed || scatters;
+  return is_summed && has_rows && is_output(stage->target);
 }
 
-const bool *find_meeting_rows(Arena *arena, const Kernel *kernel) {
-  bool *meet = NEW_ARRAY(arena, bool, kernel->sizes.count + 1);
-  while (kernel->forward) kernel = kernel->forward;
-  Arena *scratch = arena_scratch(arena);
-  FOR_EACH (const Stage *, stage, kernel->stages) {
-    mark_stage(scratch, stage, meet);
-    arena_clear(scratch);
-  }
-  return meet;
+bool do_rows_meet(Arena *arena, const Kernel *kernel, int size) {
+  while (kernel->forward && size < kernel->forward->sizes.count) kernel = kernel->forward;
+  const Finder finder = {arena, size, NEW_ARRAY(arena, bool, kernel->tensors.count)};
+  // A scan's later steps read what its last statements stored.
+  for (int round = 0; round < 2; round++)
+    FOR_EACH (const Stage *, stage, kernel->stages)
+      if (do_rows_meet_in(&finder, stage)) return true;
+  return false;
 }

@@ -230,8 +230,8 @@ Kernel *with_indices_apart(const Kernel *old, const bool *starts_anew);
 // 41 / 41 being less than 1.
 bool has_steps(const Kernel *kernel);
 
-// By size: whether a scan runs along it, or a value comes from two places along it or from a shifted one.
-const bool *find_meeting_rows(Arena *arena, const Kernel *kernel);
+// As ckgen_test_rows.
+bool do_rows_meet(Arena *arena, const Kernel *kernel, int size);
 
 void verify_kernel(const Kernel *kernel, bool normal);
 void dump_stage(Text *out, const Stage *stage);

@@ -12,8 +12,8 @@ from typing import Any
 
 from ._kernels import Kernel, find_kernel, register_if_wanted
 from ._native import Error, extension
-from ._parameters import Packed, Parameter
-from ._sources import Defines, Files, Source, Unit, find_unit, making
+from ._parameters import SPELLINGS, Packed, Parameter
+from ._sources import Defines, Files, Source, Unit, find_unit, list_shipped, making
 
 __version__ = "0.1.0"
 __all__ = ["Error", "Kernel", "Packed", "Parameter", "Spec", "load", "parse", "shipped"]
@@ -32,15 +32,22 @@ def load(path: str | os.PathLike[str], /, *, include: _Folders = (), **defines: 
 
 def parse(text: str, /, *, include: _Folders = (), **defines: str | int) -> Spec:
     """As `load`, for the text of a spec. It imports only from `include` and from the shipped specs."""
+    if re.fullmatch(r"\S+\.ck", text):
+        raise Error(f"`parse` takes the text of a spec; for a file, use ckgen.load({text!r})")
     return _search(text.encode(), "<text>", False, include, defines)
 
 
 def shipped(name: str, /, **defines: str | int) -> Spec:
     """As `load`, for one of the specs that come with ckgen, such as "wkv7.ck"."""
-    texts = {os.fsdecode(path): text for path, text, _ in extension().list_shipped()}
-    if (file := name.removesuffix(".ck") + ".ck") not in texts:
-        raise Error(f"there is no shipped spec '{name}'; there are {', '.join(texts)}")
-    return _search(texts[file], file, False, (), defines)
+    paths = {os.path.basename(path): path for path in list_shipped()}
+    if not (path := paths.get(name.removesuffix(".ck") + ".ck")):
+        raise Error(f"there is no shipped spec '{name}'; there are {', '.join(paths)}")
+    return _search(list_shipped()[path], path, False, (), defines)
+
+
+def _spell(value: Any) -> str:
+    """A type may also be given as NumPy or PyTorch has it."""
+    return SPELLINGS.get(value.__name__ if isinstance(value, type) else str(value).removeprefix("torch."), str(value))
 
 
 def _search(text: bytes, path: str, is_file: bool, include: _Folders, given: dict[str, str | int]) -> Spec:
@@ -54,7 +61,7 @@ def _search(text: bytes, path: str, is_file: bool, include: _Folders, given: dic
     math = str(given.pop("math")) if given.get("math") in _MATHS else "default"
     if "math" in given and not re.search(rb"\bmath\b", text):
         raise Error(f"`math` is 'default' or 'sleef', not {given['math']!r}")
-    source = Source(text, path, tuple((name, str(to)) for name, to in given.items()), (), math)
+    source = Source(text, path, tuple((name, _spell(to)) for name, to in given.items()), (), math)
     if re.search(rb"\bimport\b", text):
         found = source.open(is_file, tuple(map(os.fsencode, include)))
         source = source._replace(files=tuple(extension().list_imports(found)))
@@ -67,9 +74,11 @@ _specs: weakref.WeakValueDictionary[Source, Spec] = weakref.WeakValueDictionary(
 _reopened: deque[Spec] = deque(maxlen=16)
 
 
-def _open(text: bytes, path: str, defines: Defines, files: Files = (), math: str = "default") -> Spec:
+def _open(
+    text: bytes, path: str, defines: Defines, files: Files = (), math: str = "default", only: str | None = None
+) -> Spec:
     """Reads no file. Pickles hold a call of this."""
-    source = Source(text, path, defines, files, math)
+    source = Source(text, path, defines, files, math, only)
     with making:
         if (spec := _specs.get(source)) is None:
             spec = _specs[source] = Spec(unit := find_unit(source))

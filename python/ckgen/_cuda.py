@@ -84,7 +84,6 @@ class _Exported(DeviceHost):
     def __init__(self, sample: Any) -> None:
         named = getattr(sample, "__array_namespace__", None)
         self.library = named() if named else sys.modules[type(sample).__module__.partition(".")[0]]
-        self.device = getattr(sample, "device", None)
         # Its producer says there which stream it is working on.
         self.stream = getattr(sample, "__cuda_array_interface__", {}).get("stream") or _LEGACY_STREAM
         super().__init__(type(sample), self._export)
@@ -96,7 +95,7 @@ class _Exported(DeviceHost):
             return array.__dlpack__(stream=self.stream)
 
     def _make(self, dtype: str, shape: tuple[int, ...]) -> Any:
-        return self.library.empty(shape, dtype=getattr(self.library, dtype))
+        return self.library.empty(shape, dtype=getattr(self.library, dtype, dtype))
 
     def find_maker(self, dtype: str) -> Callable[[tuple[int, ...]], Any]:
         return partial(self._make, dtype)

@@ -98,6 +98,7 @@ class Host:
     def _check_range(self, subject: str, array: Any, dtype: str) -> None:
         (low, high), (least, most) = limits_of(dtype), limits_of(name_of(array.dtype))
         for extreme in self.find_extremes(array, (low, high)) if least < low or most > high else ():
+            extreme += (most + 1) * (extreme < least)  # a host may have read an unsigned one as signed
             if not low <= extreme <= high:
                 raise Error(f"{subject} is {dtype}, and cannot hold {extreme}")
 
@@ -106,7 +107,8 @@ class Host:
             return self.launch(kernel, values, None)
         # An array that the kernel cannot write to itself gets a copy. A refused call has changed nothing.
         try:
-            return self.launch(kernel, values, out)
+            self.launch(kernel, values, out)
+            return as_result(out)
         except Error:
             if kernel._changed:
                 raise
@@ -118,7 +120,7 @@ class Host:
     def check_target(self, subject: str, target: Any, result: Any) -> None:
         if not isinstance(target, self.fields[0]):
             raise Error(f"{subject} must be a {self.fields[0].__name__}, not {type(target).__name__}")
-        if name_of(target.dtype) != name_of(result.dtype):
+        if target.dtype != result.dtype:
             raise Error(f"{subject} must hold {name_of(result.dtype)}, not {name_of(target.dtype)}")
         if tuple(target.shape) != tuple(result.shape):
             raise Error(f"{subject} must have the shape {tuple(result.shape)}, not {tuple(target.shape)}")
@@ -137,7 +139,18 @@ class _Arrays(Host):
             raise Error("the kernel gives bf16 tensors, which NumPy lacks")
 
         empty: Callable[..., Any] = np.empty
-        return refuse if dtype == "bfloat16" else partial(empty, dtype=np.dtype(dtype))
+        if dtype == "bfloat16":
+            return refuse
+        return partial(empty, dtype=np.dtype(dtype))
+
+    def adapt(self, kernel: Kernel, at: int, value: Any) -> Any:
+        if type(value) is np.ndarray or not isinstance(value, np.ndarray):
+            return super().adapt(kernel, at, value)
+        if np.ma.is_masked(value):
+            raise Error(
+                f"kernel '{kernel.name}': '{kernel.parameters[at].name}' has a mask, which would be lost; use its filled()"
+            )
+        return np.asarray(value)
 
     def take(self, kernel: Kernel, parameter: Parameter, value: Any) -> Any:
         subject, torch = f"kernel '{kernel.name}': '{parameter.name}'", sys.modules.get("torch")

@@ -8,6 +8,7 @@ import operator
 import re
 import sys
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,21 +78,22 @@ class Kernel:
 
     __module__ = "ckgen"
 
-    def __init__(self, unit: Unit, number: int) -> None:
-        self._unit, self._number = unit, number
+    def __init__(self, unit: Unit, number: int, backward: Kernel | None = None) -> None:
+        self._unit, self._number, self._backward = unit, number, backward  # the last is written by hand
         name, sizes, parameters, self._working_type, self._is_strict = unit.descriptions[number]
         self.name: str = name
-        self.sizes: list[str] = [size for size, _, _ in sizes]
+        self.sizes: list[str] = [size for size, _ in sizes]
         self.parameters = [read_parameter(each) for each in parameters]
         self._inputs = [each for each in self.parameters if each.direction != "out"]
         self._outputs = [each for each in self.parameters if each.direction == "out"]
         self._changed = [at for at, each in enumerate(self._inputs) if each.direction == "inout"]
         self._packed = [at for at, each in enumerate(self._inputs) if each.packed]
-        self._meeting = {size for size, _, rows_meet in sizes if rows_meet}
+        # What is derived from it folds as it does, so it hands this on.
+        self._do_rows_meet = partial(extension().test_rows, unit.handle, number)
 
         bare = {size for each in self._inputs for size in each.sizes}
         written = {word for each in self._inputs for word in re.findall(r"\w+", each.declaration.partition("[")[2])}
-        self._free = [size for size, fixed, _ in sizes if size not in bare and fixed < 0]
+        self._free = [size for size, fixed in sizes if size not in bare and fixed < 0]
         self._defaults = {size: UNKNOWN for size in self._free if size in written}
         self._names = [each.name for each in self._inputs] + self._free
         self._plain_count = -1 if self._packed else len(self._names)
@@ -107,20 +109,20 @@ class Kernel:
             if each.type_name and each.type_name in leaders
         }
 
-        self._meaning = extension().identify(unit.handle, number)
-        self._identity = f"{name}_{_hash(self._meaning)}"
+        self._meaning = unit.identify(name)
+        self._identity = self._identify_with(backward)
         self._run = extension().run
         self._caller: Any = None
-        self._backward: Kernel | None = None  # if it is written by hand
-        self._forget_derived()
 
-    def _forget_derived(self) -> None:
         # No kernel refers to one that it came from, so the last reference to one frees it at once.
         self._route: tuple[str, tuple[Step, ...]] = (self._identity, ())  # from a kernel that a user has
         self._derived: dict[Step, Kernel] = {}
         self._followers: dict[tuple[Any, ...], Kernel | None] = {}
         self._passes: dict[Any, Any] = {}  # autograd's, by the inputs that need a gradient
         self._operator: Any = None
+
+    def _identify_with(self, backward: Kernel | None) -> str:
+        return f"{self.name}_{_hash(self._meaning + (backward._identity if backward else ''))}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         from . import _open
@@ -153,7 +155,13 @@ class Kernel:
                 values = (*values, UNKNOWN)
         if unused or len(values) != len(self._names):
             given = ", ".join([f"{count} by position", *named])
-            raise TypeError(f"kernel '{self.name}' takes {', '.join(self._names) or 'nothing'}, but got {given}")
+            faults = [f"'{name}' is missing" for name in self._names[count:] if name not in (*named, *self._defaults)]
+            faults += [f"the shapes give '{name}'" for name in named if name in self.sizes and name not in self._names]
+            raise TypeError(
+                "; ".join(
+                    [f"kernel '{self.name}' takes {', '.join(self._names) or 'nothing'}, but got {given}", *faults]
+                )
+            )
         for at in self._packed:
             check_packed(self.name, self._inputs[at], values[at])
             values = (*values[:at], values[at].data, *values[at + 1 :], *values[at].shape)
@@ -240,12 +248,10 @@ class Kernel:
         return paired
 
     def _pair_with(self, backward: Kernel) -> Kernel:
-        identity = f"{self.name}_{_hash(self._meaning + backward._identity)}"
+        identity = self._identify_with(backward)
         with making:
             if (paired := self._unit.kernels.get(identity)) is None:
-                paired = self._unit.kernels[identity] = Kernel.__new__(Kernel)
-                paired.__dict__ = self.__dict__ | {"_identity": identity, "_backward": backward}
-                paired._forget_derived()
+                paired = self._unit.kernels[identity] = Kernel(self._unit, self._number, backward)
             return paired
 
     def _derive(self, way: str, *names: str) -> Kernel:
@@ -253,14 +259,15 @@ class Kernel:
             derived = self._retype(names) if way == "types" else self._add_kernel(way, names)
             if derived._route[1] == () and derived._operator is None:
                 derived._route = (self._route[0], (*self._route[1], step))
-            derived._meeting = self._meeting
+            if way != "batch":
+                derived._do_rows_meet = self._do_rows_meet
             self._derived[step] = derived
         return self._derived[step]
 
     def _retype(self, settings: tuple[str, ...]) -> Kernel:
         source = self._unit.source
         defines = tuple((name, spelling) for name, _, spelling in (each.partition("=") for each in settings))
-        follower = find_kernel(find_unit(source._replace(defines=source.defines + defines)), self.name)
+        follower = find_kernel(find_unit(source._replace(defines=source.defines + defines, only=self.name)), self.name)
         follower._leader_names = self._leader_names
         return follower._pair_with(self._backward) if self._backward else follower
 
@@ -268,7 +275,8 @@ class Kernel:
         """Of a spec that is otherwise this one."""
         name, source = self._unit.find_free_name(f"{self.name}_{_SUFFIXES[way]}"), self._unit.source
         rest = self._write_call(names) if way == "renamed" else f"= {way}({self.name}, {', '.join(names)})"
-        return find_kernel(find_unit(source._replace(text=source.text + f"\nkernel {name} {rest}\n".encode())), name)
+        text = source.text + f"\nkernel {name} {rest}\n".encode()
+        return find_kernel(find_unit(source._replace(text=text, only=name)), name)
 
     def _write_call(self, rows: tuple[str, ...]) -> str:
         """A kernel that calls this one, with other names. It takes each scalar in `rows` as a row of one element."""

@@ -24,6 +24,10 @@ class Error(Exception):
     __module__ = "ckgen"
 
 
+class ExportError(Error):
+    """An array has no memory that DLPack can describe."""
+
+
 def _list_folders() -> list[Path]:
     """Beside $CKGEN_LIBRARY; or else the wheel's own, or those of the ckgen on the PATH and of the system."""
     if library := os.environ.get("CKGEN_LIBRARY"):
@@ -51,7 +55,7 @@ def extension() -> Any:
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=origin))
     if module.version != __version__:
         raise Error(f"this package is for ckgen {__version__}, but {path} is of {module.version}")
-    module.connect(Error, _begin_compiling, _may_interrupt)
+    module.connect(Error, ExportError, _begin_compiling, _may_interrupt)
     return module
 
 

@@ -34,40 +34,43 @@ class Fold(NamedTuple):
         return [each for size, length in pairs for each in (self.lengths if size and size == self.size else [length])]
 
 
-def _refuse_rank(kernel: Kernel, parameter: Parameter, wanted: int, rank: int, reason: str = "") -> Error:
+def _refuse_rank(kernel: Kernel, parameter: Parameter, rank: int, reason: str) -> Error:
+    wanted = 1 if parameter.packed else len(parameter.sizes)
     if parameter.record is not None and not reason:
         reason = f", with the {parameter.record.itemsize} bytes of a record as its last dimension"
     return Error(f"kernel '{kernel.name}': '{parameter.name}' must have rank {wanted}, not {rank}{reason}")
 
 
-def find_folded(kernel: Kernel, ranks: Sequence[int]) -> tuple[Parameter | None, int]:
-    """The first input that has more dimensions than its parameter, and how many stand for its first."""
+def find_folded(kernel: Kernel, ranks: Sequence[int], fewest: int = 1) -> tuple[Parameter | None, int]:
+    """The first input whose rank is not its parameter's, and how many dimensions stand for its first."""
     given = [(each, rank) for each, rank in zip(kernel.parameters, ranks) if rank != UNKNOWN]
     first, count = None, 1
     for parameter, rank in given:
         wanted = len(parameter.sizes)
-        if first or parameter.direction == "out" or parameter.packed or rank <= wanted or not wanted:
+        size = parameter.sizes[0] if wanted and parameter.direction != "out" and not parameter.packed else None
+        if first or not size or rank == wanted or rank - wanted + 1 < fewest:
             continue
-        if (size := parameter.sizes[0]) in kernel._meeting:
-            reason = f"; a scan, a shift or pairs run along {size}, so use torch.vmap or `batch` for several"
-            raise _refuse_rank(kernel, parameter, wanted, rank, reason)
-        if size:
-            first, count = parameter, (rank - wanted) // parameter.sizes.count(size) + 1
+        if rank > wanted and kernel._do_rows_meet(kernel.sizes.index(size)):
+            advice = "use torch.vmap or `batch` to keep several apart, or reshape to join them"
+            raise _refuse_rank(kernel, parameter, rank, f"; rows along {size} affect one another, so {advice}")
+        first, count = parameter, (rank - wanted) // parameter.sizes.count(size) + 1
     for parameter, rank in given:
         more = (count - 1) * parameter.sizes.count(first.sizes[0]) if first else 0
-        if rank != (wanted := 1 if parameter.packed else len(parameter.sizes) + more):
-            reason = (
-                f"; {first.sizes[0]} stands for {count} dimensions of '{first.name}'" if first and count > 1 else ""
-            )
-            raise _refuse_rank(kernel, parameter, wanted, rank, reason)
+        if rank == (wanted := 1 if parameter.packed else len(parameter.sizes) + more):
+            continue
+        if not first or not more or first is parameter:
+            advice = "; give one row as x[None]" * (rank == len(parameter.sizes) - 1 and parameter.record is None)
+            raise _refuse_rank(kernel, parameter, rank, advice.replace("x[", f"{parameter.name}["))
+        others = f"; or else {first.sizes[0]} stands for {count} dimensions, and '{parameter.name}' needs rank {wanted}"
+        raise _refuse_rank(kernel, first, ranks[kernel.parameters.index(first)], f"{others}, not {rank}")
     return first, count
 
 
-def find_fold(kernel: Kernel, shapes: Sequence[Sequence[Any]]) -> Fold:
+def find_fold(kernel: Kernel, shapes: Sequence[Sequence[Any]], fewest: int = 1) -> Fold:
     """From those of the inputs."""
     by_name = {each.name: shape for each, shape in zip(kernel._inputs, shapes)}
     ranks = [len(by_name[each.name]) if each.name in by_name else UNKNOWN for each in kernel.parameters]
-    first, count = find_folded(kernel, ranks)
+    first, count = find_folded(kernel, ranks, fewest)
     return Fold(first.sizes[0], tuple(by_name[first.name][:count])) if first else Fold()
 
 

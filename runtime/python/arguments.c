@@ -90,9 +90,21 @@ static Fit export_tensor(PyObject *export, const CkgenParameter *parameter, Argu
   return held ? FIT_WELL : FIT_FAILED;
 }
 
+// The package may then try another way, which it must not do after any other error.
+static void blame_export(const CkgenParameter *parameter) {
+  if (!PyErr_ExceptionMatches(PyExc_RuntimeError) && !PyErr_ExceptionMatches(PyExc_BufferError)) return;
+  PyObject *type, *cause, *trace;
+  PyErr_Fetch(&type, &cause, &trace);
+  PyErr_Format(hooks.export_error, "'%s' cannot be exported: %S", parameter->name, cause ? cause : type);
+  Py_XDECREF(type);
+  Py_XDECREF(cause);
+  Py_XDECREF(trace);
+}
+
 static Fit read_export(PyObject *export, const CkgenParameter *parameter, Argument *argument) {
   Tensor *tensor = &argument->tensor;
   const Fit fit = export_tensor(export, parameter, argument, tensor);
+  if (fit == FIT_FAILED) blame_export(parameter);
   if (fit != FIT_WELL) return fit;
   if (tensor->rank > MOST_DIMENSIONS) return FIT_NOT;
   if (tensor->data) tensor->data = (char *)tensor->data + tensor->byte_offset;
@@ -123,7 +135,9 @@ Fit read_argument(PyObject *host, const CkgenParameter *parameter, Argument *arg
   Py_CLEAR(argument->export);
   if (PyFloat_Check(value) || PyLong_Check(value))
     return is_passed_by_value(parameter) ? read_number(parameter, argument) : FIT_NOT;
-  if (!PyObject_TypeCheck(value, (PyTypeObject *)PyTuple_GetItem(host, HOST_KIND))) return FIT_NOT;
+  // A subclass of NumPy's array may mean more than its elements, as a masked one does.
+  PyTypeObject *kind = (PyTypeObject *)PyTuple_GetItem(host, HOST_KIND);
+  if (export == Py_None ? Py_TYPE(value) != kind : !PyObject_TypeCheck(value, kind)) return FIT_NOT;
   const Fit fit = export == Py_None ? read_interface(parameter, argument) : read_export(export, parameter, argument);
   argument->tensor.shape = argument->shape;
   argument->tensor.strides = argument->strides;

@@ -96,7 +96,7 @@ static bool refuse_argument(const Call *call, int at) {
 }
 
 static bool take_argument(const Call *call, int at) {
-  enum { MOST_ADAPTATIONS = 2 }; // a scalar may become a number, and then be refused as that
+  enum { MOST_ADAPTATIONS = 3 }; // a subclass may become an array, then a number, and be refused as that
   for (int round = 0;; round++) {
     const Fit fit = read_argument(call->host, &call->description->parameters[at], &call->arguments[at]);
     if (fit != FIT_NOT) return fit == FIT_WELL;

@@ -14,6 +14,7 @@
 // What the package gives to `connect`.
 typedef struct {
   PyObject *error;           // the class
+  PyObject *export_error;    // and that for an array that cannot be exported
   PyObject *begin_compiling; // (kernel) gives an object to `cancel` afterwards
   PyObject *may_interrupt;   // (is_repeatable)
 } Hooks;

@@ -62,19 +62,31 @@ static void run_watched(void *context, CkrtJob *job, void *data, int count) {
   if (!is_stopping) threads->run(threads->context, run_watched_share, &(Watched){job, data}, count);
 }
 
+static struct sigaction urgent_before, interrupt_before;
+static atomic_bool is_watching;
+
+static void restore_handlers(void) {
+  if (!atomic_exchange(&is_watching, false)) return;
+  sigaction(SIGINT, &interrupt_before, NULL);
+  sigaction(SIGURG, &urgent_before, NULL);
+}
+
+// Another thread may fork during the call.
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, restore_handlers); }
+
 bool run_until_interrupted(CkrtCall *call, void *const *arguments, bool *done, CkgenError *error) {
-  struct sigaction action = {.sa_handler = leave_share, .sa_flags = SA_RESTART}, urgent, interrupt;
+  struct sigaction action = {.sa_handler = leave_share, .sa_flags = SA_RESTART};
   sigemptyset(&action.sa_mask);
   sigaddset(&action.sa_mask, SIGINT);
   sigaddset(&action.sa_mask, SIGURG);
   is_stopping = false;
   share_count = call->shares;
-  sigaction(SIGURG, &action, &urgent);
+  sigaction(SIGURG, &action, &urgent_before);
   action.sa_handler = stop_shares;
-  sigaction(SIGINT, &action, &interrupt);
+  sigaction(SIGINT, &action, &interrupt_before);
+  is_watching = true;
   const CkrtThreads watched = {.count = call->shares, .run = run_watched, .context = &call->threads};
   *done = run_with(call, arguments, (Means){.threads = &watched}, error);
-  sigaction(SIGINT, &interrupt, NULL);
-  sigaction(SIGURG, &urgent, NULL);
+  restore_handlers();
   return is_stopping;
 }

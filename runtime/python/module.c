@@ -42,7 +42,9 @@ PyObject *integers_as_tuple(const int64_t *integers, int count) {
 
 static PyObject *connect_hooks(PyObject *module, PyObject *arguments) {
   (void)module;
-  if (!PyArg_ParseTuple(arguments, "OOO", &hooks.error, &hooks.begin_compiling, &hooks.may_interrupt)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "OOOO", &hooks.error, &hooks.export_error, &hooks.begin_compiling,
+                        &hooks.may_interrupt))
+    return NULL;
   Py_INCREF(arguments); // for good
   return Py_NewRef(Py_None);
 }

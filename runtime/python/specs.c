@@ -48,27 +48,29 @@ static void *read_array(PyObject *tuple, size_t size, bool (*read_item)(PyObject
   return items;
 }
 
-static PyObject *open_source(const CkgenSource *source, const CkgenImports *imports) {
+static PyObject *open_source(const CkgenSource *source, const CkgenImports *imports, const char *only) {
   CkgenSpec *spec;
   CkgenError error;
   PyThreadState *state = PyEval_SaveThread();
-  const bool opened = ckgen_open_with(source, imports, &spec, &error);
+  const bool opened = ckgen_open_kernel(source, imports, only, &spec, &error);
   PyEval_RestoreThread(state);
   PyObject *capsule = opened || raise_error(&error) ? PyCapsule_New(spec, SPEC, close_spec) : NULL;
   if (!capsule) ckgen_close(spec);
   return capsule;
 }
 
-// (text, path, defines, uses_sleef, is_file, folders, files). Files are searched for only if none is given.
+// (text, path, defines, uses_sleef, is_file, folders, files, one kernel or None). Files are searched for only if none
+// is given.
 static PyObject *open_spec(PyObject *module, PyObject *arguments) {
   (void)module;
   CkgenSource source = {0};
   CkgenImports imports = {0};
   Py_ssize_t length;
   PyObject *defines, *folders, *files;
+  const char *only;
   int uses_sleef, is_file;
-  if (!PyArg_ParseTuple(arguments, "y#yOppOO", &source.text, &length, &source.path, &defines, &uses_sleef, &is_file,
-                        &folders, &files))
+  if (!PyArg_ParseTuple(arguments, "y#yOppOOz", &source.text, &length, &source.path, &defines, &uses_sleef, &is_file,
+                        &folders, &files, &only))
     return NULL;
   source.length = (size_t)length;
   source.math = uses_sleef ? CKGEN_MATH_SLEEF : CKGEN_MATH_DEFAULT;
@@ -78,7 +80,7 @@ static PyObject *open_spec(PyObject *module, PyObject *arguments) {
   imports.folders = arrays[1] = read_array(folders, sizeof(const char *), read_folder, &imports.folder_count);
   arrays[2] = read_array(files, sizeof(CkgenImport), read_import, &imports.file_count);
   if (imports.file_count) imports.files = arrays[2];
-  PyObject *capsule = arrays[2] ? open_source(&source, &imports) : NULL;
+  PyObject *capsule = arrays[2] ? open_source(&source, &imports, only) : NULL;
   for (int at = 0; at < 3; at++) free(arrays[at]);
   return capsule;
 }
@@ -140,8 +142,7 @@ static PyObject *describe_parameter(const CkgenKernel *kernel, int at) {
 static PyObject *describe_kernel(const CkgenKernel *kernel) {
   PyObject *sizes = PyList_New(0), *parameters = PyList_New(0);
   for (int at = 0; at < kernel->size_count; at++)
-    sizes = append(
-        sizes, Py_BuildValue("sLi", kernel->sizes[at].name, (long long)kernel->sizes[at].fixed, kernel->rows_meet[at]));
+    sizes = append(sizes, Py_BuildValue("sL", kernel->sizes[at].name, (long long)kernel->sizes[at].fixed));
   for (int at = 0; at < kernel->parameter_count; at++) parameters = append(parameters, describe_parameter(kernel, at));
   return Py_BuildValue("sNNsi", kernel->name, sizes, parameters, ckgen_dtype(kernel->working_type)->name,
                        kernel->strict);
@@ -175,6 +176,17 @@ static PyObject *identify(PyObject *module, PyObject *arguments) {
 }
 
 // Shapes --------------------------------------------------------------------------------------------------------------
+
+// (spec, kernel, size)
+static PyObject *test_rows(PyObject *module, PyObject *arguments) {
+  (void)module;
+  const CkgenSpec *spec;
+  int kernel, size;
+  bool meet = false;
+  CkgenError error;
+  if (!PyArg_ParseTuple(arguments, "O&ii", take_spec, &spec, &kernel, &size)) return NULL;
+  return ckgen_test_rows(spec, kernel, size, &meet, &error) || raise_error(&error) ? PyBool_FromLong(meet) : NULL;
+}
 
 // (spec, kernel, a byte for each size that says whether it is given)
 static PyObject *write_formulas(PyObject *module, PyObject *arguments) {
@@ -238,6 +250,7 @@ PyMethodDef SPEC_FUNCTIONS[] = {{"open_spec", open_spec, METH_VARARGS, NULL},
                                 {"uses_define", uses_define, METH_VARARGS, NULL},
                                 {"list_kernels", list_kernels, METH_O, NULL},
                                 {"identify", identify, METH_VARARGS, NULL},
+                                {"test_rows", test_rows, METH_VARARGS, NULL},
                                 {"write_formulas", write_formulas, METH_VARARGS, NULL},
                                 {"find_shapes", find_shapes, METH_VARARGS, NULL},
                                 {"pack", pack, METH_VARARGS, NULL},

@@ -3,9 +3,11 @@
 import gc
 import os
 import pty
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,6 +36,11 @@ kernel scaled(in x, by: real, out y: real) { y = x * by }
 kernel running[T](in x: real[T], out y: real[T]) { carry s = 0  scan t < T { s = s + x[t]  y[t] = s } }
 kernel steps[T](in x: real[T], out y: real[T]) { y[t] = x[t] - (x[t - 1] ?? 0) }
 kernel earlier[T](in x: real[T], out y: real[T]) { y[t] = sum(s < t: x[s]) }
+kernel lagged[T](in x: real[T], in lag: i32, out y: real[T]) { y[t] = x[t - lag] ?? 0 }
+kernel padded[T](in x: real[T], out y: real[T]) { let p[i < T + 1] = x[i] ?? 0  y[t] = p[t + 1] }
+kernel centred[T](in x: real[T], out y: real[T]) { let mean = sum(t: x[t]) / T  y[t] = x[t] - mean }
+kernel narrow[N](in a: f32[N], out y: f32[N]) { y = add(a, a) }
+kernel shifted(in by: index, out y: i64) { y = by }
 kernel pairs[T](in x: real[T], out y: real[T]) { y[t] = sum(s: abs(x[s] - x[t])) }
 """)
 KINDS = pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])
@@ -78,10 +85,14 @@ def test_what_is_not_folded(kind):
     x = kind(X.copy())
     for call, message in [
         (lambda: SPEC["add"](x[0], x[0].reshape(4, 3)), r"dimensions \(3, 4\) in 'a', but for \(4, 3\) in 'b'"),
-        (lambda: SPEC["add"](x[0], x[0].reshape(12)), "'b' must have rank 2, not 1; N stands for 2 dimensions of 'a'"),
-        (lambda: SPEC["norm"](x[0], kind(W.reshape(2, 2)), 0), "'x' must have rank 3"),
+        (lambda: SPEC["add"](x[0], x[0].reshape(12)), "'a' must have rank 1, not 2; or else N .* 'b' needs rank 2"),
+        (lambda: SPEC["norm"](x[0], kind(W.reshape(2, 2)), 0), "'w' must have rank 1, not 2"),
         (lambda: SPEC["halve"](x[:, :2]), "must be writable, aligned, contiguous"),
-        *((lambda name=name: SPEC[name](x), "along T") for name in ("running", "steps", "earlier", "pairs")),
+        *(
+            (lambda name=name: SPEC[name](x), "along T")
+            for name in ("running", "steps", "earlier", "pairs", "padded", "centred")
+        ),
+        (lambda: SPEC["lagged"](x, 1), "along T"),
     ]:
         with pytest.raises(ckgen.Error, match=message):
             call()
@@ -125,11 +136,27 @@ def test_integers_serve_where_their_values_fit(kind):
     assert SPEC["pick"](x[:0], kind(at[:0]), kind(at[:0])).shape == (0, 3)
     for given, message in [
         ((at + 2**32, keep), "'at' is int32, and cannot hold 4294967295"),
+        ((at.astype("u8"), keep), "cannot hold 18446744073709551615"),
         ((at, at), "'keep' is uint8, and cannot hold -1"),
         ((at + 0.0, keep), "must hold int32, not float64"),
     ]:
         with pytest.raises(ckgen.Error, match=message):
             SPEC["pick"](x, *map(kind, given))
+
+
+def test_a_number_that_decides_a_type_is_tested_on_every_route():
+    for by in (2**32 + 1, 2.5):
+        with torch.device("cpu"), pytest.raises(ckgen.Error, match="cannot hold"):
+            SPEC["shifted"](by, out=torch.zeros((), dtype=torch.int64))
+
+
+def test_subclasses_of_arrays(tmp_path):
+    mapped = np.memmap(tmp_path / "x", "f4", "w+", shape=(2, 2))
+    assert SPEC["add"](W.reshape(2, 2), np.ma.array(W).reshape(2, 2), out=mapped) is mapped
+    SPEC["halve"](mapped)
+    assert mapped.tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(ckgen.Error, match="'b' has a mask"):
+        SPEC["add"](W, np.ma.masked_less(W, 2))
 
 
 def test_views_that_pytorch_resolves_late():
@@ -143,6 +170,8 @@ def test_sleef_is_an_option():
     x = np.linspace(-9, 9, 999, dtype="f4")
     named = ckgen.parse(text.replace("exp", "sleef_exp"))["f"](x)
     assert (ckgen.parse(text, math="sleef")["f"](x) == named).all() and (ckgen.parse(text)["f"](x) != named).any()
+    for real in (np.float64, torch.float64, np.dtype("f8")):
+        assert ckgen.parse("type real = f32 kernel f(out y: real) { y = 1 }", real=real)["f"]().dtype == "f8"
     assert ckgen.parse("kernel f[math](out y: i32) { y = math }", math=7)["f"]() == 7
     with pytest.raises(ckgen.Error, match="'default' or 'sleef'"):
         ckgen.parse(text, math="fast")
@@ -236,6 +265,22 @@ ENDLESS = """import ckgen, numpy, os, signal, sys, threading, torch
 def test_ctrl_c_ends_a_call(host, rows):
     done = python("    " + ENDLESS, host, str(rows), capture_output=True, text=True)
     assert done.stdout.split() == ["ended", "ended", "True"], done.stderr
+
+
+def test_an_error_from_a_signal_s_handler_repeats_nothing():
+    def expire(*_):
+        raise RuntimeError("too long")
+
+    text = "kernel f[T](inout x: f64) { carry s = 0  scan t < T { s = sin(s) + 1 }  x = x + 1 + 0 * s }"
+    kernel, x = ckgen.parse(text)["f"], torch.zeros((), dtype=torch.float64)
+    kernel(x, 10**6)
+    before = signal.signal(signal.SIGALRM, expire)
+    with pytest.raises(RuntimeError, match="too long"):
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        kernel(x, 10**7)
+        time.sleep(60)
+    signal.signal(signal.SIGALRM, before)
+    assert x <= 2
 
 
 def test_a_slow_first_call_says_so_on_a_terminal(tmp_path):

@@ -160,7 +160,7 @@ def test_an_operator_is_named_by_its_meaning():
     text = (
         "type real = f32\nconst A = 2\nfn g(x) = A * x\nkernel f[N](in x: real[N], out y: real[N]) { y[i] = g(x[i]) }"
     )
-    other = "\ntype unused = f32\nkernel h[M](out y: unused[M]) { y[i] = 1 }"
+    other = '\nimport "gates.ck"\ntype unused = f32\nkernel x[M](out y: unused[M]) { y[i] = 1 }'
     # Stored models hold these.
     assert (
         name(text)
@@ -168,7 +168,8 @@ def test_an_operator_is_named_by_its_meaning():
         == "ckgen.f_2549ecbcd50dd24d.default"
     )
     importer = 'import "rmsnorm.ck"\nkernel f = rmsnorm'
-    assert name(importer) == "ckgen.f_404e78c6ff961fa1.default"
+    assert name(importer) == "ckgen.f_ff1f91096cdd6401.default"
+    assert str(ckgen.shipped("rmsnorm")["rmsnorm"].operator) == "ckgen.rmsnorm_dd8ac7925c1bbea7.default"
     changes = [name(text.replace(*pair)) for pair in [("A = 2", "A = 3"), ("A *", "A +"), ("= f32", "= f16")]]
     changes += [name(text, **defines) for defines in [{"real": "f32"}, {"N": 2}, {"math": "sleef"}, {}]]
     assert len(set(changes)) == len(changes)
@@ -206,8 +207,13 @@ def test_modes_and_tracers_see_the_operator():
     assert_close(torch.jit.trace(own_norm, (x, w))(x + 1, w), norm(x + 1, w))
     with torch.device("meta"):
         assert own_norm(x, w).is_cpu and own_norm(torch.ones(4, 5, 3), torch.ones(3)).shape == (4, 5, 3)
-    checkpointed = torch.utils.checkpoint.checkpoint(SPEC["smooth"], x, w, use_reentrant=False)
-    agree_with_gradients(checkpointed, smooth(x, w), (x, w))
+
+
+def test_a_checkpoint_may_be_computed_again_by_another_route():
+    x, w = sample((2, 3), 3)
+    with torch.profiler.profile():
+        y = torch.utils.checkpoint.checkpoint(lambda x: own_norm(SPEC["smooth"](x, w), w), x, use_reentrant=False)
+    agree_with_gradients(y, norm(smooth(x, w), w), (x, w))
 
 
 # torch.func -----------------------------------------------------------------------------------------------------------
@@ -240,7 +246,7 @@ def test_gradients_for_each_sample(own, plain):
 
 def test_vmap_of_scalars_folds_inouts_and_packed_inputs():
     x, w, eps = sample((2, 3, 5, 4), 4, 2)
-    assert_close(vmap(own_norm, (0, None, 0))(x, w, eps.abs().float()), norm(x, w, eps.abs().float().view(2, 1, 1, 1)))
+    assert_close(vmap(own_norm, (0, None, 0))(x, w, eps.abs()), norm(x, w, eps.abs().float().view(2, 1, 1, 1)))
     matrix = x[0, 0].detach()
     packed = SPEC["project"].pack(w=matrix)
     agree_with_gradients(vmap(lambda x: SPEC["project"](x, packed))(x), x @ matrix.T, x)
@@ -249,6 +255,14 @@ def test_vmap_of_scalars_folds_inouts_and_packed_inputs():
     assert rows.tolist() == [[1] * 3, [2] * 3]
     with pytest.raises(ckgen.Error, match="each member its own"):
         vmap(lambda by: SPEC["bump"](by, rows[0]) or by)(torch.ones(2))
+
+
+def test_vmap_over_single_rows():
+    x, w = sample((5, 4), 4)
+    assert_close(
+        *(vmap(grad(lambda w, row, f=f: f(row, w).sin().sum(), (0, 1)), (None, 0))(w, x) for f in (own_norm, norm))
+    )
+    assert_close(vmap(lambda x: SPEC["squash"](x, 1.0))(w), w.tanh())
 
 
 def test_func_under_compile():
@@ -273,13 +287,20 @@ def test_second_and_third_derivatives():
     assert_close(third(w[0]), grad(grad(grad(torch.tanh)))(w[0]))
 
 
+def test_a_scan_has_second_derivatives():
+    assert torch.autograd.gradgradcheck(SPEC["smooth"], sample((5, 4), 4), check_fwd_over_rev=True)
+
+
 def test_a_second_derivative_that_cannot_be_derived_says_why():
-    x, rate = sample((5, 4), 4)
-    (slope,) = torch.autograd.grad(SPEC["smooth"](x, rate).sum(), x, create_graph=True)
-    with pytest.raises(ckgen.Error, match="no gradient by x, rate: .* replays a scan"):
+    text = """kernel f[T, V](in at: i32[T], in w: f64[V], out y: f64) {
+      carry s = 0.0  scan t < T { s = sin(s + (w[at[t]] ?? 0)) }  y = s
+    }"""
+    kernel, at, (w,) = ckgen.parse(text)["f"], torch.tensor([1, 0, 1]), sample(2)
+    (slope,) = torch.autograd.grad(kernel(at, w), w, create_graph=True)
+    with pytest.raises(ckgen.Error, match="no gradient by w: .* every step of a scan.*with_gradient"):
         slope.sum().backward()
-    with pytest.raises(ckgen.Error, match="no forward-mode derivative: .* replays a scan"):
-        jvp(SPEC["smooth"], (x, rate), (x, rate))
+    with pytest.raises(ckgen.Error, match="no forward-mode derivative: .* every step of a scan"):
+        jvp(lambda w: kernel(at, w), (w,), (w,))
 
 
 def test_forward_mode_however_it_is_reached():
@@ -329,6 +350,7 @@ def test_the_written_gradient_is_used_however_it_is_reached():
 
     for way in (function, vmap(function), compile_counting(function)[0]):
         assert torch.autograd.grad(way(x).sum(), x)[0].eq(1).all()
+    assert vmap(function)(x[:0]).shape == (0, 3)
     assert vmap(grad(lambda x: function(x).sum()))(x).eq(1).all()
     assert not torch.autograd.grad(SPEC["squash"](x, 3.0).sum(), x)[0].eq(1).any()
     with pytest.raises(ckgen.Error, match="written by hand"):

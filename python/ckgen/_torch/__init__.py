@@ -1,4 +1,4 @@
-"""All that needs PyTorch. Its three parts call one another, and the first needs the others when it is loaded."""
+"""All that needs PyTorch. Its parts call one another, and the first needs the others when it is loaded."""
 
 from .operators import register
 from .tensors import call

@@ -31,7 +31,7 @@ def _derive(kernel: Kernel, way: str, places: Sequence[int]) -> Kernel:
 
 def _find_reason(cause: Error) -> str:
     """Without the place, which is in a line that the user never wrote."""
-    return str(cause).partition("\n")[0].rpartition("error: ")[2]
+    return str(cause).partition("\n")[0].rpartition("error: ")[2].replace("_renamed'", "'")
 
 
 def _list_numbers(kernel: Kernel, derived: Kernel, values: Sequence[Any]) -> list[Any]:
@@ -81,7 +81,8 @@ class _Pass:
             self.gradient = _derive(kernel, "grad", self.wanted)
         except Error as cause:
             names = ", ".join(kernel._inputs[at].name for at in self.wanted)
-            raise Error(f"kernel '{kernel.name}' has no gradient by {names}: {_find_reason(cause)}") from None
+            advice = "detach some of them, or write a backward kernel for `with_gradient`"
+            raise Error(f"kernel '{kernel.name}' has no gradient by {names}: {_find_reason(cause)}; {advice}") from None
         return self.gradient
 
     def run_written(self, kernel: Kernel, backward: Kernel, values: Values, saved: Values, adjoints: Values) -> Any:
@@ -99,30 +100,35 @@ class _Pass:
         return [slopes[name] for name in names]
 
 
+def _is_traced(values: Values) -> bool:
+    """A graph may be stored, and what is saved may change with ckgen's version."""
+    is_plain = all(type(each) in (Tensor, torch.nn.Parameter, int) for each in values)
+    return bool(not is_plain or torch._C._are_functorch_transforms_active() or torch._C._is_tracing())
+
+
 class CkgenKernel(torch.autograd.function._SingleLevelFunction):
     """It serves one level of differentiation, so under torch.func the operator records it once at each."""
 
     @staticmethod
     def forward(ctx: Any, kernel: Kernel, host: Host | None, *values: Any) -> Any:
-        """Without a host, it goes on through the dispatcher."""
-        # A graph that is traced there may be stored, and what is saved may change with ckgen's version.
-        if (plan := kernel._passes.get(key := (host, ctx.needs_input_grad))) is None:
-            plan = kernel._passes[key] = _Pass(kernel, ctx.needs_input_grad[2:], host is not None)
+        """Without a host, it goes on through the dispatcher. It saves the same either way, as checkpoints demand."""
+        may_save = host is not None or not _is_traced(values)
+        if (plan := kernel._passes.get(key := (may_save, ctx.needs_input_grad))) is None:
+            plan = kernel._passes[key] = _Pass(kernel, ctx.needs_input_grad[2:], may_save)
         saved, others = [], []
         for value in values:
-            if isinstance(value, Tensor):
+            if isinstance(value, Tensor) and (host or not hasattr(value, "_was_number")):
                 saved.append(value)
                 value = None
             others.append(value)
-        if not host:
+        if host:
+            results = host.launch(plan.saving or kernel, values, None)
+        else:
             with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):  # for the levels below
-                results = operators.dispatch_below_autograd(kernel, values)
-        elif plan.saving:
-            results = host.launch(plan.saving, values, None)
+                results = operators.dispatch_below_autograd(plan.saving or kernel, values)
+        if plan.saving:
             saved += results[len(kernel._outputs) :]
             results = as_result(results[: len(kernel._outputs)])
-        else:
-            results = host.launch(kernel, values, None)
         for at in plan.read:
             saved.append(as_tuple(results)[at])
         ctx.call = kernel, plan, others

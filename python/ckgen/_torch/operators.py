@@ -18,9 +18,10 @@ import torch
 
 from .._native import Error
 from .._parameters import as_result, as_tuple, check_type, name_of
-from .._shapes import find_fold, shape_results
+from .._shapes import shape_results
 from .._sources import Source, find_unit, making, units
 from . import autograd, tensors
+from .batches import map_call
 
 if TYPE_CHECKING:
     from .._kernels import Kernel
@@ -34,7 +35,7 @@ def _run(kernel: Kernel, *values: Any) -> Any:
     return tensors.run(tensors.find_host(kernel, values), kernel._follow(values), values)
 
 
-def _allocate(kernel: Kernel, *values: Any) -> Any:
+def allocate(kernel: Kernel, *values: Any) -> Any:
     kernel = kernel._follow(values)
     for parameter, value in zip(kernel._inputs, values):
         if not parameter.packed:
@@ -44,42 +45,12 @@ def _allocate(kernel: Kernel, *values: Any) -> Any:
     return as_result([torch.empty(shape, dtype=getattr(torch, each.dtype), device=device) for each, shape in pairs])
 
 
-def _map(kernel: Kernel, members: Any, dimensions: Sequence[int | None], *values: Any) -> Any:
-    """Under vmap. The results have the batch as their first dimension."""
-    kernel, count = kernel._follow(values), len(kernel._inputs)
-    is_mapped = [each is not None for each in dimensions[:count]]
-    inputs = [value if at is None else value.movedim(at, 0) for value, at in zip(values[:count], dimensions)]
-    for at in kernel._changed:
-        if not is_mapped[at]:
-            raise Error(f"kernel '{kernel.name}' updates '{kernel._names[at]}', so vmap must give each member its own")
-    try:
-        batch = (
-            None if kernel._backward else kernel._derive("batch", *(n for n, m in zip(kernel._names, is_mapped) if m))
-        )
-    except Error:  # it is past a limit, or would pack a whole batch
-        batch = None
-    if not batch:
-        calls = ([each[at] if mapped else each for each, mapped in zip(inputs, is_mapped)] for at in range(members))
-        results = [as_tuple(dispatch(kernel, (*each, *values[count:]))) for each in calls]
-        return as_result([torch.stack(each) for each in zip(*results)])
-    fold = find_fold(kernel, [each.shape[mapped:] for each, mapped in zip(inputs, is_mapped)])
-    if not fold.size:
-        return dispatch(batch, (*inputs, *values[count:]))
-    for at, (parameter, mapped) in enumerate(zip(kernel._inputs, is_mapped)):
-        shape = inputs[at].shape
-        if fold.size in parameter.sizes and not parameter.packed:
-            reshape = inputs[at].view if at in kernel._changed else inputs[at].reshape
-            inputs[at] = reshape([*shape[:mapped], *fold.fold(parameter, shape[mapped:])])
-    pairs = zip(kernel._outputs, as_tuple(dispatch(batch, (*inputs, *values[count:]))))
-    return as_result([result.reshape([members, *fold.unfold(each, result.shape[1:])]) for each, result in pairs])
-
-
 def _define(name: str, schema: str, bind: Callable[[Callable[..., Any]], Callable[..., Any]], mapper: Any) -> Any:
     """`bind` makes a function of the operator's arguments from one of a kernel and its values."""
     _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, torch._disable_dynamo(bind(_run)), "CompositeExplicitAutograd")
     _library.impl(name, torch._disable_dynamo(bind(autograd.differentiate)), "Autograd")
-    torch.library.register_fake(f"ckgen::{name}", bind(_allocate), lib=_library)
+    torch.library.register_fake(f"ckgen::{name}", bind(allocate), lib=_library)
     if hasattr(torch.library, "register_vmap"):  # from PyTorch 2.5 on
         torch.library.register_vmap(f"ckgen::{name}", mapper, lib=_library)
     return getattr(torch.ops.ckgen, name).default
@@ -119,7 +90,7 @@ class _Entry:
         return lambda *values: function(self.find(), *values)
 
     def map(self, info: Any, dimensions: Sequence[int | None], *values: Any) -> Any:
-        results = _map(self.find(), info.batch_size, dimensions, *values)
+        results = map_call(self.find(), info.batch_size, dimensions, values)
         return results, as_result([0] * len(as_tuple(results)))
 
 
@@ -195,7 +166,7 @@ def _bind_route(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _map_route(info: Any, dimensions: Any, route: str, inputs: list[Any], numbers: list[Any]) -> Any:
-    results = list(as_tuple(_map(_follow_route(route), info.batch_size, dimensions[1], *inputs, *numbers)))
+    results = list(as_tuple(map_call(_follow_route(route), info.batch_size, dimensions[1], (*inputs, *numbers))))
     return results, [0] * len(results)
 
 

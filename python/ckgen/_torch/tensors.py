@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,8 +15,8 @@ from torch.nn import Parameter as Weight
 
 from .._cuda import DeviceHost
 from .._hosts import CALLS_BY_TYPE, NUMBERS, Host, as_number
-from .._native import Error, extension
-from .._parameters import Parameter, check_packed, is_real
+from .._native import Error, ExportError, extension
+from .._parameters import Parameter, check_packed, is_real, limits_of
 from . import autograd, operators
 
 if TYPE_CHECKING:
@@ -95,11 +96,10 @@ def find_host(kernel: Kernel, values: Values) -> Host:
 
 def run(host: Host, kernel: Kernel, values: Values, out: Values | None = None) -> Any:
     """Below autograd and all else, for a kernel that has the values' types."""
-    results = host.run(kernel, values, out)
-    if kernel._changed or out:
-        for written in [values[at] for at in kernel._changed] + list(out or ()):
+    for written in [values[at] for at in kernel._changed] + list(out or ()):
+        if isinstance(written, Tensor):
             torch.autograd.graph.increment_version(written)
-    return results
+    return host.run(kernel, values, out)
 
 
 # Routes ---------------------------------------------------------------------------------------------------------------
@@ -143,7 +143,7 @@ def call(kernel: Kernel, values: Values, out: Values | None = None, may_cast: bo
         if out is None and not kernel._changed:
             return host.launch(follower, values, None)
         return run(host, follower, values, out)
-    except (RuntimeError, BufferError):
+    except ExportError:
         pass  # a tensor may have no memory to export until the dispatcher unwraps it
     return _call_operator(kernel, values, out, False)
 
@@ -166,11 +166,12 @@ def _require_tensor(kernel: Kernel, parameter: Parameter, value: Any) -> Any:
     if not isinstance(value, Tensor):
         if not parameter.packed:
             check_packed(kernel.name, parameter, value)
-        raise Error(f"kernel '{kernel.name}': '{parameter.name}' must be a tensor, and not {type(value).__name__}")
+        kinds = "a number or a tensor" if parameter.is_scalar else "a tensor"
+        raise Error(f"kernel '{kernel.name}': '{parameter.name}' must be {kinds}, and not {type(value).__name__}")
     return value
 
 
-def _as_tensor(kernel: Kernel, at: int, value: Any) -> Any:
+def _as_tensor(kernel: Kernel, at: int, value: Any, is_compiled: bool) -> Any:
     """A number keeps its whole value, which is tested when the operator runs."""
     parameter = kernel._inputs[at]
     if isinstance(value, Tensor) or not parameter.is_scalar or not isinstance(value, (*NUMBERS, *_SYMBOLS)):
@@ -180,12 +181,22 @@ def _as_tensor(kernel: Kernel, at: int, value: Any) -> Any:
     is_whole = not is_real(parameter.dtype) and not isinstance(value, (float, torch.SymFloat))
     # Only through arithmetic does a number that changes stay an input of a compiled graph.
     tensor = torch.ones((), dtype=torch.int64 if is_whole else torch.float64, device="cpu") * value
-    return tensor.to(getattr(torch, parameter.dtype)) if at in kernel._leaders else tensor
+    if at in kernel._leaders:  # then its type must be the declared one, so it is tested here
+        if not is_real(parameter.dtype):
+            fits = is_whole and limits_of(parameter.dtype)[0] <= value <= limits_of(parameter.dtype)[1]
+        else:
+            fits = is_compiled or not torch.finfo(getattr(torch, parameter.dtype)).max < abs(value) < math.inf
+        if not fits:
+            raise Error(f"kernel '{kernel.name}': '{parameter.name}' is {parameter.dtype}, and cannot hold {value}")
+        tensor = tensor.to(getattr(torch, parameter.dtype))
+    if not is_compiled:
+        tensor._was_number = True
+    return tensor
 
 
 def _call_operator(kernel: Kernel, values: Values, out: Values | None, is_compiled: bool) -> Any:
     count = len(kernel._inputs)
-    tensors = [_as_tensor(kernel, at, values[at]) for at in range(count)]
+    tensors = [_as_tensor(kernel, at, values[at], is_compiled) for at in range(count)]
     if out is not None and torch.is_grad_enabled():
         for each in (*tensors, *out):
             if isinstance(each, Tensor) and each.requires_grad:
