@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import traceback
@@ -265,9 +266,16 @@ class Builder:
         return self.once((text, options), make)
 
     def library(self, text, *options, level="-O1"):
-        def make(_):
+        def compile_in(at):
             libraries = ["-lm", *(["-lsleef"] if "sleef_" in text else [])]
-            command("cc", level, *WARNINGS, "-shared", "-fPIC", "kernels.c", "-o", "kernels.so", *libraries, cwd=folder)
+            command("cc", level, *WARNINGS, "-shared", "-fPIC", "kernels.c", "-o", at / "a.so", *libraries, cwd=folder)
+
+        def make(_):
+            # Runs that test several builds of ckgen may name one folder, and then compile the same C only once.
+            shared = Builder(Path(os.environ.get("CKGEN_TEST_LIBRARIES", self.folder)))
+            key = (folder / "kernels.c").read_text(), level, IS_LOWERED
+            (folder / "kernels.so").unlink(missing_ok=True)
+            shutil.copy(shared.once(key, compile_in) / "a.so", folder / "kernels.so")
 
         folder = self.source(text, *options)
         self.once((folder, level), make)

@@ -88,10 +88,8 @@ static void cut_axis(Grouper *grouper) {
   const Expr *count = poly_quotient(pool, extent, divisor);
   grouper->length = divisor;
   if (!poly_equal(pool, expr_binary(pool, OP_MULTIPLY, count, divisor), extent)) {
-    // A divisor of 0 puts all in the first group.
     const Expr *all = expr_with_integer(pool, OP_MAX, extent, 1);
-    grouper->length = expr_select(pool, expr_with_integer(pool, OP_GREATER, divisor, 0),
-                                  expr_binary(pool, OP_MIN, divisor, all), all);
+    grouper->length = length_of_group(pool, extent, divisor);
     count = expr_with_integer(
         pool, OP_ADD, expr_binary(pool, OP_FLOOR_DIVIDE, expr_with_integer(pool, OP_SUBTRACT, all, 1), grouper->length),
         1);

@@ -58,9 +58,8 @@ static bool is_worth_saving(const Deriver *deriver, const Stage *statement) {
 }
 
 static void mark_reads(Arena *arena, const Stage *statement, Map *wanted) {
-  const Exprs nodes = stage_nodes(arena, statement);
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor) map_put(arena, wanted, node->head.tensor, node);
+  const Exprs reads = stage_reads(arena, statement);
+  FOR_EACH (const Expr *, read, reads) map_put(arena, wanted, read->head.tensor, read);
 }
 
 Tensors choose_saved(Deriver *deriver, Stages forward) {

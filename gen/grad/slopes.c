@@ -137,6 +137,16 @@ static bool keeps_zeros(const Expr *node, int operand) {
   return is_constant(other) && isnormal(other->head.number.real);
 }
 
+// Whether the operation is a term of a matrix product or the like, whose slope is finite where its operands are.
+static bool is_term_of_product(Arena *arena, const Expr *node, const Expr *product) {
+  const Expr *power = op_of(node) == OP_POW ? node->operands[1] : NULL;
+  if (power ? !is_constant(power) || power->head.number.real < 2 : op_of(node) != OP_MULTIPLY) return false;
+  const Exprs nodes = postorder(arena, &product, 1);
+  FOR_EACH (const Expr *, read, nodes)
+    if (read->head.tensor && read->free.count >= product->free.count) return false;
+  return product->free.count > 2;
+}
+
 Flow pull_back(const Deriver *deriver, const Expr *node, const Expr *result, int operand, Flow flow) {
   const Rule rule = {deriver, node};
   Pool *pool = deriver->pool;
@@ -187,7 +197,9 @@ Flow pull_back(const Deriver *deriver, const Expr *node, const Expr *result, int
   default: break;
   }
   const Expr *product = chain(rule, result, operand, d);
-  if (!keeps_zeros(node, operand)) return close_gaps(deriver, flow, product);
+  // A test of each term would keep a second derivative from the forms of a product.
+  const bool is_spared = deriver->is_derived_again && is_term_of_product(deriver->arena, node, product);
+  if (!keeps_zeros(node, operand) && !is_spared) return close_gaps(deriver, flow, product);
   flow.value = product;
   return flow;
 }

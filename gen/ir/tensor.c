@@ -87,6 +87,14 @@ Exprs stage_nodes(Arena *arena, const Stage *stage) {
   return postorder(arena, roots.items, roots.count);
 }
 
+Exprs stage_reads(Arena *arena, const Stage *stage) {
+  const Exprs nodes = stage_nodes(arena, stage);
+  Exprs reads = {0};
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor) PUSH(arena, reads, node);
+  return reads;
+}
+
 bool has_varying_extents(const Stage *stage, Exprs nodes) {
   FOR_EACH (const Index *, axis, stage->axes)
     if (!is_static(axis->extent)) return true;
@@ -227,6 +235,12 @@ const Expr *count_combinations(Pool *pool, Indices axes) {
   FOR_EACH (const Index *, axis, axes)
     count = expr_binary(pool, OP_COUNT_PRODUCT, count, expr_with_integer(pool, OP_MAX, axis->extent, 0));
   return count;
+}
+
+const Expr *length_of_group(Pool *pool, const Expr *extent, const Expr *divisor) {
+  const Expr *all = expr_with_integer(pool, OP_MAX, extent, 1);
+  return expr_select(pool, expr_with_integer(pool, OP_GREATER, divisor, 0),
+                     expr_clamp(pool, expr_binary(pool, OP_MIN, divisor, all), 1, INT64_MAX), all);
 }
 
 Map unravel_index(Pool *pool, const Expr *whole, Indices axes) {

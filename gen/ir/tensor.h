@@ -138,6 +138,7 @@ bool may_reorder(const Kernel *kernel, const Stage *stage);
 
 // Every node that a stage evaluates, those of its extents included, operands first.
 Exprs stage_nodes(Arena *arena, const Stage *stage);
+Exprs stage_reads(Arena *arena, const Stage *stage); // those that are reads
 
 // Whether an axis's extent varies, or one of the stage's `nodes` is a reduction or a recurrence. `rewrite_stage` leaves
 // extents alone.
@@ -186,6 +187,9 @@ const Index *twin_of(Pool *pool, Map *twins, const Index *axis);
 void take_twins(Pool *pool, Map *twins, Stage *stage, int first);
 
 const Expr *count_combinations(Pool *pool, Indices axes); // of their values
+
+// The most values of an index below `extent` that have one quotient by `divisor`. A quotient by 0 is 0.
+const Expr *length_of_group(Pool *pool, const Expr *extent, const Expr *divisor);
 
 // By axis: its value, where `whole` goes through all their combinations in order.
 Map unravel_index(Pool *pool, const Expr *whole, Indices axes);

@@ -26,13 +26,10 @@ Form with_groups_of_rows(const Kernel *old, const Machine *machine, int place) {
                     old->stages.count <= MOST_COPIED_STAGES;
   const Expr *group = fits ? find_group(old, site) : NULL;
   if (!group) return (Form){0};
-  // A quotient by 0 is 0, so then all rows are one group.
   const Index *axis = bare_index(group->operands[0]);
-  const Expr *divisor = group->operands[1], *all = expr_binary(pool, OP_MAX, axis->extent, expr_integer(pool, 1));
-  const Expr *length = is_constant(divisor) && integer_of(divisor)
-                           ? divisor
-                           : expr_select(pool, expr_with_integer(pool, OP_GREATER, divisor, 0),
-                                         expr_clamp(pool, expr_binary(pool, OP_MIN, divisor, all), 1, INT64_MAX), all);
+  const Expr *divisor = group->operands[1];
+  const Expr *length =
+      is_constant(divisor) && integer_of(divisor) ? divisor : length_of_group(pool, axis->extent, divisor);
   expr_suggest_name(length, format(pool->arena, "%s_group_length", axis->name), false);
   Halves halves = halve_axis_by(pool, axis, length);
   halves.quotient = group;

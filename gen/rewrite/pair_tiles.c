@@ -346,23 +346,6 @@ static void add_to_total(Tiler *tiler, const Stage *tile, const Stage *zeros, co
 }
 
 // The stage of the sum, with the terms that `parts` has for its batch and its groups.
-static Stage *join_parts(Tiler *tiler, const Stage *sum, const Tensor *parts, const Index *group) {
-  Stage *join = NEW(tiler->arena, Stage);
-  *join = (Stage){.target = sum->target, .guard = sum->guard};
-  Indices shape = outer_axes(tiler, group != NULL);
-  for (int at = 0; at < sum->target->rank; at++) {
-    const Index *axis = bare_index(join->subscripts[at] = sum->subscripts[at]);
-    PUSH(tiler->arena, join->axes, axis);
-    if (!has_index(shape, axis)) PUSH(tiler->arena, shape, axis);
-  }
-  FOR_EACH (const Index *, axis, shape)
-    if (!has_index(join->axes, axis)) reducing(tiler->arena, join, REDUCE_SUM, axis);
-  join->body = read_in_full(tiler->pool, parts, shape);
-  take_twins(tiler->pool, &(Map){0}, join, 0);
-  PUSH(tiler->arena, join->texts, format(tiler->arena, "Join the parts of %s.", sum->target->name));
-  return join;
-}
-
 // The shape of a tensor that has all the sum's results after the outer axes.
 static Indices with_all_results(const Tiler *tiler, const Stage *sum, int outer) {
   Indices shape = outer_axes(tiler, outer);
@@ -384,7 +367,7 @@ static Stage *total_rows(Tiler *tiler, const Stage *sum, const Stage *tile) {
   Stage *zeros = new_part(tiler, sum->target, "_parts", ROLE_CARRY, with_all_results(tiler, sum, 1), zero);
   place_results(tiler, sum, 1, subscripts);
   add_to_total(tiler, tile, add_stage(tiler, &tiler->by_group, zeros, NULL), subscripts);
-  return join_parts(tiler, sum, zeros->target, tiler->group);
+  return join_parts(tiler->pool, sum, zeros->target, outer_axes(tiler, tiler->group != NULL));
 }
 
 // Gives the stage that is left for the sum's own place, or NULL.
@@ -409,7 +392,7 @@ static Stage *total_columns(Tiler *tiler, const Kernel *old, const Stage *sum, c
   store->target =
       new_part(tiler, sum->target, "_parts", ROLE_LET, with_all_results(tiler, sum, 0), store->body)->target;
   place_results(tiler, sum, 0, store->subscripts);
-  return join_parts(tiler, sum, store->target, NULL);
+  return join_parts(tiler->pool, sum, store->target, outer_axes(tiler, 0));
 }
 
 // Forms ---------------------------------------------------------------------------------------------------------------

@@ -309,14 +309,6 @@ static bool list_members(Finder *finder, const bool *is_member) {
   return true;
 }
 
-static Exprs list_reads(Arena *arena, const Stage *stage) {
-  const Exprs nodes = stage_nodes(arena, stage);
-  Exprs reads = {0};
-  FOR_EACH (const Expr *, node, nodes)
-    if (node->head.tensor) PUSH(arena, reads, node);
-  return reads;
-}
-
 bool find_pairs(const Kernel *kernel, int place, Pairs *pairs) {
   Arena *arena = kernel->pool->arena;
   const Stage *site = kernel->stages.items[place];
@@ -325,7 +317,7 @@ bool find_pairs(const Kernel *kernel, int place, Pairs *pairs) {
     return false;
   *pairs = (Pairs){0};
   Finder finder = {.kernel = kernel, .pool = kernel->pool, .arena = arena, .pairs = pairs};
-  const Exprs own = list_reads(arena, site);
+  const Exprs own = stage_reads(arena, site);
   FOR_EACH (const Expr *, read, own) {
     if (read->head.tensor->role != ROLE_LET || read->head.tensor->rank < 2 || pairs->row) continue;
     if (!finder.lives) finder.lives = find_lifetimes(kernel);
@@ -334,7 +326,7 @@ bool find_pairs(const Kernel *kernel, int place, Pairs *pairs) {
   if (!pairs->row) return false;
   finder.reads = NEW_ARRAY(arena, Exprs, kernel->stages.count);
   finder.restated = NEW_ARRAY(arena, Stage *, kernel->stages.count);
-  FOR_EACH (const Stage *, stage, kernel->stages) finder.reads[stage_at] = list_reads(arena, stage);
+  FOR_EACH (const Stage *, stage, kernel->stages) finder.reads[stage_at] = stage_reads(arena, stage);
   spread_roles(&finder);
   bool *is_member = NEW_ARRAY(arena, bool, kernel->stages.count);
   if (!find_members(&finder, is_member) || !is_member[place] || !list_members(&finder, is_member)) return false;

@@ -206,3 +206,21 @@ const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *
   }
   return joiner.kernel;
 }
+
+Stage *join_parts(Pool *pool, const Stage *sum, const Tensor *parts, Indices outer) {
+  Stage *join = NEW(pool->arena, Stage);
+  *join = (Stage){.target = sum->target, .guard = expr_truth(pool, true)};
+  Indices shape = {0};
+  FOR_EACH (const Index *, axis, outer) PUSH(pool->arena, shape, axis);
+  for (int at = 0; at < sum->target->rank; at++) {
+    const Index *axis = bare_index(join->subscripts[at] = sum->subscripts[at]);
+    PUSH(pool->arena, join->axes, axis);
+    if (!has_index(outer, axis)) PUSH(pool->arena, shape, axis);
+  }
+  FOR_EACH (const Index *, axis, outer)
+    if (!has_index(join->axes, axis)) reducing(pool->arena, join, REDUCE_SUM, axis);
+  join->body = read_in_full(pool, parts, shape);
+  take_twins(pool, &(Map){0}, join, 0);
+  PUSH(pool->arena, join->texts, format(pool->arena, "Join the parts of %s.", sum->target->name));
+  return join;
+}

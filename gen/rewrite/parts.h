@@ -101,4 +101,7 @@ static inline const Expr *result_of(Pool *pool, const Stage *stage) {
 // Whether a stage that writes or reads `tensor` works on reals.
 bool meets_reals(const Kernel *kernel, const Tensor *tensor);
 
+// partials.c: adds up the `parts` of a sum with bare subscripts. They have the `outer` axes, and then its others.
+Stage *join_parts(Pool *pool, const Stage *sum, const Tensor *parts, Indices outer);
+
 #endif

@@ -161,18 +161,6 @@ static void store_for_each_block(const Blocker *blocker, Stage *stage, const Ten
   stage->target = own;
 }
 
-static Stage *join_blocks(const Blocker *blocker, const Stage *sum, const Tensor *parts) {
-  Pool *pool = blocker->pool;
-  Indices shape = {0};
-  PUSH(pool->arena, shape, blocker->block);
-  for (int at = 0; at < sum->target->rank; at++) PUSH(pool->arena, shape, bare_index(sum->subscripts[at]));
-  Stage *join = new_stage(pool, sum->target, (Indices){shape.items + 1, shape.count - 1, 0}, NULL,
-                          read_in_full(pool, parts, shape));
-  take_twins(pool, &(Map){0}, reducing(pool->arena, join, REDUCE_SUM, blocker->block), 0);
-  PUSH(pool->arena, join->texts, format(pool->arena, "Join the blocks of %s.", sum->target->name));
-  return join;
-}
-
 static const Kernel *cut_scan(const Kernel *old, const bool *is_member, const bool *has_parts, const Index *axis,
                               int end) {
   Pool *pool = old->pool;
@@ -194,7 +182,7 @@ static const Kernel *cut_scan(const Kernel *old, const bool *is_member, const bo
       const Tensor *own = map_get(&blocker.own, stage->target);
       if (!own) own = for_each_block(&blocker, stage->target, is_part);
       if (is_part)
-        PUSH(pool->arena, joins, join_blocks(&blocker, whole, own));
+        PUSH(pool->arena, joins, join_parts(pool, whole, own, (Indices){&blocker.block, 1, 0}));
       else
         map_put(pool->arena, &blocker.own, stage->target, own);
       store_for_each_block(&blocker, stage, own);

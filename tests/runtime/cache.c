@@ -281,7 +281,7 @@ TEST(the_cache_is_bounded_and_drops_the_least_used) {
   write_text("cache/.notes", "not the cache's own");
   write_text("cache/0123456789abcdef.kernel.1.0", "left by a process that was killed");
   for (int round = 0; round < 8; round++) {
-    snprintf(text, sizeof text, "kernel f(out y: f32) { y = %d } #%*s", round, PADDING, "");
+    snprintf(text, sizeof text, "kernel f(out y: f32) { y = %d.%0*d }", round, PADDING, 0);
     const Compiled compiled = compile(text);
     CHECK(ckrt_call(compiled.kernel, NULL, (void *[]){&(float){0}}, NULL, &error));
     ckrt_unload(compiled.module);
