@@ -147,9 +147,8 @@ class _Arrays(Host):
         if type(value) is np.ndarray or not isinstance(value, np.ndarray):
             return super().adapt(kernel, at, value)
         if np.ma.is_masked(value):
-            raise Error(
-                f"kernel '{kernel.name}': '{kernel.parameters[at].name}' has a mask, which would be lost; use its filled()"
-            )
+            name = kernel.parameters[at].name
+            raise Error(f"kernel '{kernel.name}': '{name}' has a mask, which would be lost; use its filled()")
         return np.asarray(value)
 
     def take(self, kernel: Kernel, parameter: Parameter, value: Any) -> Any:
