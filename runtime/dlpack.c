@@ -129,14 +129,14 @@ static bool check_shape(const Binding *binding, int at, CkgenError *error) {
     const int size = parameter->bare_sizes[dimension], origin = size < 0 ? -1 : binding->origins[size];
     const char *text = parameter->dimensions[dimension];
     const bool is_number = !text[strspn(text, "0123456789")];
-    if (length != wanted && binding->kernel->records[at] && dimension == parameter->rank - 1)
-      return refuse(error,
-                    "kernel '%s': '%s' must have the %" PRId64 " bytes of a record as its last dimension, not %" PRId64,
-                    binding->kernel->name, parameter->name, wanted, length);
+    const bool is_record = binding->kernel->records[at] && dimension == parameter->rank - 1;
     if (length != wanted)
       return refuse(error, "kernel '%s': dimension %d of '%s' is %" PRId64 ", but it must be %s%s%" PRId64 "%s%s%s",
                     binding->kernel->name, dimension, parameter->name, length, is_number ? "" : text,
-                    is_number ? "" : " = ", wanted, origin < 0 ? "" : ", as in '",
+                    is_number ? "" : " = ", wanted,
+                    is_record    ? ", the bytes of a record"
+                    : origin < 0 ? ""
+                                 : ", as in '",
                     origin < 0 ? "" : parameters[origin].name, origin < 0 ? "" : "'");
   }
   return true;

@@ -7,12 +7,6 @@
 // No loop that ends has more steps than this, which keeps sums of indices clear of overflow.
 static const int64_t GREATEST_INDEX = INT64_C(1) << 56;
 
-int find_index(Indices indices, const Index *index) {
-  FOR_EACH (const Index *, held, indices)
-    if (held == index) return held_at;
-  return -1;
-}
-
 bool same_subscripts(const Expr *const *a, const Expr *const *b, int rank) {
   for (int at = 0; at < rank; at++)
     if (a[at] != b[at]) return false;

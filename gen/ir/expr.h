@@ -173,7 +173,12 @@ Exprs conjuncts(Arena *arena, const Expr *condition);
 
 bool same_subscripts(const Expr *const *a, const Expr *const *b, int rank);
 
-int find_index(Indices indices, const Index *index); // or -1
+// Or -1.
+static inline int find_index(Indices indices, const Index *index) {
+  FOR_EACH (const Index *, held, indices)
+    if (held == index) return held_at;
+  return -1;
+}
 static inline bool has_index(Indices indices, const Index *index) { return find_index(indices, index) >= 0; }
 
 static inline bool has_indices(Indices indices, Indices wanted) {

@@ -24,6 +24,10 @@ typedef struct {
   double instructions;          // in the text, not executed
 } Cost;
 
+// As fmin and fmax, which would be calls in the model's innermost loops.
+static inline double least_of(double a, double b) { return a < b || b != b ? a : b; }
+static inline double most_of(double a, double b) { return a > b || b != b ? a : b; }
+
 static inline bool knows_memory(const Assumptions *assumptions) {
   return assumptions->sizes && assumptions->machine->caches[1].bytes;
 }

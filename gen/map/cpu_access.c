@@ -71,7 +71,7 @@ static bool is_transposed(const Machine *machine, const Home *home, Use use) {
 // The part of a register that the lanes' axis of a stage fills, if it is shorter than one.
 static double filled_part(const Assumptions *assumptions, const Nest *leaf) {
   const Nest *loop = lane_loop(leaf);
-  return fmin(likely_length(assumptions, loop->index) / loop->lanes, 1);
+  return least_of(likely_length(assumptions, loop->index) / loop->lanes, 1);
 }
 
 // What a register costs whose lanes are not adjacent, in whole accesses.

@@ -107,7 +107,7 @@ static void count_block_sums(const Machine *machine, const Nest *leaf, Tally *ta
   const double room = machine->registers - SPARE_REGISTERS - place(leaf, leaf->profile->word_rows).copies;
   tally->carried += copies;
   FOR_EACH (Access, access, leaf->profile->accesses)
-    if (access.word) tally->stores += access.count * fmax(copies * (machine->has_byte_dots ? 1 : 2) - room, 0);
+    if (access.word) tally->stores += access.count * most_of(copies * (machine->has_byte_dots ? 1 : 2) - room, 0);
 }
 
 static void count_reduction(Estimator *estimator, const Nest *leaf) {
@@ -122,7 +122,7 @@ static void count_reduction(Estimator *estimator, const Nest *leaf) {
   tally_of(estimator, all.loop)->slots += all.copies * slots;
   if (terms.loop) {
     Tally *tally = tally_of(estimator, terms.loop);
-    tally->latency = fmax(tally->latency, machine->latency * terms.copies / accumulators);
+    tally->latency = most_of(tally->latency, machine->latency * terms.copies / accumulators);
     tally->carried += results.copies * accumulators;
     tally->updates += all.copies;
     if (leaf->profile->has_words) count_block_sums(machine, leaf, tally, all.copies);
@@ -154,7 +154,7 @@ static void count_carry(Estimator *estimator, const Nest *leaf) {
   Tally *tally = tally_of(estimator, enclosing_loop(leaf, stage->scan->index));
   const Home *home = map_get(&estimator->homes->by_tensor, stage->target);
   const double latency = (home->kind == HOME_REGISTERS ? 2 : 3) * estimator->machine->latency;
-  tally->latency = follows ? tally->latency + latency : fmax(tally->latency, latency);
+  tally->latency = follows ? tally->latency + latency : most_of(tally->latency, latency);
 }
 
 static void count_stage(Estimator *estimator, const Nest *leaf) {
@@ -173,7 +173,7 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
 }
 
 static double count_reloads(const Machine *machine, Tally tally) {
-  return fmin(fmax(tally.carried + tally.held - (machine->registers - SPARE_REGISTERS), 0), tally.held);
+  return least_of(most_of(tally.carried + tally.held - (machine->registers - SPARE_REGISTERS), 0), tally.held);
 }
 
 static Cost cost_of(const Machine *machine, Tally tally) {
@@ -183,8 +183,8 @@ static Cost cost_of(const Machine *machine, Tally tally) {
   const double loads = (tally.loads + reloaded + spilled) / machine->load_width, stores = tally.stores + spilled;
   const double slots =
       (tally.slots + LOOP_SLOTS + (machine->single_issue ? loads + stores : 2 * spilled)) / machine->issue_width;
-  const double crowding = 1 + fmin(fmax(tally.streams / FOLLOWED_STREAMS - 1, 0), 1) / 4;
-  const double traffic = tally.traffic * crowding, busiest = fmax(fmax(slots, traffic), fmax(loads, stores));
+  const double crowding = 1 + least_of(most_of(tally.streams / FOLLOWED_STREAMS - 1, 0), 1) / 4;
+  const double traffic = tally.traffic * crowding, busiest = most_of(most_of(slots, traffic), most_of(loads, stores));
   // Nothing overlaps perfectly, so the idler units still count a little, and so does a chain that is nearly as long.
   const double issue = busiest + (slots + loads + stores + traffic - busiest) / 8 + tally.inner;
   const double chain = tally.latency;

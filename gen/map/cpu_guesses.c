@@ -84,7 +84,7 @@ static double walk_penalty(const Home *home, const Access *access, const Nest *l
   // Rows that come round again, or that a scan fetches ahead, do less harm.
   const bool once = !along.loop->parent && !at.loop->scan;
   const double shortfall = STRETCH_BYTES / stretch / (once ? 1 : HELP_FROM_REUSE);
-  return fmin(shortfall, WORST_SHORTFALL) / 2;
+  return least_of(shortfall, WORST_SHORTFALL) / 2;
 }
 
 // Copies are in separate places unless the dimensions after theirs are covered whole.
@@ -126,6 +126,6 @@ Traffic guess_traffic(const Assumptions *assumptions, const Nest *root, const Ho
 
 double count_streams(const Assumptions *assumptions, const Nest *root, const Home *home, Use use) {
   if (!outlives_tasks(home) || !(use.access->axes & axis_bit(use.leaf->profile->stage, root->index))) return 0;
-  return fmin(traffic_factor(assumptions, root, home, use.access, use.leaf), 1) *
+  return least_of(traffic_factor(assumptions, root, home, use.access, use.leaf), 1) *
          count_places(assumptions, use.access, use.leaf);
 }

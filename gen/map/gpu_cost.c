@@ -39,8 +39,6 @@ typedef struct {
 } Estimator;
 
 // No NaN comes here, and the C library's would be calls.
-static double least_of(double a, double b) { return a < b ? a : b; }
-static double most_of(double a, double b) { return a > b ? a : b; }
 
 // Repeats -------------------------------------------------------------------------------------------------------------
 

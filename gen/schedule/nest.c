@@ -288,12 +288,6 @@ Nests number_leaves(Arena *arena, Nests roots) {
   return leaves;
 }
 
-const Nest *enclosing_loop(const Nest *nest, const Index *index) {
-  do nest = nest->parent;
-  while (nest && nest->index != index);
-  return nest;
-}
-
 bool is_innermost(const Nest *loop) {
   FOR_EACH (const Nest *, child, loop->children)
     if (child->kind != NEST_STAGE) return false;

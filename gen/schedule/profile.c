@@ -6,12 +6,6 @@
 
 enum { SLEEF_SLOTS = 40, LONG_CHAIN = 10 };
 
-AxisSet axis_bit(const Stage *stage, const Index *index) {
-  const int axis = find_index(stage->axes, index);
-  if (axis >= 0) return 1U << axis;
-  return stage->scan && (stage->scan->index == index || outermost(stage->scan)->index == index) ? SCAN_AXIS : 0;
-}
-
 // An index of a reduction that stayed in its expression stands for all the axes, since nothing is moved out of that.
 static AxisSet axes_of(const Stage *stage, const Expr *expr) {
   AxisSet axes = 0;

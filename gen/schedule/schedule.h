@@ -70,7 +70,11 @@ bool is_read_in_rows(const Tensor *tensor);
 bool is_table_read(const Tensor *tensor, const Expr *const *subscripts, int lanes);
 
 // The bit for `index`, or 0 if the stage does not hold it.
-AxisSet axis_bit(const Stage *stage, const Index *index);
+static inline AxisSet axis_bit(const Stage *stage, const Index *index) {
+  const int axis = find_index(stage->axes, index);
+  if (axis >= 0) return 1U << axis;
+  return stage->scan && (stage->scan->index == index || outermost(stage->scan)->index == index) ? SCAN_AXIS : 0;
+}
 
 // Trees ---------------------------------------------------------------------------------------------------------------
 
@@ -168,7 +172,11 @@ Nests build_nests(Arena *arena, Profiles stages, const Index *const *lane_axes, 
 Nests number_leaves(Arena *arena, Nests roots);
 
 // The loop over `index` that holds `nest`, or NULL.
-const Nest *enclosing_loop(const Nest *nest, const Index *index);
+static inline const Nest *enclosing_loop(const Nest *nest, const Index *index) {
+  do nest = nest->parent;
+  while (nest && nest->index != index);
+  return nest;
+}
 
 const Nest *root_of(const Nest *nest);
 bool takes_lanes_in_turn(const Nest *leaf);

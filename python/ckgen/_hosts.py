@@ -146,7 +146,7 @@ class _Arrays(Host):
     def adapt(self, kernel: Kernel, at: int, value: Any) -> Any:
         if type(value) is np.ndarray or not isinstance(value, np.ndarray):
             return super().adapt(kernel, at, value)
-        if np.ma.is_masked(value):
+        if isinstance(value, np.ma.MaskedArray) and value.mask.any():
             name = kernel.parameters[at].name
             raise Error(f"kernel '{kernel.name}': '{name}' has a mask, which would be lost; use its filled()")
         return np.asarray(value)

@@ -239,7 +239,10 @@ def test_records_are_bytes(kind):
     fields = np.asarray(w).view(BLOCKS["quantize"].parameters[1].record)[..., 0]
     assert w.shape == (3, 6) and (fields["d"][:, None] * fields["qs"] == HALVES).all()
     assert BLOCKS["dot"](w[::2], kind(np.arange(8.0))) == HALVES[::2].ravel() @ np.arange(8)
-    for wrong, message in [(w[:, 0], "6 bytes of a record"), (w[:, :5], "last dimension, not 5")]:
+    for wrong, message in [
+        (w[:, 0], "6 bytes of a record"),
+        (w[:, :5], "is 5, but it must be 6, the bytes of a record"),
+    ]:
         with pytest.raises(ckgen.Error, match=message):
             BLOCKS["dot"](wrong, kind(np.ones(12)))
 

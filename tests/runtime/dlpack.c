@@ -195,7 +195,7 @@ static void check_records(const CkrtKernel *kernel) {
   tensors[0].strides = (int64_t[]){6, 1};
   CHECK(call_three(kernel, tensors, NULL) && !memcmp(y, (uint8_t[]){3, 0x68, 0x24, 4, 0xFD, 0xFF}, sizeof y));
   shape[1] = 4;
-  REFUSED(call_three(kernel, tensors, NULL), "'x' must have the 3 bytes of a record as its last dimension, not 4");
+  REFUSED(call_three(kernel, tensors, NULL), "dimension 1 of 'x' is 4, but it must be 3");
   tensors[0].ndim = 1;
   REFUSED(call_three(kernel, tensors, NULL), "'x' must have 2 dimensions, not 1");
 }
