@@ -207,6 +207,7 @@ DTYPES = {"float64": torch.float64, "uint8": torch.uint8}
 
 def test_the_nvrtc_that_pip_installs_is_found(tmp_path):
     (folder := tmp_path / "nvidia/cuda_nvrtc/lib").mkdir(parents=True)
+    (tmp_path / "nvidia/__init__.py").touch()
     marker = '#include <stdio.h>\n__attribute__((constructor)) static void say(void) { puts("loaded"); }'
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libnvrtc.so.12"], input=marker.encode(), check=True

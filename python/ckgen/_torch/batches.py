@@ -17,11 +17,26 @@ if TYPE_CHECKING:
     from .._kernels import Kernel
 
 
-def map_call(kernel: Kernel, members: Any, dimensions: Sequence[int | None], values: Sequence[Any]) -> Any:
-    """The results have the batch as their first dimension."""
-    kernel, count = kernel._follow(values), len(kernel._inputs)
-    is_mapped = [each is not None for each in dimensions[:count]]
-    inputs = [value.movedim(at, 0) if at else value for value, at in zip(values[:count], dimensions)]
+_functorch = torch._C._functorch
+_BATCHED = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
+
+
+def map_call(kernel: Kernel, *values: Any) -> Any:
+    """What an operator does at each level of vmap. `register_vmap` is slower, and in PyTorch 2.5 loses gradients."""
+    level, count = _functorch.maybe_current_level(), len(kernel._inputs)
+    with torch._C._ExcludeDispatchKeyGuard(_BATCHED):
+        pairs = [_functorch._unwrap_batched(each, level) for each in values[:count]]
+        is_mapped = [at is not None for _, at in pairs]
+        if not any(is_mapped):
+            return operators.dispatch(kernel, values)
+        inputs = [value.movedim(at, 0) if at else value for value, at in pairs]
+        results = _map_rows(kernel._follow(inputs), is_mapped, inputs, values[count:])
+    return as_result([_functorch._add_batch_dim(each, 0, level) for each in results])
+
+
+def _map_rows(kernel: Kernel, is_mapped: list[bool], inputs: list[Any], numbers: Sequence[Any]) -> Sequence[Any]:
+    """The mapped inputs and the results have the batch as their first dimension."""
+    members = inputs[is_mapped.index(True)].shape[0]
     for at in kernel._changed:
         if not is_mapped[at]:
             raise Error(f"kernel '{kernel.name}' updates '{kernel._names[at]}', so vmap must give each member its own")
@@ -34,11 +49,11 @@ def map_call(kernel: Kernel, members: Any, dimensions: Sequence[int | None], val
             inputs[at] = reshape([*shape[:mapped], *fold.fold(parameter, shape[mapped:])])
         if mapped and parameter.is_scalar and is_real(parameter.dtype):  # in a batch it is one no longer
             inputs[at] = inputs[at].to(getattr(torch, parameter.dtype))
-    results = _run_members(kernel, members, is_mapped, inputs, values[count:])
+    results = _run_members(kernel, members, is_mapped, inputs, numbers)
     if fold.size:
         pairs = zip(kernel._outputs, results)
         results = [result.reshape([members, *fold.unfold(each, result.shape[1:])]) for each, result in pairs]
-    return as_result(results)
+    return results
 
 
 def _run_members(

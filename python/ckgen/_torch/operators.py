@@ -45,14 +45,13 @@ def allocate(kernel: Kernel, *values: Any) -> Any:
     return as_result([torch.empty(shape, dtype=getattr(torch, each.dtype), device=device) for each, shape in pairs])
 
 
-def _define(name: str, schema: str, bind: Callable[[Callable[..., Any]], Callable[..., Any]], mapper: Any) -> Any:
+def _define(name: str, schema: str, bind: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Any:
     """`bind` makes a function of the operator's arguments from one of a kernel and its values."""
     _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, torch._disable_dynamo(bind(_run)), "CompositeExplicitAutograd")
     _library.impl(name, torch._disable_dynamo(bind(autograd.differentiate)), "Autograd")
+    _library.impl(name, torch._disable_dynamo(bind(map_call)), "FuncTorchBatched")
     torch.library.register_fake(f"ckgen::{name}", bind(allocate), lib=_library)
-    if hasattr(torch.library, "register_vmap"):  # from PyTorch 2.5 on
-        torch.library.register_vmap(f"ckgen::{name}", mapper, lib=_library)
     return getattr(torch.ops.ckgen, name).default
 
 
@@ -77,7 +76,7 @@ class _Entry:
         self.recipe = _write_recipe(kernel)
         self.kernels: list[weakref.ref[Kernel]] = []  # that have this meaning
         self.kept: Kernel | None = None
-        self.operator = _define(kernel._identity, _write_schema(kernel), self.bind, self.map)
+        self.operator = _define(kernel._identity, _write_schema(kernel), self.bind)
 
     def find(self) -> Kernel:
         for reference in self.kernels:
@@ -88,10 +87,6 @@ class _Entry:
 
     def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *values: function(self.find(), *values)
-
-    def map(self, info: Any, dimensions: Sequence[int | None], *values: Any) -> Any:
-        results = map_call(self.find(), info.batch_size, dimensions, values)
-        return results, as_result([0] * len(as_tuple(results)))
 
 
 _entries: dict[str, _Entry] = {}
@@ -165,12 +160,7 @@ def _bind_route(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda route, inputs, numbers: list(as_tuple(function(_follow_route(route), *inputs, *numbers)))
 
 
-def _map_route(info: Any, dimensions: Any, route: str, inputs: list[Any], numbers: list[Any]) -> Any:
-    results = list(as_tuple(map_call(_follow_route(route), info.batch_size, dimensions[1], (*inputs, *numbers))))
-    return results, [0] * len(results)
-
-
-_derived = _define("derived", "(str route, Tensor[] tensors, SymInt[] numbers) -> Tensor[]", _bind_route, _map_route)
+_derived = _define("derived", "(str route, Tensor[] tensors, SymInt[] numbers) -> Tensor[]", _bind_route)
 
 
 def dispatch(kernel: Kernel, values: Sequence[Any]) -> Any:
