@@ -7,6 +7,8 @@ SWAPPING_COMPILER = 'for word; do case $word in */kernel.c) cp swapped.c "$word"
 
 # Each would overflow, cancel or give only NaN on carelessly chosen inputs.
 DELICATE = """
+kernel running[T](in x: f32[T], out y: f32[T]) { carry s = 0.0  scan t < T { s = s + x[t]  y[t] = s } }
+
 kernel growth[T, S](in a: f32[T, S, S], in start: f32[S], out end: f32[S]) {
   carry s[i] = start[i]
   scan t < T { s[i] = sum(j: a[t, i, j] * s[j]) + start[i] }
@@ -62,7 +64,7 @@ def test_every_target_is_checked_or_said_to_be_skipped(ckgen):
     assert {(row[2], *row[4:]) for row in rows} == {("y", "0", "2e-05", "ok")}
 
 
-@pytest.mark.parametrize("kernel", ["growth", "logarithms", "far", "total", "product", "quantise", "lookup"])
+@pytest.mark.parametrize("kernel", ["growth", "logarithms", "far", "total", "product", "quantise", "lookup", "running"])
 def test_no_false_alarm(ckgen, kernel):
     ckgen.write("delicate.ck", DELICATE)
     assert " ok" in ckgen("check", "delicate.ck", "-k", kernel).stdout

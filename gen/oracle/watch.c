@@ -54,8 +54,14 @@ static void record(const Interpreter *interpreter, const Expr *node, Number valu
   comparison->threshold = (reads_both ? fabs(first) > fabs(second) : !node->operands[0]->reads) ? first : second;
 }
 
+// A term of a running sum. Compiled code may add a few of those in f32 before they reach the wide total.
+static bool is_widened_term(const Expr *node) {
+  return op_of(node) == OP_CONVERT && type_of(node) == TYPE_F64 && type_of(node->operands[0]) == TYPE_F32;
+}
+
 static bool rounds(const Expr *node) {
   switch (op_of(node)) {
+  case OP_CONVERT: return is_widened_term(node);
   case OP_ADD:
   case OP_SUBTRACT:
   case OP_MULTIPLY:
@@ -118,7 +124,7 @@ Number observe(Interpreter *interpreter, const Expr *node, Number value) {
   if (interpreter->comparisons[node->id]) record(interpreter, node, value, interpreter->comparisons[node->id]);
   const double cancelled = cancelled_in(interpreter, node);
   if (!rounds(node) && cancelled == 0) return value;
-  const bool is_single = type_of(node) == TYPE_F32, is_approximate = is_function(op_of(node));
+  const bool is_single = type_of(node) == TYPE_F32 || is_widened_term(node), is_approximate = is_function(op_of(node));
   const bool is_subnormal = value.real != 0 && fabs(value.real) < (is_single ? FLT_MIN : DBL_MIN);
   const bool is_huge = fabs(value.real) > (is_single ? FLT_MAX : DBL_MAX) / 1024;
   if (is_subnormal || is_huge) {
