@@ -68,6 +68,7 @@ static const char *describe_constraint(const Schedule *schedule, const Nest *loo
   for (int at = loop->first; at <= loop->last; at++) {
     const Profile *profile = schedule->leaves.items[at]->profile;
     const int axis = find_index(profile->stage->axes, loop->index);
+    if (axis < 0) continue;
     if (loop->index == recurring_axis(profile->stage)) return "each step follows from the one before";
     if (profile->serial & 1U << axis && loop->lanes > 1) return "its stores may meet, so they take the lanes in turn";
     if (profile->ordered & 1U << axis)
