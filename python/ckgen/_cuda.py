@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._hosts import Host
 from ._native import Error, extension
-from ._parameters import Parameter, check_type, name_of
+from ._parameters import Parameter, check_type, is_real, name_of
 from ._sources import making
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class DeviceHost(Host):
         """Whether it is an array in the device's memory."""
         raise NotImplementedError
 
-    def queue(self, run: Callable[[int], Any], values: tuple[Any, ...]) -> Any:
+    def queue(self, run: Callable[[int], Any]) -> Any:
         """Gives `run` the current stream, while the device is the current one."""
         raise NotImplementedError
 
@@ -60,7 +60,7 @@ class DeviceHost(Host):
             rows = [self._as_row(kernel, held.get(each.name), value) for each, value in zip(kernel._inputs, values)]
             kernel, values = kernel._derive("renamed", *held), (*rows, *values[len(rows) :])
         caller = _callers.get(kernel._identity) or _find_caller(kernel)
-        return self.queue(partial(extension().run, caller, kernel, self.fields, values, out), values)
+        return self.queue(partial(extension().run, caller, kernel, self.fields, values, out))
 
     def _as_row(self, kernel: Kernel, parameter: Parameter | None, value: Any) -> Any:
         if not parameter:
@@ -68,7 +68,7 @@ class DeviceHost(Host):
         check_type(kernel, parameter, name_of(value.dtype))
         if value.ndim:
             raise Error(f"kernel '{kernel.name}': '{parameter.name}' must have rank 0, not {value.ndim}")
-        return self.copy(value[None], parameter.dtype) if "float" in parameter.dtype else value[None]
+        return self.copy(value[None], parameter.dtype) if is_real(parameter.dtype) else value[None]
 
 
 # Other libraries than PyTorch -----------------------------------------------------------------------------------------
@@ -114,7 +114,7 @@ class _Exported(DeviceHost):
         self.store(copy, array)
         return copy
 
-    def queue(self, run: Callable[[int], Any], values: tuple[Any, ...]) -> Any:
+    def queue(self, run: Callable[[int], Any]) -> Any:
         return run(self.stream)
 
 

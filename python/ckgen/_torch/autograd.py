@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from .tensors import Values
 
 
+def _list_seeded(kernel: Kernel) -> list[int]:
+    return [at for at, each in enumerate(kernel._outputs) if is_real(each.dtype)]
+
+
 def _derive(kernel: Kernel, way: str, places: Sequence[int]) -> Kernel:
     """A gradient's own gradient would need its `d_` names twice, so it is called under others."""
     names = {each.name for each in kernel.parameters} | set(kernel.sizes)
@@ -51,7 +55,7 @@ class _Pass:
 
     def __init__(self, kernel: Kernel, needs: tuple[bool, ...], may_save: bool) -> None:
         self.wanted = [at for at, is_needed in enumerate(needs) if is_needed]
-        self.seeded = [at for at, each in enumerate(kernel._outputs) if is_real(each.dtype)]
+        self.seeded = _list_seeded(kernel)
         self.read = [
             at for at, each in enumerate(kernel._outputs) if kernel._backward and each.name in kernel._backward._names
         ]
@@ -174,7 +178,7 @@ def _push_forward(kernel: Kernel, values: Sequence[Any], duals: Sequence[Any]) -
     primals = [each.primal for each in duals]
     results = list(as_tuple(_call_for_primals(kernel, values)))
     moving = [at for at, each in enumerate(duals) if each.tangent is not None]
-    if not (seeded := [at for at, each in enumerate(kernel._outputs) if is_real(each.dtype)]):
+    if not (seeded := _list_seeded(kernel)):
         return as_result(results)
     try:
         derived = _derive(_derive(kernel, "grad", moving), "grad", range(count, count + len(seeded)))

@@ -32,7 +32,7 @@ _library = torch.library.Library("ckgen", "FRAGMENT")
 
 
 def _run(kernel: Kernel, *values: Any) -> Any:
-    return tensors.run(tensors.find_host(kernel, values), kernel._follow(values), values)
+    return tensors.run(tensors.find_host(tensors.find_device(kernel, values)), kernel._follow(values), values)
 
 
 def allocate(kernel: Kernel, *values: Any) -> Any:

@@ -65,7 +65,7 @@ class _DeviceTensors(_Tensors, DeviceHost):
         torch._assert_async((array.long().clamp(*limits) == array).all())
         return ()
 
-    def queue(self, run: Callable[[int], Any], values: Values) -> Any:
+    def queue(self, run: Callable[[int], Any]) -> Any:
         with torch.cuda.device(self.device):
             return run(torch.cuda.current_stream(self.device).cuda_stream)
 
@@ -89,8 +89,7 @@ def find_device(kernel: Kernel, values: Values) -> torch.device:
     return devices.pop() if devices else _CPU.device
 
 
-def find_host(kernel: Kernel, values: Values) -> Host:
-    device = find_device(kernel, values)
+def find_host(device: torch.device) -> Host:
     return _CPU if device.type == "cpu" else _find_device_host(device)
 
 
@@ -133,9 +132,10 @@ def call(kernel: Kernel, values: Values, out: Values | None = None, may_cast: bo
     needs_gradient = flags & _NEEDS_GRADIENT and torch.is_grad_enabled()
     if flags & _IS_WATCHED or forward_ad._current_level >= 0 or (needs_gradient and out):
         return _call_operator(kernel, values, out, False)
-    if flags & _IS_ELSEWHERE and find_device(kernel, values).type == "meta":
+    device = find_device(kernel, values) if flags & _IS_ELSEWHERE else None
+    if device and device.type == "meta":
         return _call_operator(kernel, values, out, False)
-    host = find_host(kernel, values) if flags & _IS_ELSEWHERE else _CPU
+    host = find_host(device) if device else _CPU
     follower = kernel._follow(values) if kernel._leaders else kernel
     try:
         if needs_gradient:
