@@ -82,11 +82,14 @@ typedef enum {
   CKGEN_TARGET_CUDA,
   CKGEN_TARGET_METAL,
   CKGEN_TARGET_ET,
+  CKGEN_TARGET_NEON,
   CKGEN_TARGET_COUNT
 } CkgenTarget;
 
 // A bit for each. The numbers above stay as they are, so a new target of either kind comes last.
-enum { CKGEN_CPU_TARGETS = 1 << CKGEN_TARGET_C | 1 << CKGEN_TARGET_AVX2 | 1 << CKGEN_TARGET_AVX512 };
+enum {
+  CKGEN_CPU_TARGETS = 1 << CKGEN_TARGET_C | 1 << CKGEN_TARGET_AVX2 | 1 << CKGEN_TARGET_AVX512 | 1 << CKGEN_TARGET_NEON
+};
 #define CKGEN_IS_CPU(target) ((CKGEN_CPU_TARGETS >> (target)&1) != 0)
 
 // Specs ---------------------------------------------------------------------------------------------------------------
@@ -384,10 +387,10 @@ typedef struct {
   CkgenConditions conditions; // of its specialization
 } CkgenVariant;
 
-// The variant that ckgen_generate's code takes at these sizes. The extension of AVX-512 is VNNI.
-bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, bool has_extension,
-                            const char *strategy, CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant,
-                            CkgenError *error);
+// The variant that ckgen_generate's code takes at these sizes, on a CPU that has the first `extensions` of the
+// target's. AVX-512 has one, VNNI, and NEON two: the dot product, and the product of 8-bit matrices.
+bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, int extensions, const char *strategy,
+                            CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant, CkgenError *error);
 
 // Generated code describes each kernel to the runtime with a signature, which is a spec without statements. Its first
 // kernel has the parameters, and the length of the second one's output is the cost. A comment at its end has the

@@ -10,6 +10,7 @@
 #include "gen/rewrite/rewrite.h"
 #include "gen/symbols.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,7 +41,7 @@ typedef struct {
   Strings strategies;
   bool is_for_one_call; // only the variant that `sizes` take is wanted
   const int64_t *sizes;
-  bool has_extension;         // the CPU that makes that call
+  int extensions;             // of the CPU that makes that call
   CkgenConditions conditions; // that chose it
   CkgenDeviceCode *code;
   CkgenFiles files; // allocated last, when nothing else can fail
@@ -252,13 +253,20 @@ static void introduce(Text *out, const Kernel *kernel) {
                kernel->tensors.items[pair.input]->name);
 }
 
-static bool wants_extension(const Job *job, Variants variants) {
-  if ((job->is_for_one_call && !job->has_extension) ||
-      (job->options.strategy && same_name(job->options.strategy, EVERY_CPU)))
-    return false;
+static int count_wanted_extensions(const Job *job, Variants variants) {
+  if (job->options.strategy && same_name(job->options.strategy, EVERY_CPU)) return 0;
   FOR_EACH (Variant, variant, variants)
-    if (has_dot_products(variant.kernel)) return true;
-  return false;
+    if (has_dot_products(variant.kernel)) return job->is_for_one_call ? job->extensions : INT_MAX;
+  return 0;
+}
+
+// The best comes first, and one call needs no other.
+static void compile_extended(Job *job, const Routines *routines, Target target, Variants variants, int extensions) {
+  if (extensions && target.cpu->extension) {
+    compile_extended(job, routines, (Target){target.map, target.cpu->extension, NULL}, variants, extensions - 1);
+    if (job->is_for_one_call) return;
+  }
+  FOR_EACH (Variant, variant, variants) compile_variant(job, routines, &target, variant);
 }
 
 static void compile_for_cpu(Job *job, const Kernel *kernel, const Routines *routines, Variants variants) {
@@ -269,12 +277,9 @@ static void compile_for_cpu(Job *job, const Kernel *kernel, const Routines *rout
   job->kernel = kernel;
   for (int number = CKGEN_TARGET_COUNT - 1; number >= 0; number--) {
     if (!(job->options.targets & CKGEN_CPU_TARGETS & 1U << number)) continue;
-    const Target *target = target_of((CkgenTarget)number), extended = {target->map, target->cpu->extension, NULL};
-    const bool extends = extended.cpu && wants_extension(job, variants);
-    FOR_EACH (Variant, variant, variants)
-      if (extends) compile_variant(job, routines, &extended, variant);
-    FOR_EACH (Variant, variant, variants)
-      if (!extends || !job->is_for_one_call) compile_variant(job, routines, target, variant);
+    const Target *target = target_of((CkgenTarget)number);
+    compile_extended(job, routines, *target, variants,
+                     target->cpu->extension ? count_wanted_extensions(job, variants) : 0);
   }
   if (job->goal == GOAL_CODE) end_cpu_kernel(&job->cpu);
 }
@@ -368,7 +373,7 @@ static void start_files(Job *job) {
   const char *prefix = prefix_of(job->arena, &job->options);
   const Strings entries = claim_entries(job->arena, job->spec, &job->options, &(Map){0});
   job->header.text.arena = job->arena;
-  job->cpu_output = start_cpu_output(NATIVE_FAMILY, job->arena, prefix, entries, &job->header);
+  job->cpu_output = start_cpu_output(list_families(job->arena), job->arena, prefix, entries, &job->header);
   for (CkgenTarget target = 0; target < CKGEN_TARGET_COUNT; target++)
     if (wants_device(job, target))
       job->device_outputs[target] = start_device_output(device_of(target), job->arena, prefix, entries, &job->header);
@@ -519,16 +524,15 @@ static void run_for_variant(Arena *arena, void *data) {
   job->conditions.data = memcpy(copy, job->conditions.data, job->conditions.bytes);
 }
 
-bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, bool has_extension,
-                            const char *strategy, CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant,
-                            CkgenError *error) {
+bool ckgen_generate_variant(const CkgenSpec *spec, int kernel, CkgenTarget target, int extensions, const char *strategy,
+                            CkgenLanguage language, const int64_t *sizes, CkgenVariant *variant, CkgenError *error) {
   Job job = {.spec = spec,
              .options = {.targets = 1U << target, .kernel = kernel, .strategy = strategy},
              .goal = language == CKGEN_LANGUAGE_LLVM ? GOAL_LLVM : GOAL_CODE,
              .last_pass = PASS_LOWER,
              .is_for_one_call = true,
              .sizes = sizes,
-             .has_extension = has_extension};
+             .extensions = extensions};
   const bool done = protect(run_for_variant, &job, NULL, error);
   *variant = done ? (CkgenVariant){take_text(&job), job.conditions} : (CkgenVariant){0};
   return done;

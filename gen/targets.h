@@ -16,8 +16,6 @@ const Target *target_of(CkgenTarget target);
 const Machine *machine_in(const Target *target);
 static inline const Machine *machine_of(CkgenTarget target) { return machine_in(target_of(target)); }
 static inline const Device *device_of(CkgenTarget target) { return target_of(target)->device; }
-
-// Whose support a file for CPUs may need, whichever targets it has.
-extern const CpuFamily *const NATIVE_FAMILY;
+CpuFamilies list_families(Arena *arena);
 
 #endif

@@ -65,7 +65,7 @@ static bool describe_entry(Order order, const char *engine, const char *folder, 
                           BUILD,
                           engine,
                           ckgen_target_name(order.target),
-                          order.has_extension ? "extended" : "",
+                          (char[]){(char)('0' + order.extensions), 0},
                           order.strategy ? order.strategy : "",
                           meaning};
   bool whole = key != NULL;

@@ -31,7 +31,7 @@ typedef struct {
   int define_count;
   CkgenMath math;
   CkrtEngine engine;
-  const char *target;   // "c", "avx2", "avx512", "cuda", "metal" or "et"; by default this CPU's best
+  const char *target;   // "c", "avx2", "avx512", "neon", "cuda", "metal" or "et"; by default this CPU's best
   const char *strategy; // by default the cost model's choice
   const char *cache;    // a folder, or "" for no cache; by default $CKGEN_CACHE, or else ckgen in the XDG cache folder
   bool emulate;         // runs a device's code on the CPU, and checks it

@@ -26,17 +26,30 @@ static bool has_avx2(void) { return false; }
 static bool has_avx512(void) { return false; }
 #endif
 
+#if defined(__aarch64__) && defined(__AARCH64EL__)
+#include "gen/emit_neon/features.inc"
+
+static const bool HAS_NEON = true;
+#else
+static const bool HAS_NEON = false;
+static int ckg_neon_extensions(void) { return 0; }
+#endif
+
 bool ckrt_cpu_runs(CkgenTarget target) {
   switch (target) {
   case CKGEN_TARGET_C: return true;
   case CKGEN_TARGET_AVX2: return has_avx2();
   case CKGEN_TARGET_AVX512: return has_avx512();
+  case CKGEN_TARGET_NEON: return HAS_NEON;
   default: return false;
   }
 }
 
-bool cpu_has_extension(CkgenTarget target) { return target == CKGEN_TARGET_AVX512 && has_vnni(); }
+int count_cpu_extensions(CkgenTarget target) {
+  return target == CKGEN_TARGET_NEON ? ckg_neon_extensions() : target == CKGEN_TARGET_AVX512 && has_vnni();
+}
 
 CkgenTarget ckrt_best_target(void) {
+  if (HAS_NEON) return CKGEN_TARGET_NEON;
   return has_avx512() ? CKGEN_TARGET_AVX512 : has_avx2() ? CKGEN_TARGET_AVX2 : CKGEN_TARGET_C;
 }

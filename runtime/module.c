@@ -45,7 +45,7 @@ static bool find_target(const char *name, CkgenTarget *target, CkgenError *error
   *target = name ? 0 : ckrt_best_target();
   while (name && *target < CKGEN_TARGET_COUNT && strcmp(name, ckgen_target_name(*target)) != 0) ++*target;
   if (*target == CKGEN_TARGET_COUNT)
-    return refuse(error, "unknown target '%s' (there are c, avx2, avx512, cuda, metal, et)", name);
+    return refuse(error, "unknown target '%s' (there are c, avx2, avx512, neon, cuda, metal, et)", name);
   return backend_for(*target) || ckrt_cpu_runs(*target) ||
          refuse(error, "this CPU cannot run target '%s'; the best that it runs is '%s'", name,
                 ckgen_target_name(ckrt_best_target()));
@@ -170,7 +170,7 @@ static bool choose_engine(CkrtEngine wanted, const Engine **engine, CkgenError *
 
 static bool take_from_spec(const CkrtModule *module, CkrtKernel *kernel, CkgenError *error) {
   const Order order = {
-      module->spec,    kernel->number, module->target, module->strategy, cpu_has_extension(module->target),
+      module->spec,    kernel->number, module->target, module->strategy, count_cpu_extensions(module->target),
       module->announce};
   const Engine *engine;
   kernel->spec = module->spec;

@@ -100,7 +100,7 @@ typedef struct {
   int kernel;
   CkgenTarget target;
   const char *strategy;
-  bool has_extension;     // of that target, as this CPU does
+  int extensions;         // of that target, which this CPU has
   void (*announce)(void); // is called before each step that the cache does not spare; or NULL
 } Order;
 
@@ -266,6 +266,6 @@ int device_for(const CkrtCall *call);
 
 // cpu.c
 bool cpu_has_fma(void);
-bool cpu_has_extension(CkgenTarget target);
+int count_cpu_extensions(CkgenTarget target);
 
 #endif

@@ -59,7 +59,7 @@ typedef struct {
 static bool generate(const Job *job, CkgenError *error) {
   const Order order = job->variants->order;
   return job->source->text ||
-         ckgen_generate_variant(order.spec, order.kernel, order.target, order.has_extension, order.strategy,
+         ckgen_generate_variant(order.spec, order.kernel, order.target, order.extensions, order.strategy,
                                 job->variants->engine->language, job->sizes, job->source, error);
 }
 

@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import hashlib
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -33,6 +34,8 @@ def outputs_of(*stems):
 
 
 def runnable_targets():
+    if platform.machine() in ("aarch64", "arm64"):
+        return ["c", "neon"]
     information = Path("/proc/cpuinfo")
     flags = set(information.read_text().split()) if information.exists() else set()
     avx2 = {"avx2", "fma", "f16c"}

@@ -26,4 +26,4 @@ def test_a_folder_keeps_to_its_row(folder):
 
 
 def test_the_runtime_sees_only_the_public_header():
-    assert {name for _, name in included_by("runtime")} == {"ckgen.h", "emit_msl/encode.inc"}
+    assert {name for _, name in included_by("runtime")} == {"ckgen.h", "emit_msl/encode.inc", "emit_neon/features.inc"}

@@ -50,27 +50,39 @@ static Value move_masked(Printer *printer, Transfer transfer, Value place, Value
               (Value[]){place, alignment, mask, integer_like(printer, transfer.stored, 0)}, 4);
 }
 
-static Value move_adjacent(Printer *printer, Transfer transfer, Value value) {
-  if (transfer.mask.text && transfer.stored.lanes > 1)
-    return move_masked(printer, transfer, pointer_to(printer, transfer.address, transfer.stored), value);
-  if (!transfer.mask.text && !value.text) return load_whole(printer, transfer.stored, transfer.address);
-  if (!transfer.mask.text) {
-    store_whole(printer, value, transfer.address);
-    return NOTHING;
+static Value move_whole(Printer *printer, Transfer transfer, Value value) {
+  if (!value.text) return load_whole(printer, transfer.stored, transfer.address);
+  store_whole(printer, value, transfer.address);
+  return NOTHING;
+}
+
+// A scalar's guard seldom fails, and a branch that is foreseen keeps it out of the address's chain. Likewise, most
+// steps that need a mask have all their lanes, which LLVM would otherwise take one by one.
+static Value move_by_branches(Printer *printer, Transfer transfer, Value value) {
+  const bool has_lanes = transfer.stored.lanes > 1;
+  const Value is_whole =
+      has_lanes ? compare_with(printer, "eq", bits_of_mask(printer, transfer.mask), -1) : transfer.mask;
+  const Value slot = value.text ? NOTHING : stack_slot(printer, transfer.stored, 1);
+  const char *arms[] = {new_label(printer), new_label(printer)}, *after = new_label(printer);
+  statement(printer, "br %s, label %s, label %s", typed(printer, is_whole), arms[0], arms[1]);
+  for (int arm = 0; arm < COUNT_OF(arms); arm++) {
+    begin_block(printer, arms[arm]);
+    const Value loaded =
+        !arm        ? move_whole(printer, transfer, value)
+        : has_lanes ? move_masked(printer, transfer, pointer_to(printer, transfer.address, transfer.stored), value)
+                    : integer_like(printer, transfer.stored, 0);
+    if (!value.text) store_slot(printer, slot, loaded);
+    statement(printer, "br label %s", after);
   }
-  // A scalar's guard seldom fails, and a branch that is foreseen keeps it out of the address's chain.
-  const Value loaded = value.text ? NOTHING : stack_slot(printer, transfer.stored, 1);
-  if (!value.text) store_slot(printer, loaded, integer_like(printer, transfer.stored, 0));
-  const char *inside = new_label(printer), *after = new_label(printer);
-  statement(printer, "br %s, label %s, label %s", typed(printer, transfer.mask), inside, after);
-  begin_block(printer, inside);
-  if (value.text)
-    store_whole(printer, value, transfer.address);
-  else
-    store_slot(printer, loaded, load_whole(printer, transfer.stored, transfer.address));
-  statement(printer, "br label %s", after);
   begin_block(printer, after);
-  return value.text ? NOTHING : load_slot(printer, transfer.stored, loaded);
+  return value.text ? NOTHING : load_slot(printer, transfer.stored, slot);
+}
+
+static Value move_adjacent(Printer *printer, Transfer transfer, Value value) {
+  if (!transfer.mask.text) return move_whole(printer, transfer, value);
+  if (transfer.stored.lanes == 1 || !printer->machine->masks_accesses)
+    return move_by_branches(printer, transfer, value);
+  return move_masked(printer, transfer, pointer_to(printer, transfer.address, transfer.stored), value);
 }
 
 // As one long vector, of which every `step`th lane takes part.
@@ -175,12 +187,22 @@ static Value load_chunks(Printer *printer, Transfer transfer, Value type, Value 
   return all;
 }
 
+// Of an access to a constant number of adjacent reals; otherwise 0.
+static int count_fixed_lanes(const Instruction *access) {
+  const Instruction *count = access->operands[ACCESS_MASK];
+  return has_live_count(access) && count->op == OP_CONSTANT && is_real(access->type) &&
+                 moves_plain_reals(access, access->type)
+             ? (int)count->number.integer
+             : 0;
+}
+
 // A load if `value` has no text. It gives 0 in the other lanes.
 static Value move_first_lanes(Printer *printer, Transfer transfer, int count, Value value) {
   Value result = real_like(printer, transfer.stored, 0);
   int lanes[MOST_SPREAD_LANES];
   for (int lane = 0; lane < result.lanes; lane++) lanes[lane] = (int)lesser(lane, count);
   transfer.stored.lanes = count;
+  transfer.mask = NOTHING;
   if (value.text)
     return move_adjacent(printer, transfer,
                          count > 1 ? shuffled(printer, value, value, lanes, count) : lane_of(printer, value, 0));
@@ -209,7 +231,7 @@ static Value move_rows(Printer *printer, Transfer transfer, int width, Value typ
 
 Value print_access(Printer *printer, const Instruction *instruction, Value type, const Value *operands) {
   const Op op = instruction->op;
-  if (op == OP_FENCE) return call(printer, NOTHING, "llvm.x86.sse.sfence", NULL, 0);
+  if (op == OP_FENCE) return call(printer, NOTHING, printer->machine->llvm->fence, NULL, 0);
   const CkgenDtype dtype = instruction->operands[ACCESS_POINTER]->dtype;
   Transfer transfer = {.stored = element_type(dtype, type.lanes), .mask = operands[ACCESS_MASK]};
   transfer.address = pointer_to(printer, operands[ACCESS_POINTER], element_type(dtype, 1));
@@ -218,6 +240,7 @@ Value print_access(Printer *printer, const Instruction *instruction, Value type,
     transfer.address =
         advance(printer, transfer, integer_like(printer, operands[ACCESS_OFFSET], instruction->number.integer));
   if (is_cache_control(op)) return prefetch(printer, transfer.address, operands[2]);
+  if (has_live_count(instruction)) transfer.mask = mask_of_count(printer, transfer.mask, type.lanes);
   if (instruction->width) return move_rows(printer, transfer, instruction->width, type, operands[ACCESS_VALUE]);
   if (op == OP_LOAD_PAIR) return load_pair(printer, transfer);
   if (op == OP_LOAD_WORD) return load_word(printer, transfer, type, operands[ACCESS_SPREAD]);
@@ -228,8 +251,8 @@ Value print_access(Printer *printer, const Instruction *instruction, Value type,
   Value loaded = NOTHING;
   if (op == OP_STREAM && spread.text)
     stream(printer, transfer, spread, value);
-  else if (instruction->live_lanes)
-    loaded = move_first_lanes(printer, transfer, instruction->live_lanes, value);
+  else if (count_fixed_lanes(instruction))
+    loaded = move_first_lanes(printer, transfer, count_fixed_lanes(instruction), value);
   else if (op == OP_LOAD || op == OP_STORE || op == OP_STREAM)
     loaded = move_adjacent(printer, transfer, value);
   else if (op == OP_GATHER || op == OP_SCATTER)

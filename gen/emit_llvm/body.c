@@ -141,6 +141,8 @@ static Value print_value(Body *body, const Instruction *instruction) {
   Value operands[MAX_INPUTS] = {{0}};
   for (int at = 0; at < MAX_INPUTS; at++)
     if (instruction->operands[at]) operands[at] = value_of(body, instruction->operands[at]);
+  if (takes_one_lane(instruction))
+    operands[lane_factor_of(op)] = spread_lane(printer, operands[lane_factor_of(op)], taken_lane(instruction));
   if (instruction->callee) {
     const Values results = print_inline(printer, instruction->callee, operands);
     return results.count ? results.items[0] : type;
@@ -148,6 +150,7 @@ static Value print_value(Body *body, const Instruction *instruction) {
   if (op == OP_STREAM && body->never_streams) operands[ACCESS_SPREAD].text = NULL;
   if (is_load(op) || is_store(op) || is_cache_control(op)) return print_access(printer, instruction, type, operands);
   switch (op) {
+  case OP_SPREAD:
   case OP_GET: return operands[0];
   case OP_RETURN: PUSH(printer->arena, body->returned, operands[0]); return type;
   case OP_ARRAY: {
@@ -168,7 +171,8 @@ static Value print_value(Body *body, const Instruction *instruction) {
 // With a result and no access to memory, the effect goes away with a value that is found to repeat an earlier one.
 static void keep_in_order(Printer *printer, Value value) {
   if (value.lanes > 1 && is_real_value(value))
-    emit(printer, type_for(TYPE_I32, 1), "call i32 asm sideeffect \"\", \"=r,v\"(%s) readnone", typed(printer, value));
+    emit(printer, type_for(TYPE_I32, 1), "call i32 asm sideeffect \"\", \"=r,%s\"(%s) readnone",
+         printer->machine->llvm->register_constraint, typed(printer, value));
 }
 
 static void print_block(Body *body, const Block *block) {

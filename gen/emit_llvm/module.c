@@ -128,5 +128,5 @@ const char *write_llvm_module(const Kernel *kernel, Arena *scratch, const Progra
   return format(arena,
                 "@signature = constant [%zu x i8] c\"%s\\00\"\n%s\n%s\nattributes #0 = {nounwind \"no-builtins\" %s}\n",
                 strlen(signature) + 1, signature, module->functions.bytes, text_string(&module->declarations.text),
-                module->machine->llvm_attributes);
+                module->machine->llvm->attributes);
 }

@@ -103,8 +103,8 @@ static Value scale_by_instruction(Printer *printer, Value a, Value exponent) {
   const bool single = is_a(a, "float");
   const Value arguments[] = {
       a, exponent, a, {single ? "i16" : "i8", 1, "-1"}, integer_like(printer, type_for(TYPE_I32, 1), CURRENT_ROUNDING)};
-  return call(printer, a, single ? "llvm.x86.avx512.mask.scalef.ps.512" : "llvm.x86.avx512.mask.scalef.pd.512",
-              arguments, COUNT_OF(arguments));
+  return call(printer, a, single ? printer->machine->llvm->scale_f32 : printer->machine->llvm->scale_f64, arguments,
+              COUNT_OF(arguments));
 }
 
 static Value times_power(Printer *printer, Value a, Value biased) {
@@ -160,19 +160,10 @@ static Value lanes_below(Printer *printer, Value type, Value start, Value bound)
   const Value left = binary(printer, "sub", extreme(printer, OP_MAX, bound, start), start),
               all = integer_like(printer, left, type.lanes);
   const Value count = choose(printer, compare(printer, "ult", left, all), left, all);
-  if (!printer->machine->cheap_masks) {
-    const Value counts = splat(printer, cast(printer, "trunc", count, type.lanes == 8 ? "i32" : "i64"), type.lanes);
-    return compare(printer, "slt", lane_numbers(printer, counts), counts);
-  }
-  const Value ones = with_integer(printer, "sub", binary(printer, "shl", integer_like(printer, count, 1), count), 1);
-  const Value bits = cast(printer, "trunc", ones, format(printer->arena, "i%d", type.lanes));
-  return emit(printer, type, "bitcast %s to %s", typed(printer, bits), type_text(printer, type));
-}
-
-static Value any_lane(Printer *printer, Value mask) {
-  const Value bits = {format(printer->arena, "i%d", mask.lanes), 1, NULL};
-  return compare_with(printer, "ne",
-                      emit(printer, bits, "bitcast %s to %s", typed(printer, frozen(printer, mask)), bits.element), 0);
+  if (printer->machine->cheap_masks) return mask_of_count(printer, count, type.lanes);
+  const char *element = type.lanes == machine_lanes(printer->machine, TYPE_F32) ? "i32" : "i64";
+  const Value counts = splat(printer, cast(printer, "trunc", count, element), type.lanes);
+  return compare(printer, "slt", lane_numbers(printer, counts), counts);
 }
 
 // Halves again and again, as the generated C does.
@@ -186,25 +177,22 @@ static Value across_lanes(Printer *printer, Op op, Value type, Value a) {
     const Value high = half > 1 ? shuffled(printer, a, a, lanes + half, half) : lane_of(printer, a, 1);
     a = op == OP_LANE_SUM       ? binary(printer, real ? "fadd" : "add", low, high)
         : op == OP_LANE_PRODUCT ? binary(printer, real ? "fmul" : "mul", low, high)
-                                : extreme(printer, op == OP_LANE_MIN ? OP_MIN : OP_MAX, low, high);
+        : real && printer->machine->orders_zeros
+            ? intrinsic(printer, op == OP_LANE_MIN ? "minimum" : "maximum", (Value[]){low, high}, 2)
+            : extreme(printer, op == OP_LANE_MIN ? OP_MIN : OP_MAX, low, high);
   }
   return real ? a : resize(printer, a, type.element, true);
 }
 
 static Value permute(Printer *printer, Value table, Value keys) {
-  const bool real = is_real_value(table);
-  const char *name = table.lanes == 16 ? (real ? "llvm.x86.avx512.permvar.sf.512" : "llvm.x86.avx512.permvar.si.512")
-                     : real            ? "llvm.x86.avx2.permps"
-                                       : "llvm.x86.avx2.permd";
-  return call(printer, table, name, (Value[]){table, keys}, 2);
+  const LlvmTarget *target = printer->machine->llvm;
+  const char *name = is_real_value(table) ? target->permute_reals : target->permute_integers;
+  return name ? call(printer, table, name, (Value[]){table, keys}, 2) : permute_by_bytes(printer, table, keys);
 }
 
 static Value rearrange(Printer *printer, const Instruction *instruction, Value a, Value b) {
-  const uint64_t pattern = (uint64_t)instruction->number.integer;
   int lanes[MOST_LANES];
-  for (int lane = 0; lane < a.lanes; lane++)
-    lanes[lane] =
-        instruction->op == OP_BLEND ? lane + (int)(pattern >> lane & 1) * a.lanes : reordered_lane(instruction, lane);
+  for (int lane = 0; lane < a.lanes; lane++) lanes[lane] = rearranged_lane(instruction, lane, a.lanes);
   return shuffled(printer, a, b.text ? b : a, lanes, a.lanes);
 }
 
@@ -259,7 +247,7 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   const Value a = operands[0], b = operands[1], c = operands[2];
   const char *plain = plain_name(op, is_real_value(a));
   if (plain) return (op_info(op)->kind == KIND_COMPARISON ? compare : binary)(printer, plain, a, b);
-  if (is_on_words(op)) return print_on_words(printer, op, operands);
+  if (is_on_words(op) || op == OP_MATRIX_SIGNED) return print_on_words(printer, op, operands);
   if (op_info(op)->kind == KIND_CONVERSION) return print_conversion(printer, op, type, a);
   if (op_info(op)->kind == KIND_ELEMENTARY) return call_library(printer, instruction, operands);
   switch (op) {
@@ -270,6 +258,9 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   case OP_MAX:
   case OP_LESSER:
   case OP_LARGER: return extreme(printer, op, a, b);
+  case OP_MINIMUM:
+  case OP_MAXIMUM: return intrinsic(printer, op_info(op)->name, operands, 2);
+  case OP_SHIFT_BYTES: return shift_bytes(printer, a, instruction->operands[1]->number.integer);
   case OP_ABS:
     return is_real_value(a) ? intrinsic(printer, "fabs", &a, 1) : extreme(printer, OP_MAX, a, negated(printer, a));
   case OP_FLOOR_DIVIDE:
@@ -303,7 +294,7 @@ Value print_operation(Printer *printer, const Instruction *instruction, Value ty
   case OP_ROUND_F32: return round_to(printer, a, CKGEN_F32);
   case OP_BROADCAST: return splat(printer, cast(printer, "trunc", a, type.element), type.lanes);
   case OP_LANES_BELOW: return lanes_below(printer, type, a, b);
-  case OP_ANY: return any_lane(printer, a);
+  case OP_ANY: return compare_with(printer, "ne", bits_of_mask(printer, a), 0);
   case OP_FIRST_LANE: return lane_of(printer, a, 0);
   case OP_PERMUTE: return permute(printer, a, b);
   case OP_BLEND:

@@ -55,7 +55,10 @@ Value choose(Printer *printer, Value condition, Value then, Value otherwise);
 Value cast(Printer *printer, const char *operation, Value value, const char *element);
 Value resize(Printer *printer, Value integer, const char *element, bool is_signed);
 Value frozen(Printer *printer, Value value); // idle lanes may hold what LLVM calls poison
+Value spread_lane(Printer *printer, Value vector, int lane);
 Value splat(Printer *printer, Value scalar, int lanes);
+Value bits_of_mask(Printer *printer, Value mask);
+Value mask_of_count(Printer *printer, Value count, int lanes); // through an integer
 Value lane_of(Printer *printer, Value vector, int lane);
 Value with_lane(Printer *printer, Value vector, int lane, Value scalar); // `vector` may have no value yet
 Value shuffled(Printer *printer, Value a, Value b, const int *lanes, int count);
@@ -75,6 +78,8 @@ Value print_access(Printer *printer, const Instruction *instruction, Value type,
 
 // words.c
 Value print_on_words(Printer *printer, Op op, const Value *operands);
+Value shift_bytes(Printer *printer, Value words, int64_t count);
+Value permute_by_bytes(Printer *printer, Value table, Value keys);
 
 // body.c: writes a function's instructions in place, and gives the values that it returns.
 typedef VECTOR(Value) Values;

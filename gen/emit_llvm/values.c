@@ -153,10 +153,26 @@ Value resize(Printer *printer, Value integer, const char *element, bool is_signe
 
 Value frozen(Printer *printer, Value value) { return emit(printer, value, "freeze %s", typed(printer, value)); }
 
+Value spread_lane(Printer *printer, Value vector, int lane) {
+  int lanes[MOST_LANES];
+  for (int at = 0; at < vector.lanes; at++) lanes[at] = lane;
+  return shuffled(printer, vector, vector, lanes, vector.lanes);
+}
+
 Value splat(Printer *printer, Value scalar, int lanes) {
-  static const int firsts[MOST_LANES] = {0};
-  const Value vector = with_lane(printer, (Value){scalar.element, lanes, NULL}, 0, scalar);
-  return shuffled(printer, vector, vector, firsts, lanes);
+  return spread_lane(printer, with_lane(printer, (Value){scalar.element, lanes, NULL}, 0, scalar), 0);
+}
+
+Value bits_of_mask(Printer *printer, Value mask) {
+  const Value bits = {format(printer->arena, "i%d", mask.lanes), 1, NULL};
+  return emit(printer, bits, "bitcast %s to %s", typed(printer, frozen(printer, mask)), bits.element);
+}
+
+Value mask_of_count(Printer *printer, Value count, int lanes) {
+  const Value type = {"i1", lanes, NULL};
+  const Value ones = with_integer(printer, "sub", binary(printer, "shl", integer_like(printer, count, 1), count), 1);
+  const Value bits = cast(printer, "trunc", ones, format(printer->arena, "i%d", lanes));
+  return emit(printer, type, "bitcast %s to %s", typed(printer, bits), type_text(printer, type));
 }
 
 Value lane_of(Printer *printer, Value vector, int lane) {

@@ -1,33 +1,8 @@
-// The intrinsics for each operation on lanes. What has no row here, and no routine in support.inc, is done by print.c
-// on each half of a pair or lane by lane, so a row is only ever a matter of speed.
+// The intrinsics of AVX2 and AVX-512. In a pattern, `@p` is their prefix and `@i` their suffix for a whole register;
+// `@s` is the suffix for the row's class, and `@n` the number of lanes.
 #include "gen/emit_x86/x86.h"
 
 #include <math.h>
-#include <string.h>
-
-// The register shapes that a row serves.
-enum {
-  Y32 = 1,
-  Y64 = 2,
-  Z32 = 4,
-  Z64 = 8,
-  Y = Y32 | Y64,
-  Z = Z32 | Z64,
-  W32 = Y32 | Z32,
-  W64 = Y64 | Z64,
-  ALL = Y | Z,
-};
-
-// The class of the first operand, or of the result if that is a choice or has no lanes to go by.
-enum { REAL = 1, INTEGER = 2, MASK = 4, SHORT = 8, NUMBER = REAL | INTEGER, WHOLE = INTEGER | SHORT };
-
-// `@p` is the intrinsics' prefix and `@i` their suffix for a whole register; `@s` is the suffix for the row's class,
-// and `@n` the number of lanes.
-typedef struct {
-  Op op;
-  int shapes, classes;
-  const char *pattern;
-} Row;
 
 #define COMPARISON(op, predicate, name)                                                                                \
   {op, Z, REAL, "_mm512_cmp_@s_mask($0, $1, " predicate ")"},                                                          \
@@ -201,28 +176,25 @@ static const Row OPERATIONS[] = {
     {OP_LANE_SUM, Z32, INTEGER, "return _mm512_reduce_add_epi32($0);"},
     HALVING(OP_LANE_MIN, "min"),
     HALVING(OP_LANE_MAX, "max"),
+    {0},
 };
 
 static const Row IN_HALVES[] = {
-    {OP_EVENS, W32, REAL, "@p_shuffle_ps($0, $1, 0x88)"}, {OP_ODDS, W32, REAL, "@p_shuffle_ps($0, $1, 0xDD)"},
-    {OP_EVENS, Y64, REAL, "_mm256_unpacklo_pd($0, $1)"},  {OP_ODDS, Y64, REAL, "_mm256_unpackhi_pd($0, $1)"},
-    {OP_ZIP_LOW, Y, REAL, "_mm256_unpacklo_@s($0, $1)"},  {OP_ZIP_HIGH, Y, REAL, "_mm256_unpackhi_@s($0, $1)"},
+    {OP_EVENS, W32, REAL, "@p_shuffle_ps($0, $1, 0x88)"},
+    {OP_ODDS, W32, REAL, "@p_shuffle_ps($0, $1, 0xDD)"},
+    {OP_EVENS, Y64, REAL, "_mm256_unpacklo_pd($0, $1)"},
+    {OP_ODDS, Y64, REAL, "_mm256_unpackhi_pd($0, $1)"},
+    {OP_ZIP_LOW, Y, REAL, "_mm256_unpacklo_@s($0, $1)"},
+    {OP_ZIP_HIGH, Y, REAL, "_mm256_unpackhi_@s($0, $1)"},
+    {0},
 };
 
-// Shifts by one constant.
 static const Row SHIFTS[] = {
     {OP_SHIFT_LEFT, ALL, WHOLE, "@p_slli_@s($0, $1)"},
     {OP_SHIFT_RIGHT, W32 | Z64, WHOLE, "@p_srai_@s($0, $1)"},
     {OP_SHIFT_RIGHT_UNSIGNED, ALL, WHOLE, "@p_srli_@s($0, $1)"},
+    {0},
 };
-
-// Accesses to adjacent elements. An integer that is stored already fits its type.
-typedef struct {
-  Op op;
-  int shapes;
-  CkgenDtype dtype;
-  const char *whole, *masked;
-} AccessRow;
 
 static const char STREAM[] = "// An output that no cache would hold goes past them, where it is aligned.\n"
                              "if (__builtin_expect($3, 0) && (uintptr_t)$a % sizeof $4 == 0) @p_stream_@s($a, $4);\n"
@@ -317,9 +289,9 @@ static const AccessRow ACCESSES[] = {
      "_mm512_mask_i32gather_ps(_mm512_setzero_ps(), $2, $3, $a, 4)"},
     {OP_GATHER, Y32, CKGEN_F32, "_mm256_i32gather_ps($a, $3, 4)",
      "return _mm256_mask_i32gather_ps(_mm256_setzero_ps(), $a, $3, _mm256_castsi256_ps($2), 4);"},
+    {0},
 };
 
-// The same for 16-bit lanes, which are never masked.
 static const AccessRow SHORT_ACCESSES[] = {
     {OP_LOAD, Z32, CKGEN_U8, "return _mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)$a));", NULL},
     {OP_LOAD, Z32, CKGEN_I8, "return _mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)$a));", NULL},
@@ -335,9 +307,9 @@ static const AccessRow SHORT_ACCESSES[] = {
     {OP_STORE, Y32, CKGEN_I8,
      "_mm_storeu_si128((void *)$a, _mm_packs_epi16(_mm256_castsi256_si128($4), _mm256_extracti128_si256($4, 1)));",
      NULL},
+    {0},
 };
 
-// And for three bytes in each lane.
 static const AccessRow TRIPLE_ACCESSES[] = {
     {OP_LOAD, Z32, CKGEN_U8, "return ckg_spread_triples_16f(_mm512_maskz_loadu_epi32(0x0FFF, $a));",
      "return ckg_spread_triples_16f(_mm512_maskz_loadu_epi8(ckg_live_triples_16f($2), $a));"},
@@ -355,6 +327,7 @@ static const AccessRow TRIPLE_ACCESSES[] = {
      "_mm_storeu_si128((void *)$a, _mm256_castsi256_si128(all));\n"
      "_mm_storel_epi64((void *)($a + 16), _mm256_extracti128_si256(all, 1));",
      NULL},
+    {0},
 };
 
 static const char TWO_CHUNKS[] = "return _mm256_loadu2_m128i((const void *)($a + $3), (const void *)$a);";
@@ -365,66 +338,40 @@ static const char FOUR_CHUNKS[] =
     "all = _mm512_mask_broadcast_i32x4(all, 0x0F00, _mm_loadu_si128((const void *)($a + 2 * $3)));\n"
     "return _mm512_mask_broadcast_i32x4(all, 0xF000, _mm_loadu_si128((const void *)($a + 3 * $3)));";
 
-static int shape_of(const Speller *speller) {
-  return is_avx512(speller) ? (speller->real == TYPE_F32 ? Z32 : Z64) : speller->real == TYPE_F32 ? Y32 : Y64;
+static bool is_avx512(const Speller *speller) { return shape_of(speller) & Z; }
+
+static const char *register_type(const Speller *speller, Type type) {
+  const bool z = is_avx512(speller);
+  if (type == TYPE_BOOL && z) return speller->real == TYPE_F32 ? "__mmask16" : "__mmask8";
+  if (type == TYPE_F32) return z ? "__m512" : "__m256";
+  return type == TYPE_F64 ? (z ? "__m512d" : "__m256d") : z ? "__m512i" : "__m256i";
 }
 
-static const char *expand(const Speller *speller, const char *pattern, Type type) {
-  const bool wide = speller->real == TYPE_F64, z = is_avx512(speller);
-  Text out = {.arena = speller->arena};
-  for (const char *mark; (mark = strchr(pattern, '@')); pattern = mark + 2) {
-    text_append(&out, pattern, (size_t)(mark - pattern));
-    if (mark[1] == 'p') text_add(&out, z ? "_mm512" : "_mm256");
-    if (mark[1] == 'i') text_add(&out, z ? "si512" : "si256");
-    if (mark[1] == 's')
-      text_add(&out, is_real(type) ? (wide ? "pd" : "ps") : type == TYPE_I16 ? "epi16" : wide ? "epi64" : "epi32");
-    if (mark[1] == 'n') text_print(&out, "%d", lane_count(speller));
+static const char *spell_mark(const Speller *speller, char mark, Type type) {
+  const bool wide = speller->real == TYPE_F64;
+  switch (mark) {
+  case 'p': return is_avx512(speller) ? "_mm512" : "_mm256";
+  case 'i': return is_avx512(speller) ? "si512" : "si256";
+  case 's': return is_real(type) ? (wide ? "pd" : "ps") : type == TYPE_I16 ? "epi16" : wide ? "epi64" : "epi32";
+  default: return format(speller->arena, "%d", lane_count(speller));
   }
-  text_add(&out, pattern);
-  return out.bytes;
-}
-
-static const char *find_row(const Speller *speller, const Row *rows, int count, Op op, Type type) {
-  const int class = is_real(type) ? REAL : type == TYPE_BOOL ? MASK : type == TYPE_I16 ? SHORT : INTEGER;
-  for (const Row *row = rows; row < rows + count; row++)
-    if (row->op == op && row->shapes & shape_of(speller) && row->classes & class)
-      return expand(speller, row->pattern, type);
-  return NULL;
 }
 
 static const char *find_constant(const Speller *speller, const Instruction *constant) {
   const Type type = constant->type;
   const bool zero =
       is_real(type) ? constant->number.real == 0 && !signbit(constant->number.real) : !constant->number.integer;
-  if (zero && type != TYPE_BOOL) return expand(speller, is_real(type) ? "@p_setzero_@s()" : "@p_setzero_@i()", type);
-  if (type == TYPE_I32 || type == TYPE_I16) return expand(speller, "@p_set1_@s($0)", type);
-  return find_row(speller, OPERATIONS, COUNT_OF(OPERATIONS), OP_BROADCAST, type);
-}
-
-static CkgenDtype moved_dtype(const Instruction *access) {
-  static const CkgenDtype by_width[] = {[2] = CKGEN_U16, [3] = CKGEN_U8, [4] = CKGEN_I32};
-  if (access->width) return by_width[access->width];
-  // A lane as wide as its element has the same bits with or without a sign.
-  if (access->dtype == CKGEN_U32 && access->type == TYPE_I32) return CKGEN_I32;
-  return access->dtype == CKGEN_U16 && access->type == TYPE_I16 ? CKGEN_I16 : access->dtype;
-}
-
-static const char *find_access(const Speller *speller, const Instruction *access, const AccessRow *rows, int count) {
-  const CkgenDtype dtype = moved_dtype(access);
-  for (const AccessRow *row = rows; row < rows + count; row++) {
-    const char *pattern = access->operands[ACCESS_MASK] ? row->masked : row->whole;
-    if (pattern && row->op == access->op && row->shapes & shape_of(speller) && row->dtype == dtype)
-      return expand(speller, pattern, access->type);
-  }
-  return NULL;
+  if (zero && type != TYPE_BOOL)
+    return expand_marks(speller, is_real(type) ? "@p_setzero_@s()" : "@p_setzero_@i()", type);
+  return type == TYPE_I32 || type == TYPE_I16 ? expand_marks(speller, "@p_set1_@s($0)", type) : NULL;
 }
 
 static const char *spell_blend(const Speller *speller, const Instruction *blend) {
   const unsigned mask = (unsigned)blend->number.integer;
-  return expand(speller,
-                is_avx512(speller) ? format(speller->arena, "_mm512_mask_blend_@s(0x%X, $0, $1)", mask)
-                                   : format(speller->arena, "_mm256_blend_@s($0, $1, 0x%X)", mask),
-                blend->type);
+  return expand_marks(speller,
+                      is_avx512(speller) ? format(speller->arena, "_mm512_mask_blend_@s(0x%X, $0, $1)", mask)
+                                         : format(speller->arena, "_mm256_blend_@s($0, $1, 0x%X)", mask),
+                      blend->type);
 }
 
 static const char *spell_reorder(const Speller *speller, const Instruction *reorder) {
@@ -432,39 +379,36 @@ static const char *spell_reorder(const Speller *speller, const Instruction *reor
   Strings lanes = {0};
   unsigned pairs = 0;
   for (int lane = 0; lane < lane_count(speller); lane++) {
-    PUSH(arena, lanes, format(arena, "%d", reordered_lane(reorder, lane)));
-    pairs |= (unsigned)(reordered_lane(reorder, lane) & 3) << 2 * lane;
+    PUSH(arena, lanes, format(arena, "%d", rearranged_lane(reorder, lane, lane_count(speller))));
+    pairs |= (unsigned)(rearranged_lane(reorder, lane, lane_count(speller)) & 3) << 2 * lane;
   }
   if (shape_of(speller) == Y64) return format(arena, "_mm256_permute4x64_pd($0, 0x%X)", pairs);
-  const char *keys = expand(speller, format(arena, "@p_setr_@s(%s)", join(arena, lanes, ", ")), TYPE_I32);
-  return expand(speller,
-                is_avx512(speller) ? format(arena, "_mm512_permutexvar_@s(%s, $0)", keys)
-                                   : format(arena, "_mm256_permutevar8x32_ps($0, %s)", keys),
-                reorder->type);
+  const char *keys = expand_marks(speller, format(arena, "@p_setr_@s(%s)", join(arena, lanes, ", ")), TYPE_I32);
+  return expand_marks(speller,
+                      is_avx512(speller) ? format(arena, "_mm512_permutexvar_@s(%s, $0)", keys)
+                                         : format(arena, "_mm256_permutevar8x32_ps($0, %s)", keys),
+                      reorder->type);
 }
 
-const char *find_intrinsics(const Speller *speller, const Instruction *instruction) {
-  const Op op = instruction->op;
-  if (op == OP_CONSTANT) return find_constant(speller, instruction);
-  if (op == OP_PREFETCH_NEXT && instruction->stays_apart) return "ckg_prefetch_here($a, $2)";
-  if (is_cache_control(op))
-    return op == OP_FENCE ? "_mm_sfence()" : op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
-  if (op >= OP_EVENS && op <= OP_ZIP_HIGH && instruction->number.integer)
-    return find_row(speller, IN_HALVES, COUNT_OF(IN_HALVES), op, instruction->type);
-  if (instruction->live_lanes)
-    return format(speller->arena, op == OP_LOAD ? "ckg_load_first_%s($a, %d)" : "ckg_store_first_%s($a, %d, $4)",
-                  x86_lane_suffix(speller), instruction->live_lanes);
-  if (instruction->width == 3) return find_access(speller, instruction, TRIPLE_ACCESSES, COUNT_OF(TRIPLE_ACCESSES));
-  if (op == OP_LOAD_CHUNKS) return is_avx512(speller) ? FOUR_CHUNKS : TWO_CHUNKS;
-  if (op == OP_BLEND) return spell_blend(speller, instruction);
-  if (op == OP_REORDER) return spell_reorder(speller, instruction);
-  if (is_load(op) || is_store(op))
-    return instruction->type == TYPE_I16 ? find_access(speller, instruction, SHORT_ACCESSES, COUNT_OF(SHORT_ACCESSES))
-                                         : find_access(speller, instruction, ACCESSES, COUNT_OF(ACCESSES));
-  const Type type =
-      op == OP_SELECT || op == OP_BROADCAST || op == OP_LANE ? instruction->type : instruction->operands[0]->type;
-  const bool by_constant =
-      op_info(op)->kind == KIND_ARITHMETIC && instruction->operands[1] && !instruction->operands[1]->varying;
-  return by_constant ? find_row(speller, SHIFTS, COUNT_OF(SHIFTS), op, type)
-                     : find_row(speller, OPERATIONS, COUNT_OF(OPERATIONS), op, type);
+static const char *find_special(const Speller *speller, const Instruction *instruction) {
+  switch (instruction->op) {
+  case OP_CONSTANT: return find_constant(speller, instruction);
+  case OP_PREFETCH_NEXT: return instruction->stays_apart ? "ckg_prefetch_here($a, $2)" : NULL;
+  case OP_FENCE: return "_mm_sfence()";
+  case OP_EVENS:
+  case OP_ODDS:
+  case OP_ZIP_LOW:
+  case OP_ZIP_HIGH:
+    return instruction->number.integer ? find_row(speller, IN_HALVES, instruction->op, instruction->type) : NULL;
+  case OP_LOAD_CHUNKS: return is_avx512(speller) ? FOUR_CHUNKS : TWO_CHUNKS;
+  case OP_BLEND: return spell_blend(speller, instruction);
+  case OP_REORDER: return spell_reorder(speller, instruction);
+  default: return NULL;
+  }
 }
+
+#define X86_TABLES                                                                                                     \
+  OPERATIONS, SHIFTS, ACCESSES, SHORT_ACCESSES, TRIPLE_ACCESSES, register_type, spell_mark, find_special
+
+const Intrinsics AVX2_INTRINSICS = {"CKG_AVX2 ", X86_TABLES, "CKG_CALL_AVX2"};
+const Intrinsics AVX512_INTRINSICS = {"CKG_AVX512 ", X86_TABLES, "CKG_CALL_AVX512"};

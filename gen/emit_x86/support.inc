@@ -1,5 +1,5 @@
 // The x86 support routines of generated code. Each paragraph defines one name, and is written out if that is used.
-// A name ends with the lanes that it is for: 16f and 8d on AVX-512, 8f and 4d on AVX2. print.c looks here by name
+// A name ends with the lanes that it is for: 16f and 8d on AVX-512, 8f and 4d on AVX2. lanes.c looks here by name
 // before it falls back to working lane by lane.
 
 #define CKG_AVX2 __attribute__((target("avx2,fma,f16c")))
@@ -54,17 +54,6 @@ __attribute__((naked, noinline)) static void ckg_call_zmm(void (*function)(void)
 #else
 #define CKG_CALL_AVX512(function, last, ...) function(__VA_ARGS__)
 #endif
-
-// How many of start, start + 1, ... are below `bound`, up to `lanes`.
-CKG_INLINE int ckg_lanes_below(int64_t start, int64_t bound, int lanes) {
-  const uint64_t count = bound > start ? (uint64_t)bound - (uint64_t)start : 0;
-  return count < (uint64_t)lanes ? (int)count : lanes;
-}
-
-// The address may be past the tensor, so it is worked out as an integer.
-CKG_INLINE void ckg_prefetch_next(const void *address, int64_t bytes) {
-  __builtin_prefetch((const void *)((uintptr_t)address + (uintptr_t)bytes));
-}
 
 // GCC would move the built-in ones to the start of their block.
 CKG_INLINE void ckg_prefetch_here(const void *address, int64_t bytes) {

@@ -36,6 +36,17 @@ void append_comment(Builder *builder, const char *text) {
   append(builder, (Instruction){.op = OP_COMMENT, .name = text});
 }
 
+Instruction *append_binary(Builder *builder, Op op, Instruction *a, Instruction *b) {
+  return append(builder, (Instruction){.op = op, .type = a->type, .varying = a->varying, .operands = {a, b}});
+}
+
+Instruction *append_live_count(Builder *builder, const Instruction *lanes_below) {
+  Instruction *start = lanes_below->operands[0],
+              *end = append_binary(builder, OP_ADD, start, build_integer(builder, builder->function->lanes));
+  end = append_binary(builder, OP_MAX, append_binary(builder, OP_MIN, lanes_below->operands[1], end), start);
+  return append_binary(builder, OP_SUBTRACT, end, start);
+}
+
 Instruction *build_parameter(Builder *builder, const char *name, Type type, CkgenDtype dtype) {
   const Instruction model = {.op = OP_PARAMETER, .type = type, .dtype = dtype, .name = name};
   Instruction *parameter = create(builder, model, builder->function->body);
@@ -251,7 +262,8 @@ static Instruction *fold(Builder *builder, const Instruction *model) {
 
 // A choice may have one condition for all lanes, and a shift one constant count.
 static bool may_stay_uniform(Op op, int at, const Instruction *operand) {
-  const bool shifts = op == OP_SHIFT_LEFT || op == OP_SHIFT_RIGHT || op == OP_SHIFT_RIGHT_UNSIGNED;
+  const bool shifts =
+      op == OP_SHIFT_LEFT || op == OP_SHIFT_RIGHT || op == OP_SHIFT_RIGHT_UNSIGNED || op == OP_SHIFT_BYTES;
   return (op == OP_SELECT && at == 0) || (shifts && at == 1 && operand->op == OP_CONSTANT) || op == OP_LANES_BELOW;
 }
 

@@ -39,7 +39,6 @@ struct Instruction {
   bool is_exact;        // a quotient or a root that must be correctly rounded
   int width, stride;    // the elements of a group, or the bytes of each lane; the threads that meet, and how far apart
                         // they are; a signal's number
-  int live_lanes;       // of an access that has no mask, and moves only so many; or 0
   uint64_t sharing;     // of a pointer: the bit that says whether harts share its lines, or 0
   const char *text;     // of an opaque instruction: a line for each statement
   const void *elements; // of a table
@@ -120,6 +119,8 @@ void alternate_strands(Builder *builder, int count);
 // Appends here and now.
 Instruction *append(Builder *builder, Instruction model);
 void append_comment(Builder *builder, const char *text);
+Instruction *append_binary(Builder *builder, Op op, Instruction *a, Instruction *b);
+Instruction *append_live_count(Builder *builder, const Instruction *lanes_below);
 
 // Stores some registers of the working type in a new array, which `routine` then rewrites. Returns the array.
 Instruction *apply_to_registers(Builder *builder, const Function *routine, const char *name, Instruction *const *values,
@@ -152,9 +153,32 @@ static inline bool can_interleave(const Instruction *access) {
   return (access->op == OP_LOAD_STRIDED || access->op == OP_STORE_STRIDED) && access->dtype == CKGEN_F32 &&
          step->op == OP_CONSTANT && step->number.integer > 1 && step->number.integer <= MOST_INTERLEAVED;
 }
-static inline int reordered_lane(const Instruction *reorder, int lane) {
-  return (int)((uint64_t)reorder->number.integer >> 4 * lane & 15);
+// In place of a mask, an access on lanes may have the number of them that are live. Those come first.
+static inline bool has_live_count(const Instruction *access) {
+  const Instruction *live = is_load(access->op) || is_store(access->op) ? access->operands[ACCESS_MASK] : NULL;
+  return live && access->varying && !live->varying;
 }
+static inline bool moves_plain_reals(const Instruction *access, Type real) {
+  return (access->op == OP_LOAD || access->op == OP_STORE) && access->type == real &&
+         access->dtype == dtype_of_real(real);
+}
+// Where a lane of a blend or a reordering comes from. Those of the second operand follow those of the first.
+static inline int rearranged_lane(const Instruction *instruction, int lane, int lanes) {
+  const uint64_t pattern = (uint64_t)instruction->number.integer;
+  return instruction->op == OP_BLEND ? lane + (int)(pattern >> lane & 1) * lanes : (int)(pattern >> 4 * lane & 15);
+}
+
+// The place of the operand that may stand for one of its own lanes, in all lanes; or -1.
+static inline int lane_factor_of(Op op) {
+  if (op == OP_MULTIPLY || op == OP_MULTIPLY_SHORTS || op == OP_FMA || op == OP_FMA_NEGATED) return 1;
+  return op == OP_DOT_SIGNED || op == OP_DOT_UNSIGNED ? 2 : op == OP_SPREAD ? 0 : -1;
+}
+
+// It does if the instruction's number is not 0, but one more than that lane's.
+static inline bool takes_one_lane(const Instruction *user) {
+  return lane_factor_of(user->op) >= 0 && user->number.integer;
+}
+static inline int taken_lane(const Instruction *user) { return (int)user->number.integer - 1; }
 
 // An instruction's inputs are its operands, some of which are NULL, and then its arguments.
 static inline int count_inputs(const Instruction *user) { return MAX_INPUTS + user->arguments.count; }

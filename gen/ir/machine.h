@@ -14,6 +14,14 @@ typedef struct {
   int memory_latency, cache_latency, shuffle_latency, barrier_latency;
 } Processor;
 
+// What the JIT must say in a CPU's own terms. An intrinsic that it lacks is NULL.
+typedef struct {
+  const char *attributes;          // of a function
+  const char *register_constraint; // in inline assembly
+  const char *fence, *scale_f32, *scale_f64, *permute_reals, *permute_integers;
+  const char *on_words[OP_COUNT];
+} LlvmTarget;
+
 enum { CACHE_LEVELS = 3 };
 
 typedef struct {
@@ -31,6 +39,7 @@ typedef struct {
   int registers;
   bool fuses;                // a multiply and an add are one instruction
   bool flushes;              // subnormal numbers to zero
+  bool masks_accesses;       // so that idle lanes touch no memory
   bool cheap_masks;          // it has registers for them, and a masked access costs no more than a plain one
   bool interleaves;          // it can move lanes that are a few elements apart without taking them one by one
   bool shuffles_halves;      // of a register apart, and takes more instructions to cross between them
@@ -38,16 +47,23 @@ typedef struct {
   bool has_short_lanes;      // of 16 bits
   bool has_byte_pairs;       // it multiplies bytes and adds the products in pairs
   bool has_byte_dots;        // or in fours, to a sum
+  bool has_byte_matrices;    // or two rows of eight by two more
+  bool needs_like_signs;     // in both factors of those; otherwise just one has a sign
+  bool shifts_bytes;         // of a word, each apart
+  bool multiplies_by_lane;   // a factor may be any one lane of a register
+  bool orders_zeros;         // its minimum and maximum pass any NaN, but put -0 below 0
   bool scales;               // by a power of two, in one instruction
   bool has_fixed_lanes;      // no instruction moves a value to any other lane
   bool has_only_lanes;       // for its reals, so that it has no scalar form of a function or a load
   bool divides_roughly;      // unless it is asked for more
   bool gathers_by_bytes;     // a gather's 32-bit offsets count bytes, not elements
   const char *routines;      // the prefix of the prelude's functions that take the place of its library's
-  const char *sleef_family, *llvm_attributes;
+  const char *sleef_family;
+  const LlvmTarget *llvm;
 
   // Memory, in bytes.
-  int line_bytes;             // of its caches; 0 if it can neither prefetch nor store past them
+  int line_bytes;             // of its caches; 0 if it cannot prefetch
+  bool streams;               // a store goes past them only if it is told to
   Cache caches[CACHE_LEVELS]; // the nearest first; any but that may have no bytes
   int stack_bytes;            // for the temporaries of a task; larger ones go to the workspace
   int incoherent_bytes;       // that a worker writes back whole, over what others stored there; or 0
@@ -80,10 +96,10 @@ typedef struct {
 } Machine;
 
 // What recent cores of desktops and servers have in common, or at the least.
-#define USUAL_CPU                                                                                                      \
+#define USUAL_CPU(operations, loads)                                                                                   \
   .caches = {{32 << 10, 48, 2}, {512 << 10, 20, 13}, {16 << 20, 8, 40}}, .stack_bytes = 32 << 10,                      \
-  .fetches_ahead = true, .issue_width = 2, .load_width = 2, .latency = 4, .library_call = 20, .gather_slots = 1,       \
-  .scatter_slots = 4, .division_slots = 16, .task_loop_cost = 0.1
+  .fetches_ahead = true, .issue_width = (operations), .load_width = (loads), .latency = 4, .library_call = 20,         \
+  .gather_slots = 1, .scatter_slots = 4, .division_slots = 16, .task_loop_cost = 0.1
 
 // The published figures of an H100. Apple publishes too few for its own.
 #define LARGE_GPU                                                                                                      \

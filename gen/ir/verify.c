@@ -86,7 +86,9 @@ static void verify_types(Arena *arena, const Instruction *instruction) {
   } else if (is_load(instruction->op) || is_store(instruction->op)) {
     const Instruction *value = instruction->operands[ACCESS_VALUE];
     EXPECT(arena, a && a->type == TYPE_POINTER && b && b->type == TYPE_I64 && !b->varying);
-    EXPECT(arena, !mask || (mask->type == TYPE_BOOL && mask->varying == instruction->varying));
+    EXPECT(arena,
+           !mask || (has_live_count(instruction) ? mask->type == TYPE_I64
+                                                 : mask->type == TYPE_BOOL && mask->varying == instruction->varying));
     EXPECT(arena, is_load(instruction->op) || (!a->constant && value && value->type == instruction->type &&
                                                value->varying == instruction->varying));
   } else if (instruction->op == OP_SET) {

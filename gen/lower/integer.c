@@ -64,6 +64,16 @@ static bool are_short_factors(const Lowering *lowering, Range a, Range b) {
          (constant.low != constant.high || __builtin_popcountll((uint64_t)constant.low) > 1);
 }
 
+// `word & mask`, if that only clears what a shift has moved from one byte into the next; or NULL.
+static Instruction *shift_bytes(Builder *builder, const Instruction *word, const Instruction *mask) {
+  const Instruction *count =
+      word->op == OP_SHIFT_RIGHT || word->op == OP_SHIFT_RIGHT_UNSIGNED ? word->operands[1] : NULL;
+  if (!count || count->varying || !word->varying || count->number.integer > 7 ||
+      !is_number(mask, INT64_C(0x01010101) * (UINT8_MAX >> count->number.integer)))
+    return NULL;
+  return build_binary(builder, OP_SHIFT_BYTES, word->operands[0], word->operands[1]);
+}
+
 // The same on 32-bit lanes, or NULL if its low bits depend on high bits of its operands.
 static Instruction *lower_narrow(Lowering *lowering, const Expr *expr, const Lowered *operands, Instruction model) {
   const Range a = expr->operands[0]->range, b = expr->operands[expr->count - 1]->range;
@@ -93,6 +103,10 @@ static Instruction *lower_narrow(Lowering *lowering, const Expr *expr, const Low
     break;
   default:
     if (!fits_lane(a) || !fits_lane(b) || !fits_lane(expr->range)) return NULL;
+  }
+  if (model.op == OP_BIT_AND && lowering->machine && lowering->machine->shifts_bytes) {
+    Instruction *shifted = shift_bytes(&lowering->builder, low_bits(operands[0]), model.operands[1]);
+    if (shifted) return shifted;
   }
   if (model.op == OP_MULTIPLY && are_short_factors(lowering, a, b)) model.op = OP_MULTIPLY_SHORTS;
   model.type = TYPE_I32;

@@ -198,8 +198,8 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
   fence_streams(&lowering);
   simplify_offsets(builder);
   group_accesses(builder, schedule->machine);
-  if (schedule->machine->has_narrow_registers)
-    unmask_tails(builder->function, builder->function->body, schedule->machine->cheap_masks);
+  unmask_tails(builder, schedule->machine);
+  load_neighbours(builder, schedule->machine);
   finish_function(builder);
   outline_function(builder);
   return (Program){schedule, builder->function, total_bytes(schedule->kernel->pool, &bytes, own_bytes)};

@@ -99,10 +99,14 @@ static Instruction *identity(Builder *builder, Reduction reduction, Type type, b
   return varying ? build_varying(builder, type, value) : value;
 }
 
-static Instruction *combine(Builder *builder, Reduction reduction, Instruction *a, Instruction *b) {
-  return build(
-      builder,
-      (Instruction){.op = reduction_op(reduction), .type = a->type, .operands = {a, b}, .wraps = !is_real(a->type)});
+// Terms that come in any order may leave either zero as their extreme.
+static Instruction *combine(Lowering *lowering, Reduction reduction, Instruction *a, Instruction *b) {
+  Op op = reduction_op(reduction);
+  if ((op == OP_MIN || op == OP_MAX) && is_real(a->type) && (a->varying || b->varying) && !lowering->exact &&
+      lowering->machine->orders_zeros)
+    op = op == OP_MIN ? OP_MINIMUM : OP_MAXIMUM;
+  return build(&lowering->builder,
+               (Instruction){.op = op, .type = a->type, .operands = {a, b}, .wraps = !is_real(a->type)});
 }
 
 // An argmax whose terms are all the lowest value takes none of them, and must then give its first index.
@@ -168,8 +172,7 @@ static Instruction *with_term(Lowering *lowering, Reduction reduction, Instructi
   Instruction *value = lower_expr(lowering, term).value;
   if (reduction == REDUCE_LAST) return value;
   // The first operand of MIN and MAX is tested for NaN, which should not lengthen the accumulator's chain.
-  return lowering->exact ? combine(&lowering->builder, reduction, before, value)
-                         : combine(&lowering->builder, reduction, value, before);
+  return lowering->exact ? combine(lowering, reduction, before, value) : combine(lowering, reduction, value, before);
 }
 
 // A thread's load past an extent gives 0, and so does a term that is made of such loads alone.
@@ -261,7 +264,7 @@ static Instruction *gather_partials(Lowering *lowering, const Sum *sum, int resu
     return sum->across_lanes || sum->outermost->threads > 1 ? best_place(lowering, sum, *partials) : partials->where;
   for (int gap = 1; gap < sum->accumulators; gap *= 2)
     for (int at = 0; at + gap < sum->accumulators; at += 2 * gap)
-      partials[at].value = combine(builder, reduction, partials[at].value, partials[at + gap].value);
+      partials[at].value = combine(lowering, reduction, partials[at].value, partials[at + gap].value);
   if (sum->keeps_lanes) return build_varying(builder, sum->type, partials->value);
   return across(lowering, sum, reduction, partials->value);
 }
@@ -307,7 +310,7 @@ static Instruction *total_with_run(Lowering *lowering, const Sum *sum, int resul
   Builder *builder = &lowering->builder;
   Instruction *total = sum->totals[result],
               *run = build_convert(builder, total->type, gather_partials(lowering, sum, result));
-  return combine(builder, REDUCE_SUM, get_variable(builder, total), run);
+  return combine(lowering, REDUCE_SUM, get_variable(builder, total), run);
 }
 
 void close_runs(Lowering *lowering, const Nest *loop, Instruction *more) {
@@ -334,7 +337,7 @@ static void recall_totals(Lowering *lowering, const Sum *sum, const Nest *loop, 
     Instruction *first = sum->partials[(ptrdiff_t)result * sum->accumulators].value,
                 *run = build_convert(builder, TYPE_F64, get_variable(builder, first));
     set_variable(builder, first,
-                 build_convert(builder, TYPE_F32, combine(builder, REDUCE_SUM, sum->totals[result], run)));
+                 build_convert(builder, TYPE_F32, combine(lowering, REDUCE_SUM, sum->totals[result], run)));
   }
   close_block(builder);
 }
@@ -394,7 +397,7 @@ static Instruction *lower_inner_runs(Lowering *lowering, const Expr *sum) {
   set_variable(builder, run, add_term(lowering, get_variable(builder, run), sum->operands[0]));
   close_block(builder);
   set_variable(builder, total,
-               combine(builder, REDUCE_SUM, get_variable(builder, total),
+               combine(lowering, REDUCE_SUM, get_variable(builder, total),
                        build_convert(builder, TYPE_F64, get_variable(builder, run))));
   close_block(builder);
   return build_convert(builder, TYPE_F32, get_variable(builder, total));

@@ -22,9 +22,13 @@ static Instruction *turn_chunks(Lowering *lowering, Load load, int word) {
   Builder *builder = &lowering->builder;
   Instruction *step = load.access.operands[ACCESS_SPREAD], *first = load.access.operands[ACCESS_OFFSET];
   Instruction *values[CHUNK_WORDS];
-  load.access.op = OP_LOAD_CHUNKS;
+  const bool holds_one = builder->function->lanes == CHUNK_WORDS;
+  load.access.op = holds_one ? OP_LOAD : OP_LOAD_CHUNKS;
+  load.access.width = holds_one ? WORD_BYTES : 0;
   load.access.operands[ACCESS_SPREAD] =
-      named(lowering, build_binary(builder, OP_MULTIPLY, step, build_integer(builder, CHUNK_WORDS)), "four", "_rows");
+      holds_one ? NULL
+                : named(lowering, build_binary(builder, OP_MULTIPLY, step, build_integer(builder, CHUNK_WORDS)), "four",
+                        "_rows");
   for (int row = 0; row < CHUNK_WORDS; row++) {
     load.access.operands[ACCESS_OFFSET] =
         build_binary(builder, OP_ADD, first, build_binary(builder, OP_MULTIPLY, step, build_integer(builder, row)));

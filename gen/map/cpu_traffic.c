@@ -254,7 +254,7 @@ void plan_traffic(Arena *arena, const Assumptions *assumptions, const Homes *hom
       if (along && !repeats_rows(assumptions->kernel->pool, along, use))
         add_prefetch(arena, along, PREFETCH_NEXT_ROWS, use);
       plan_later_step(arena, assumptions, homes, use);
-      home->streams = can_stream(assumptions->kernel, home);
+      home->streams = assumptions->machine->streams && can_stream(assumptions->kernel, home);
     }
   FOR_EACH (const Home *, home, homes->list)
     if (home->kind == HOME_OUTPUT)

@@ -195,7 +195,7 @@ static void describe(Text *key, const Instruction *made) {
   const int64_t words[] = {made->op,         made->type,           made->varying,          made->dtype,
                            made->library,    made->wraps,          made->constant,         made->is_exact,
                            made->least_left, made->number.integer, (intptr_t)made->callee, made->block->depth,
-                           made->id,         made->width,          made->live_lanes};
+                           made->id,         made->width};
   text_append(key, (const char *)words, sizeof words);
   add_word(key, made->resumes ? made->resumes->id : -1);
   for (int at = 0; at < count_inputs(made); at++) add_word(key, input_of(made, at) ? input_of(made, at)->id : -1);

@@ -89,19 +89,12 @@ static Group *find_group(Arena *arena, Instructions all, int first, int count, i
   return kept;
 }
 
-static Instruction *append_binary(Builder *builder, Op op, Instruction *a, Instruction *b) {
-  return append(builder, (Instruction){.op = op, .type = a->type, .varying = a->varying, .operands = {a, b}});
-}
-
 // How many of the group's elements its live lanes have, or NULL if all lanes are live.
 static Instruction *count_live(Builder *builder, const Group *group) {
   const Instruction *mask = group->place->operands[ACCESS_MASK];
   if (!mask) return NULL;
-  Instruction *start = mask->operands[0],
-              *end = append_binary(builder, OP_ADD, start, build_integer(builder, builder->function->lanes));
-  end = append_binary(builder, OP_MAX, append_binary(builder, OP_MIN, mask->operands[1], end), start);
-  Instruction *live = append_binary(builder, OP_MULTIPLY, append_binary(builder, OP_SUBTRACT, end, start),
-                                    build_integer(builder, group->count));
+  Instruction *live =
+      append_binary(builder, OP_MULTIPLY, append_live_count(builder, mask), build_integer(builder, group->count));
   live->name = "live_elements";
   return live;
 }

@@ -12,8 +12,11 @@ void finish_function(Builder *builder);
 // follow.
 void group_accesses(Builder *builder, const Machine *machine);
 
-// tails.c. For machines whose registers have narrower forms. It comes before `finish_function`.
-void unmask_tails(const Function *function, const Block *block, bool has_cheap_masks);
+// tails.c. Comes after `group_accesses`, which needs the masks.
+void unmask_tails(Builder *builder, const Machine *machine);
+
+// neighbours.c
+void load_neighbours(Builder *builder, const Machine *machine);
 
 // offsets.c. Comes before `finish_function`, which drops what it leaves unused.
 void simplify_offsets(Builder *builder);

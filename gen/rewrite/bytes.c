@@ -38,6 +38,12 @@ static const Expr *word_of(Pool *pool, Bytes bytes) {
 }
 
 const Expr *flip_signs(Pool *pool, const Expr *word) {
+  if (op_of(word) == OP_LOOK_UP) {
+    const Expr *entries[CHUNK_WORDS];
+    for (int at = 0; at < CHUNK_WORDS; at++) entries[at] = flip_signs(pool, word->operands[0]->operands[at]);
+    return expr_on_words(pool, OP_LOOK_UP, ANY_WORD,
+                         (const Expr *[]){expr_on_words(pool, OP_QUAD, ANY_WORD, entries), word->operands[1]});
+  }
   const bool is_flipped = op_of(word) == OP_BIT_XOR && is_integer_constant(word->operands[1], SIGN * EACH_BYTE);
   return is_flipped ? word->operands[0] : with_each(pool, OP_BIT_XOR, word, SIGN);
 }

@@ -237,6 +237,8 @@ static const Expr *element_at(Pool *pool, const Expr *place, int64_t stride) {
                      expr_with_integer(pool, OP_MODULO, word, stride));
 }
 
+static bool is_unsigned(const Dot *dot) { return dot->activation->range.high > INT8_MAX; }
+
 static int64_t unsigned_bias(const Dot *dot) {
   return range_within(dot->weight->range, 0, UINT8_MAX) ? 0 : -dot->weight->range.low;
 }
@@ -292,16 +294,21 @@ static bool fits_short(const Dot *dot, int64_t words) {
 static void add_word(Dotter *dotter, const Dot *dot, Point point, int64_t place, Total *total) {
   Pool *pool = dotter->pool;
   const Expr *weights = weights_at(dotter, dot, point, place), *activations = activations_at(pool, dot, point, place);
-  // The first operand has no sign.
-  const bool swaps = dot->activation->range.high > INT8_MAX;
+  // Where the signs differ, the first operand has none.
+  const bool swaps = !dotter->machine->needs_like_signs && is_unsigned(dot);
   const Expr *operands[] = {total->sum, swaps ? activations : weights, swaps ? weights : activations};
   switch (dot->method) {
   case BY_BYTES:
-    total->sum = expr_on_words(pool, OP_DOT_BYTES, products_of(dot, WORD_BYTES, total->sum->range), operands);
+    total->sum = expr_on_words(pool,
+                               !dotter->machine->needs_like_signs ? OP_DOT_BYTES
+                               : is_unsigned(dot)                 ? OP_DOT_UNSIGNED
+                                                                  : OP_DOT_SIGNED,
+                               products_of(dot, WORD_BYTES, total->sum->range), operands);
     break;
   case BY_PAIRS: {
     if (!fits_short(dot, total->count + 1)) widen_pairs(pool, dot, total);
-    const Expr *pairs = expr_on_words(pool, OP_PAIR_BYTES, ANY_WORD, operands + 1);
+    const Expr *pairs =
+        expr_on_words(pool, dotter->machine->needs_like_signs ? OP_PAIR_SIGNED : OP_PAIR_BYTES, ANY_WORD, operands + 1);
     total->pairs =
         total->count++ ? expr_on_words(pool, OP_ADD_SHORTS, ANY_WORD, (const Expr *[]){total->pairs, pairs}) : pairs;
     break;
@@ -377,11 +384,14 @@ static bool choose_words(Dotter *dotter, Dot *dot) {
 
 static void choose_method(const Machine *machine, Dot *dot) {
   dot->bias = unsigned_bias(dot);
-  const bool needs_sign = dot->activation->range.high > INT8_MAX && dot->weight->range.high + dot->bias > INT8_MAX;
-  dot->method = !is_byte(dot->activation)           ? BY_SHORTS
-                : machine->has_byte_dots            ? BY_BYTES
-                : needs_sign || !fits_short(dot, 1) ? BY_SHORTS
-                                                    : BY_PAIRS;
+  const bool needs_sign =
+      is_unsigned(dot) != machine->needs_like_signs && dot->weight->range.high + dot->bias > INT8_MAX;
+  const bool can_pair = !needs_sign && fits_short(dot, 1) && !(machine->needs_like_signs && is_unsigned(dot));
+  // With like signs, products that widen make a dot product sooner than shorts do.
+  dot->method = !is_byte(dot->activation)                             ? BY_SHORTS
+                : can_pair && !machine->has_byte_dots                 ? BY_PAIRS
+                : machine->has_byte_dots || machine->needs_like_signs ? BY_BYTES
+                                                                      : BY_SHORTS;
   if (needs_sign && dot->method == BY_BYTES) dot->bias -= SIGN;
 }
 
@@ -437,9 +447,9 @@ static void store_activations(Dotter *dotter, Dot *dot) {
   }
   const Expr *value = replace_node(pool, dot->activation, own, element_at(pool, place, dot->stride));
   dot->copy = add_let(dotter, dot, "words", shape, (Indices){0}, value,
-                      dot->method == BY_SHORTS                 ? CKGEN_I16
-                      : dot->activation->range.high > INT8_MAX ? CKGEN_U8
-                                                               : CKGEN_I8);
+                      dot->method == BY_SHORTS ? CKGEN_I16
+                      : is_unsigned(dot)       ? CKGEN_U8
+                                               : CKGEN_I8);
   if (dot->bias)
     dot->correction = add_let(dotter, dot, "bias", outer, inner,
                               expr_with_integer(pool, OP_MULTIPLY, dot->activation, -dot->bias), CKGEN_I32);

@@ -58,9 +58,7 @@ static Phrase phrase_of(const Writer *writer, const Instruction *instruction) {
   if (instruction->type == TYPE_F64 && writer->speller->dialect->wide_type)
     literal =
         atom(format(writer->arena, "ckg_widen(%s)", spell_literal(writer->arena, TYPE_F32, instruction->number).text));
-  return value->phrase = instruction->varying
-                             ? writer->speller->dialect->spell_lanes(writer->speller, instruction, &literal)
-                             : literal;
+  return value->phrase = instruction->varying ? spell_lanes(writer->speller, instruction, &literal) : literal;
 }
 
 static Phrase name_of(const Instruction *instruction, const char *name) {
@@ -97,7 +95,7 @@ static Phrase spell(const Writer *writer, const Instruction *instruction) {
   if (own.text) return own;
   if (instruction->op == OP_SELECT && !instruction->operands[0]->varying) lanes = false;
   if (is_cache_control(instruction->op)) lanes = true; // only a dialect can spell these
-  const Phrase phrase = (lanes ? dialect->spell_lanes : spell_uniform)(writer->speller, instruction, operands);
+  const Phrase phrase = (lanes ? spell_lanes : spell_uniform)(writer->speller, instruction, operands);
   return instruction->is_index ? as_index(writer, instruction, phrase) : phrase;
 }
 
@@ -107,8 +105,8 @@ static const char *routine_name(const Writer *writer, const Function *routine) {
   const bool lanes = routine->lanes > 1;
   Speller speller = *writer->speller;
   if (!lanes && !speller.dialect->spell_thread) speller.dialect = &PORTABLE_C;
-  const char *name = format(arena, "ckg_%s_%s", routine->name,
-                            lanes ? speller.dialect->lane_suffix(&speller) : type_name(routine->real));
+  const char *name =
+      format(arena, "ckg_%s_%s", routine->name, lanes ? lane_suffix(&speller) : type_name(routine->real));
   if (has_support(speller.support, name)) return name;
 
   const bool in_place = routine->parameters.items[0]->type == TYPE_POINTER;

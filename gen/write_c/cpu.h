@@ -9,21 +9,24 @@
 typedef struct {
   const char *macro, *opening; // the second defines the first as 1 or 0
   const char *support;
-  const char *is_contracted, *has_fma; // tests, in C
+  const char *is_contracted, *has_fma; // tests, in C; the second is NULL if all have it
 } CpuFamily;
+
+typedef VECTOR(const CpuFamily *) CpuFamilies;
 
 typedef struct Cpu {
   const Dialect *dialect;
-  const CpuFamily *family;     // NULL for portable C
-  const char *runs;            // the test that this CPU has its instructions
-  const struct Cpu *extension; // the same with instructions for dot products of bytes, which only some have; or NULL
+  const CpuFamily *family; // NULL for portable C
+  const char *runs;        // the test that this CPU has its instructions
+  const struct Cpu
+      *extension; // the same with more instructions for dot products of bytes, which only some have; or NULL
 } Cpu;
 
 extern const Cpu PORTABLE_CPU;
 
 typedef struct {
   Output file;
-  const CpuFamily *family;
+  CpuFamilies families; // whose support it may need, whichever targets it has
 } CpuOutput;
 
 typedef enum { ENTRY_PLAIN, ENTRY_WORKSPACE, ENTRY_PHASES, ENTRY_SHARE, ENTRY_COUNT } Entry;
@@ -33,7 +36,7 @@ extern const char *const ENTRY_SUFFIXES[ENTRY_COUNT];
 
 extern const char CPU_INTRODUCTION[];
 
-CpuOutput start_cpu_output(const CpuFamily *family, Arena *arena, const char *prefix, Strings entries, Lines *header);
+CpuOutput start_cpu_output(CpuFamilies families, Arena *arena, const char *prefix, Strings entries, Lines *header);
 
 // A function that runs a kernel, and the calls that it serves.
 typedef struct {
@@ -48,7 +51,7 @@ typedef VECTOR(CpuVariant) CpuVariants;
 // Writes a kernel as: begin_cpu_kernel, write_cpu_variant for each variant with the best first, and end_cpu_kernel.
 typedef struct {
   KernelWriter writer;
-  const CpuFamily *family;
+  CpuFamilies families;
   const char *plan, *body_type, *phase, *share, *shares;
   CpuVariants variants;
 } CpuKernel;

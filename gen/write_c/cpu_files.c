@@ -24,6 +24,7 @@ static const char EXACT_ARITHMETIC[] =
     "#pragma GCC optimize(\"fp-contract=off\", \"no-unsafe-math-optimizations\")\n"
     "#else\n"
     "#ifdef __clang__\n"
+    "#pragma clang diagnostic ignored \"-Wignored-pragmas\" // older versions lack the next for Arm\n"
     "#pragma float_control(precise, on)\n"
     "#endif\n"
     "#pragma STDC FP_CONTRACT OFF\n"
@@ -42,27 +43,44 @@ static const char QUIET_WARNINGS[] =
     "#endif\n"
     "#endif\n";
 
-CpuOutput start_cpu_output(const CpuFamily *family, Arena *arena, const char *prefix, Strings entries, Lines *header) {
-  CpuOutput output = {start_output(arena, prefix, entries, header), family};
-  add_support(&output.file.support, family->support, SECTION_TARGET);
+CpuOutput start_cpu_output(CpuFamilies families, Arena *arena, const char *prefix, Strings entries, Lines *header) {
+  static const char shared[] = {
+#include "gen/write_c/lanes.inc.bytes"
+      0};
+  CpuOutput output = {start_output(arena, prefix, entries, header), families};
+  add_support(&output.file.support, shared, SECTION_TARGET);
+  FOR_EACH (const CpuFamily *, family, families) add_support(&output.file.support, family->support, SECTION_TARGET);
   return output;
+}
+
+// The parts of the code that only this family compiles. No conditional is nested in one.
+static const char *code_of_family(Arena *arena, const char *code, const CpuFamily *family) {
+  const char *guard = format(arena, "\n#if %s\n", family->macro);
+  Text own = {.arena = arena};
+  for (const char *start; (start = strstr(code, guard));) {
+    code = strstr(start, "\n#endif\n");
+    text_append(&own, start, (size_t)(code - start));
+  }
+  return text_string(&own);
 }
 
 const char *cpu_source(const CpuOutput *output, const char *spec_name) {
   const Output *file = &output->file;
-  const char *code = text_string(&file->source.text), *guard = format(file->arena, "\n#if %s\n", output->family->macro);
-  const bool uses_family = strstr(code, guard);
-  Text out = start_file(file->arena, spec_name);
+  const char *code = text_string(&file->source.text);
+  Text out = start_file(file->arena, spec_name), targets = {.arena = file->arena};
   text_print(&out, "%s\n%s\n#include <math.h>\n#include <stdint.h>\n#include <stdlib.h>\n\n", EXACT_ARITHMETIC,
              QUIET_WARNINGS);
-  if (uses_family) text_print(&out, "%s\n", output->family->opening);
+  FOR_EACH (const CpuFamily *, family, output->families) {
+    const char *own = code_of_family(file->arena, code, family);
+    if (!*own) continue;
+    text_print(&out, "%s\n", family->opening);
+    text_print(&targets, "\n#if %s\n", family->macro);
+    write_support(&targets, &file->support, own, NULL, SECTION_TARGET);
+    text_add(&targets, "\n#endif\n");
+  }
   text_add(&out, ERROR_CODES);
   write_support(&out, &file->support, code, NULL, SECTION_PORTABLE);
-  if (uses_family) {
-    text_add(&out, guard);
-    write_support(&out, &file->support, code, NULL, SECTION_TARGET);
-    text_add(&out, "\n#endif\n");
-  }
+  text_add(&out, text_string(&targets));
   text_add(&out, code);
   return out.bytes;
 }

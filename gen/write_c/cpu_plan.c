@@ -31,10 +31,11 @@ static void write_dispatch(CpuKernel *cpu) {
       write_line(source, "if (%s) return (ckg_plan){.phases = CK_BAD_FLAGS};",
                  target->family ? target->family->is_contracted : "ckg_is_contracted()");
     open = target->family;
-    if (!open && writer->kernel->uses_sleef)
-      text_print(&source->text,
-                 "#if %s\n  if (!%s) return (ckg_plan){.phases = CK_DEVICE}; // SLEEF needs it\n#endif\n",
-                 cpu->family->macro, cpu->family->has_fma);
+    FOR_EACH (const CpuFamily *, family, cpu->families)
+      if (!open && writer->kernel->uses_sleef && family->has_fma)
+        text_print(&source->text,
+                   "#if %s\n  if (!%s) return (ckg_plan){.phases = CK_DEVICE}; // SLEEF needs it\n#endif\n",
+                   family->macro, family->has_fma);
     if (open) write_line(source, "if (%s) {", target->runs);
     source->depth += open != NULL;
     for (; at < cpu->variants.count && cpu->variants.items[at].target == target; at++)

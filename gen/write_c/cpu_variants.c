@@ -5,7 +5,7 @@ const Cpu PORTABLE_CPU = {.dialect = &PORTABLE_C};
 
 void begin_cpu_kernel(CpuKernel *cpu, CpuOutput *output, const Kernel *kernel) {
   KernelWriter *writer = &cpu->writer;
-  *cpu = (CpuKernel){.family = output->family};
+  *cpu = (CpuKernel){.families = output->families};
   begin_kernel(writer, &output->file, kernel);
   cpu->phase = claim_name(&writer->scope, "phase", false);
   cpu->share = claim_name(&writer->scope, "share", false);

@@ -48,7 +48,10 @@ bool is_reserved_name(const char *name) {
   // Of the names that end in `_t`, only the types that C++ or the output uses: `x_t` is common in recurrences.
   if (ends_with(name, "_t"))
     return starts_with(name, "int") || starts_with(name, "uint") || starts_with(name, "char") ||
-           is_listed("size_t wchar_t ", name);
+           starts_with(name, "float") || is_listed("size_t wchar_t ", name);
+  // Arm's intrinsics on whole registers, such as vaddq_f32.
+  if (*name == 'v' && strstr(name, "q_") && (ends_with(name, "16") || ends_with(name, "32") || ends_with(name, "64")))
+    return true;
   return is_listed(words, name);
 }
 

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Machine SCALAR = {.name = "c", .title = "any CPU", .registers = 16, .llvm_attributes = "", USUAL_CPU};
+static const LlvmTarget PLAIN_LLVM = {.attributes = ""};
+
+static const Machine SCALAR = {.name = "c", .title = "any CPU", .registers = 16, .llvm = &PLAIN_LLVM, USUAL_CPU(2, 2)};
 
 const Dialect PORTABLE_C = {
     .machine = &SCALAR, .attribute = "", .from_f16 = "ckg_from_f16($0)", .to_f16 = "ckg_to_f16($0)"};
@@ -14,7 +16,7 @@ const char *c_type(const Speller *speller, Type type, bool varying) {
   static const char *const names[] = {[TYPE_BOOL] = "int",  [TYPE_I32] = "int32_t", [TYPE_I64] = "int64_t",
                                       [TYPE_F32] = "float", [TYPE_F64] = "double",  [TYPE_GROUP] = "auto"};
   if (type == TYPE_F64 && speller->dialect->wide_type) return speller->dialect->wide_type;
-  return varying ? speller->dialect->lane_type(speller, type) : names[type];
+  return varying ? lane_type(speller, type) : names[type];
 }
 
 const char *stored_type(const Speller *speller, CkgenDtype dtype) {

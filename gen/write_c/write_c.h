@@ -89,6 +89,7 @@ Phrase fill_pattern(Arena *arena, const char *pattern, Precedence precedence, co
                     int64_t displacement);
 
 typedef struct Dialect Dialect;
+typedef struct Intrinsics Intrinsics;
 
 typedef struct {
   Arena *arena;
@@ -108,11 +109,7 @@ struct Dialect {
   const char *wide_type;              // in place of `double`, with the routines ckg_widen and ckg_narrow; or NULL
   bool (*reserves)(const char *name); // as in a Scope
   const char *from_f16, *to_f16;      // patterns for scalars
-
-  // NULL in a dialect without lanes.
-  const char *(*lane_type)(const Speller *speller, Type type);
-  const char *(*lane_suffix)(const Speller *speller); // that ends the names of support routines
-  Phrase (*spell_lanes)(const Speller *speller, const Instruction *instruction, const Phrase *operands);
+  const Intrinsics *intrinsics;       // NULL in a dialect without lanes
 
   // For a dialect with threads. The phrase has no text if the operation is plain C.
   Phrase (*spell_thread)(const Speller *speller, const Instruction *instruction, const Phrase *operands);
@@ -126,6 +123,11 @@ Phrase spell_literal(Arena *arena, Type type, Number number);
 
 // An operation on uniform values; for a store, the statement without its `;`.
 Phrase spell_uniform(const Speller *speller, const Instruction *instruction, const Phrase *operands);
+
+// lanes.c
+const char *lane_type(const Speller *speller, Type type);
+const char *lane_suffix(const Speller *speller); // that ends the names of support routines
+Phrase spell_lanes(const Speller *speller, const Instruction *instruction, const Phrase *operands);
 
 // tables.c. Makes an OP_TABLE a support definition, and gives its name.
 const char *define_table(const Speller *speller, const Instruction *table);

@@ -23,7 +23,9 @@ static void emit_variant(const CkgenSpec *spec, int number, CkgenTarget target, 
   for (int at = 0; at < kernel->size_count; at++, choice /= 4) sizes[at] = lengths[choice % 4];
   CkgenError error;
   CkgenVariant variant;
-  judge(ckgen_generate_variant(spec, number, target, true, NULL, CKGEN_LANGUAGE_LLVM, sizes, &variant, &error), &error);
+  judge(ckgen_generate_variant(spec, number, target, (int)(choice % 3), NULL, CKGEN_LANGUAGE_LLVM, sizes, &variant,
+                               &error),
+        &error);
   free(variant.text);
   free(variant.conditions.data);
   free(sizes);

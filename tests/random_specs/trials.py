@@ -19,7 +19,7 @@ from .shrink import shrink
 
 # A target is made from (name, program, options). It has `name`, `machine` (for explain), `available(folder)`
 # and `build(spec, strategy, folder)`, which gives an object with `run(kernel, case)`; see CpuTarget and Library.
-TARGETS = {"c": CpuTarget, "avx2": CpuTarget, "avx512": CpuTarget}
+TARGETS = {"c": CpuTarget, "avx2": CpuTarget, "avx512": CpuTarget, "neon": CpuTarget}
 TARGETS |= {f"jit-{name}": JitTarget for name in TARGETS}
 DEVICES = dict.fromkeys(["cuda", "metal", "et"], DeviceTarget)
 

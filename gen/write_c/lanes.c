@@ -1,31 +1,28 @@
 // Spells an operation on lanes. In order of preference, that is an intrinsic, a routine of support.inc, the same
 // operation on each half of a pair of registers, or the uniform operation on each lane. So every operation has a
 // spelling for every type.
-#include "gen/emit_x86/x86.h"
+#include "gen/write_c/intrinsics.h"
 
 #include <string.h>
 
-const char *x86_lane_suffix(const Speller *speller) {
+const char *lane_suffix(const Speller *speller) {
   return format(speller->arena, "%d%c", lane_count(speller), speller->real == TYPE_F32 ? 'f' : 'd');
 }
 
-const char *x86_lane_type(const Speller *speller, Type type) {
-  const bool z = is_avx512(speller);
-  if (is_paired(speller, type)) return format(speller->arena, "ckg_%s_%s", type_name(type), x86_lane_suffix(speller));
-  if (type == TYPE_BOOL && z) return speller->real == TYPE_F32 ? "__mmask16" : "__mmask8";
-  if (type == TYPE_F32) return z ? "__m512" : "__m256";
-  return type == TYPE_F64 ? (z ? "__m512d" : "__m256d") : z ? "__m512i" : "__m256i";
+// A lane is as wide as the working type. Beside f32, a 64-bit type is a pair of registers, `low` and `high`.
+static bool is_paired(const Speller *speller, Type type) {
+  return speller->real == TYPE_F32 && (type == TYPE_I64 || type == TYPE_F64);
+}
+
+const char *lane_type(const Speller *speller, Type type) {
+  return is_paired(speller, type) ? format(speller->arena, "ckg_%s_%s", type_name(type), lane_suffix(speller))
+                                  : speller->dialect->intrinsics->register_type(speller, type);
 }
 
 static bool is_access(const Instruction *instruction) { return is_load(instruction->op) || is_store(instruction->op); }
 
 static bool is_interleaved(const Speller *speller, const Instruction *access) {
   return speller->real == TYPE_F32 && speller->dialect->machine->interleaves && can_interleave(access);
-}
-
-// A target and its extension call the same routines.
-static const char *shared_attribute(const Speller *speller) {
-  return (is_avx512(speller) ? AVX512_CPU : AVX2_CPU).dialect->attribute;
 }
 
 // A support routine for one instruction. An access takes its address as one parameter.
@@ -46,7 +43,7 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
   text_print(&name, "ckg_%s%s", instruction->library == LIBRARY_C ? "libm_" : "", op_info(op)->name);
   if (is_access(instruction)) {
     const Instruction *spread = instruction->operands[ACCESS_SPREAD];
-    text_print(&name, "%s_%s", instruction->operands[ACCESS_MASK] ? "_masked" : "",
+    text_print(&name, "%s_%s", has_live_count(instruction) ? "_first" : instruction->operands[ACCESS_MASK] ? "_masked" : "",
                ckgen_dtype(instruction->dtype)->name);
     if (instruction->type == TYPE_I16) text_add(&name, "_i16");
     if (instruction->width) text_print(&name, "_x%d", instruction->width);
@@ -59,8 +56,9 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
     const Type type = op == OP_SELECT || !first || !first->varying ? instruction->type : first->type;
     if (type != speller->real && (type != TYPE_BOOL || op == OP_BROADCAST)) text_print(&name, "_%s", type_name(type));
     if (op_info(op)->kind == KIND_ARITHMETIC && second && !second->varying) text_add(&name, "_by_one_count");
+    if (op == OP_BLEND || op == OP_REORDER) text_print(&name, "_%llx", (unsigned long long)instruction->number.integer);
   }
-  text_print(&name, "_%s", x86_lane_suffix(speller));
+  text_print(&name, "_%s", lane_suffix(speller));
   return name.bytes;
 }
 
@@ -86,7 +84,7 @@ static void begin_routine(Routine *routine, const char *linkage) {
            format(routine->arena, "%s %s", c_type(speller, operand->type, operand->varying), name));
   }
   const char *result = is_store(instruction->op) ? "void" : c_type(speller, instruction->type, instruction->varying);
-  write_line(&routine->lines, "%s%s %s %s(%s) {", shared_attribute(speller), linkage, result, routine->name,
+  write_line(&routine->lines, "%s%s %s %s(%s) {", speller->dialect->intrinsics->attribute, linkage, result, routine->name,
              declarations.count ? join(routine->arena, declarations, ", ") : "void");
   routine->lines.depth++;
 }
@@ -110,12 +108,12 @@ static bool splits_in_halves(const Speller *speller, const Instruction *instruct
     const Instruction *operand = instruction->operands[at];
     splits &= !operand || !operand->varying || operand->type == TYPE_BOOL || is_paired(speller, operand->type);
   }
-  return splits && !(is_access(instruction) && instruction->operands[ACCESS_SPREAD]);
+  return splits && !(is_access(instruction) && (instruction->operands[ACCESS_SPREAD] || has_live_count(instruction)));
 }
 
 static void write_halves(Routine *routine) {
   Arena *arena = routine->arena;
-  const char *suffix = x86_lane_suffix(routine->speller), *halves[2];
+  const char *suffix = lane_suffix(routine->speller), *halves[2];
   Speller wide = *routine->speller;
   wide.real = TYPE_F64;
   Instruction half = *routine->instruction;
@@ -129,15 +127,15 @@ static void write_halves(Routine *routine) {
       operands[at].text = half.operands[at]->type == TYPE_BOOL ? format(arena, "ckg_%s_%s(%s)", side, suffix, name)
                                                                : format(arena, "%s.%s", name, side);
     }
-    half.number.integer = high ? lane_count(&wide) : 0;
-    halves[high] = x86_spell_lanes(&wide, &half, operands).text;
+    half.number.integer = high && is_access(&half) ? lane_count(&wide) : 0;
+    halves[high] = spell_lanes(&wide, &half, operands).text;
   }
   if (is_store(half.op))
     write_line(&routine->lines, "%s; %s;", halves[0], halves[1]);
   else if (half.type == TYPE_BOOL)
     write_line(&routine->lines, "return ckg_join_%s(%s, %s);", suffix, halves[0], halves[1]);
   else
-    write_line(&routine->lines, "return (%s){%s, %s};", x86_lane_type(routine->speller, half.type), halves[0],
+    write_line(&routine->lines, "return (%s){%s, %s};", lane_type(routine->speller, half.type), halves[0],
                halves[1]);
 }
 
@@ -155,11 +153,13 @@ static void unpack_operands(Routine *routine, Phrase *operands) {
     const Instruction *operand = routine->instruction->operands[at];
     const char *name = routine->parameters[at].text;
     operands[at] = routine->parameters[at];
+    if (at == ACCESS_MASK && has_live_count(routine->instruction))
+      operands[at] = (Phrase){format(routine->arena, "lane < %s", name), PRECEDENCE_COMPARE, true};
     if (!operand || !operand->varying) continue;
     if (operand->type == TYPE_BOOL) {
-      const char *bits = is_avx512(routine->speller)
+      const char *bits = routine->speller->dialect->machine->cheap_masks
                              ? name
-                             : format(routine->arena, "ckg_mask_bits_%s(%s)", x86_lane_suffix(routine->speller), name);
+                             : format(routine->arena, "ckg_mask_bits_%s(%s)", lane_suffix(routine->speller), name);
       write_line(&routine->lines, "const int %s_bits = %s;", name, bits);
       operands[at] = (Phrase){format(routine->arena, "%s_bits >> lane & 1", name), PRECEDENCE_BITS, true};
     } else {
@@ -189,6 +189,20 @@ static void write_halving(Routine *routine, const Instruction *join, Phrase lane
   write_line(&routine->lines, "return parts[0];");
 }
 
+// Most steps that need a mask have all their lanes.
+static void write_whole_access(Routine *routine) {
+  const Speller *speller = routine->speller;
+  Instruction whole = *routine->instruction;
+  whole.operands[ACCESS_MASK] = NULL;
+  if (has_pair(speller, &whole) || !find_intrinsics(speller, &whole)) return;
+  const char *test = has_live_count(routine->instruction)
+                         ? format(routine->arena, "live == %d", lane_count(speller))
+                         : format(routine->arena, "live_bits == 0x%X", (1U << lane_count(speller)) - 1);
+  whole.number.integer = 0;
+  write_line(&routine->lines, is_load(whole.op) ? "if (%s) return %s;" : "if (%s) { %s; return; }", test,
+             spell_lanes(speller, &whole, routine->parameters).text);
+}
+
 static void write_lane_by_lane(Routine *routine) {
   static const Op joins[OP_COUNT] = {
       [OP_LANE_SUM] = OP_ADD, [OP_LANE_PRODUCT] = OP_MULTIPLY, [OP_LANE_MIN] = OP_MIN, [OP_LANE_MAX] = OP_MAX};
@@ -206,6 +220,7 @@ static void write_lane_by_lane(Routine *routine) {
   }
   if (is_access(&one)) {
     const Instruction *spread = one.operands[ACCESS_SPREAD];
+    if (one.operands[ACCESS_MASK]) write_whole_access(routine);
     operands[ACCESS_OFFSET] = !spread           ? atom("lane")
                               : spread->varying ? operands[ACCESS_SPREAD]
                                                 : atom("lane * spread");
@@ -253,20 +268,19 @@ static void define_routine(const Speller *speller, const Instruction *instructio
 // sleef.h hides its vector entries unless the whole file is built for their instructions, so they are declared here.
 static const char *declare_sleef(const Speller *speller, const Instruction *instruction) {
   Arena *arena = speller->arena;
-  const char *type = x86_lane_type(speller, instruction->type), *attribute = shared_attribute(speller);
+  const char *type = lane_type(speller, instruction->type), *attribute = speller->dialect->intrinsics->attribute;
   const char *family = speller->dialect->machine->sleef_family;
   const bool is_binary = instruction->operands[1];
   const char *entry = sleef_symbol(arena, instruction->op, speller->real, lane_count(speller), family);
   const char *name = format(arena, "ckg_%s", entry);
   if (has_support(speller->support, name)) return name;
   const char *parameters = is_binary ? format(arena, "%s a, %s b", type, type) : format(arena, "%s a", type);
+  const char *macro = speller->dialect->intrinsics->sleef_call, *arguments = is_binary ? "a, b" : "a";
+  const char *call = macro ? format(arena, "%s(%s, %s, %s)", macro, entry, is_binary ? "b" : "a", arguments)
+                           : format(arena, "%s(%s)", entry, arguments);
   add_support(speller->support,
-              format(arena,
-                     "%s%s %s(%s);\n\n"
-                     "%sCKG_INLINE %s %s(%s) {\n"
-                     "  return CKG_CALL_%s(%s, %s);\n}",
-                     attribute, type, entry, parameters, attribute, type, name, parameters,
-                     is_avx512(speller) ? "AVX512" : "AVX2", entry, is_binary ? "b, a, b" : "a, a"),
+              format(arena, "%s%s %s(%s);\n\n%sCKG_INLINE %s %s(%s) {\n  return %s;\n}", attribute, type, entry,
+                     parameters, attribute, type, name, parameters, call),
               SECTION_TARGET);
   return name;
 }
@@ -279,7 +293,7 @@ static const char *call_pattern(Arena *arena, const char *name, const Instructio
   return format(arena, "%s(%s)", name, join(arena, arguments, ", "));
 }
 
-Phrase x86_spell_lanes(const Speller *speller, const Instruction *instruction, const Phrase *operands) {
+Phrase spell_lanes(const Speller *speller, const Instruction *instruction, const Phrase *operands) {
   Arena *arena = speller->arena;
   // No intrinsic negates.
   if (instruction->op == OP_NEGATE && instruction->type == speller->real)
