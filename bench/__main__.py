@@ -26,17 +26,19 @@ from gradients import gradients
 from jit import runtime
 from llm import llm
 from more import more
+from neon import neon
 from poisson import poisson
 from quantised import quantised
 from race import avx2, race
 from runner import Runner
-from toolchain import CC, CPU_INFO, Failure, Toolchain, run
+from toolchain import CC, COUNTER, CPU_INFO, Failure, Toolchain, run
 from training import training
 from workload import BENCH
 
 SECTIONS = {
     "race": race,
     "avx2": avx2,
+    "neon": neon,
     "more": more,
     "poisson": poisson,
     "quantised": quantised,
@@ -87,6 +89,9 @@ def main() -> int:
     except Failure as failure:
         sys.exit(f"bench: {failure}")
     print("; ".join(machine.values()))
+    if COUNTER:
+        print("These are counts of instructions in an emulator, and not times. A speed is the inverse of a count.")
+        options.rounds = 1
     with tempfile.TemporaryDirectory() as folder:
         runner = Runner(Toolchain(options.ckgen, Path(folder)), options.patterns, options.rounds, not options.no_torch)
         for name in dict.fromkeys(options.section or SECTIONS):

@@ -74,7 +74,7 @@ def measure(runner: Runner, ggml: Ggml, prepare: Callable[..., Race], sizes: tup
     # ggml gives the greatest in no order, and rounds activations to 8 or 16 bits.
     if not (set(y) == set(wanted) if y.dtype == np.int32 else np.abs(y - wanted).max() <= 0.06 * wanted.std()):
         raise Failure("the results differ from ggml's")
-    timings = Timings({name: timer_of(call) for name, call in calls.items()}, runner.rounds)
+    timings = Timings({name: timer_of(runner.toolchain, call) for name, call in calls.items()}, runner.rounds)
     ggml.free_buffers()
     rival = min(calls.keys() - {OURS}, key=timings.microseconds)
     times = {"ckgen, µs": timings.microseconds(OURS), "ggml, µs": timings.microseconds(rival)}

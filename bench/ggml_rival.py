@@ -1,6 +1,8 @@
 """ggml's CPU operators on one thread, from llama-cpp-python, which pip compiles for the CPU at hand."""
 
 import ctypes
+import os
+import sys
 from collections.abc import Callable
 from ctypes import c_bool, c_int, c_size_t, c_void_p
 from importlib.util import find_spec
@@ -25,8 +27,12 @@ class Tensor(ctypes.Structure):
 
 
 def find_library() -> Path | None:
+    """$CKGEN_GGML may name a libggml-cpu of another build."""
+    if named := os.environ.get("CKGEN_GGML"):
+        return Path(named)
     package = find_spec("llama_cpp")
-    return Path(package.origin).parent / "lib/libggml-cpu.so" if package and package.origin else None
+    ending = "dylib" if sys.platform == "darwin" else "so"
+    return Path(package.origin).parent / f"lib/libggml-cpu.{ending}" if package and package.origin else None
 
 
 class Ggml:

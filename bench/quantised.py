@@ -1,7 +1,6 @@
 """The section `quantised`: a linear layer in each of ggml's formats, against ggml's fastest way to multiply it."""
 
 import ctypes
-import time
 from collections.abc import Callable, Iterable
 from ctypes import c_int64, c_void_p
 from functools import partial
@@ -13,16 +12,19 @@ from ggml_rival import Ggml, find_library
 from runner import Runner
 from table import Figures, Table
 from timing import Timings
-from toolchain import HAS_AVX2, HAS_AVX512, Failure, run
+from toolchain import BEST_TARGET, COUNTER, TIME_UNIT, Failure, Toolchain, run
 from trial import Timer, placed
 from workload import BENCH, Array
 
 FORMATS = "q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs tq2_0 tq1_0 q1_0 nvfp4".split()
 # Tokens, rows and their length. The first stays in the second cache, and no cache holds the second.
 SHAPES = {"cache": (1, 384, 2048), "memory": (1, 65536, 4096), "batch": (4, 2048, 2048), "prompt": (256, 2048, 2048)}
+if COUNTER:  # Caches do not change a count, and emulation is slow.
+    SHAPES = {"token": (1, 384, 2048), "batch": (4, 384, 2048), "prompt": (96, 384, 2048)}
 DISTINCT_ROWS = 67  # quantising is slow, so the rows repeat
 TOLERANCE = 0.06  # of a typical result, which rounding the activations to 8 bits accounts for
 PLAIN, PACKED = "plain", "packed"
+LAST_COLUMN = "ggml, not repacked" if COUNTER else "GB/s"
 LINEAR = """import "decoder.ck"
 import "ggml.ck"
 kernel {name}_{layout}[M, N, B](in w: {name}[N, B] {word}, in x: f32[M, B, {length}], out y: f32[M, N]) {{
@@ -36,8 +38,7 @@ def load(runner: Runner, kernel: str, text: str) -> ctypes.CDLL:
     if not folder.exists():
         folder.mkdir(parents=True)
         (folder / "kernel.ck").write_text(text)
-        target = "avx512" if HAS_AVX512 else "avx2" if HAS_AVX2 else "c"
-        run(runner.toolchain.ckgen, folder / "kernel.ck", "-I", BENCH, "-k", kernel, "-t", target, "-o", folder)
+        run(runner.toolchain.ckgen, folder / "kernel.ck", "-I", BENCH, "-k", kernel, "-t", BEST_TARGET, "-o", folder)
     return runner.toolchain.library(folder / "kernel.c", "-O2")
 
 
@@ -57,12 +58,12 @@ def pack(library: ctypes.CDLL, kernel: str, w: Array, blocks: int) -> Array:
     return packed
 
 
-def timer_of(call: Callable[[], object]) -> Timer:
+def timer_of(toolchain: Toolchain, call: Callable[[], object]) -> Timer:
     def seconds(calls: int) -> float:
-        start = time.perf_counter()
+        start: float = toolchain.timer.now()
         for _ in range(calls):
             call()
-        return (time.perf_counter() - start) / calls
+        return float(toolchain.timer.now() - start) / calls
 
     return seconds
 
@@ -91,12 +92,12 @@ def measure(runner: Runner, ggml: Ggml, name: str, shape: tuple[int, int, int]) 
         library = load(runner, kernel, LINEAR.format(name=name, layout=layout, word=word, length=length // blocks))
         buffers.append(pack(library, kernel, w, blocks) if word else w)
         add(layout, bind(library, kernel, (buffers[-1], x, y), (tokens, rows, blocks)))
-    timings = Timings({contender: timer_of(call) for contender, call in calls.items()}, runner.rounds)
+    timings = Timings({contender: timer_of(runner.toolchain, call) for contender, call in calls.items()}, runner.rounds)
     ggml.free_buffers()
     rival = min(calls.keys() - {PLAIN, PACKED}, key=timings.microseconds)
-    time_taken = timings.microseconds(PACKED)
     speeds = {contender: timings.speed(contender, rival) for contender in (PLAIN, PACKED)}
-    return {"ggml, µs": timings.microseconds(rival), **speeds, "GB/s": w.nbytes / time_taken / 1e3}
+    last = timings.speed("ggml", rival) if COUNTER else w.nbytes / timings.microseconds(PACKED) / 1e3
+    return {f"ggml, {TIME_UNIT}": timings.microseconds(rival), **speeds, LAST_COLUMN: last}
 
 
 def quantised(runner: Runner) -> None:
@@ -110,7 +111,6 @@ def quantised(runner: Runner) -> None:
         for name in FORMATS
         for label, shape in SHAPES.items()
     ]
-    caption = (
-        "The time of ggml's fastest path, ckgen's speed with that as 1, and the rate at which it reads packed weights."
-    )
-    runner.fill(Table("quantised", caption, ["ggml, µs", PLAIN, PACKED, "GB/s"], [PLAIN, PACKED]), jobs)
+    last = "that of ggml on the file's own layout" if COUNTER else "the rate at which it reads packed weights"
+    caption = f"The time of ggml's fastest path, ckgen's speed with that as 1, and {last}."
+    runner.fill(Table("quantised", caption, [f"ggml, {TIME_UNIT}", PLAIN, PACKED, LAST_COLUMN], [PLAIN, PACKED]), jobs)

@@ -1,20 +1,27 @@
 """Builds the contenders' C, each library once and only when a row needs it."""
 
 import ctypes
+import mmap
 import os
+import platform
 import shlex
 import subprocess
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from workload import BENCH, Kernel
 
 CC = shlex.split(os.environ.get("CC") or "cc")
-ALL_TARGETS = "c,avx2,avx512"
-CPU_INFO = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+IS_ARM = platform.machine() in ("aarch64", "arm64")
+ALL_TARGETS = "c,neon" if IS_ARM else "c,avx2,avx512"
+COUNTER = os.environ.get("CKGEN_COUNTER")  # see counter.c
+TIME_UNIT = "1,000 instructions" if COUNTER else "µs"
+CPU_INFO = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() and not IS_ARM else ""
 HAS_AVX2, HAS_AVX512 = " avx2" in CPU_INFO, " avx512vl" in CPU_INFO
 # GCC otherwise keeps to 256 bits on Intel's AVX-512 CPUs, which would flatter ckgen.
-NATIVE = ("-O3", "-march=native", *(["-mprefer-vector-width=512"] if HAS_AVX512 else []))
+NATIVE = ("-O3",) if IS_ARM else ("-O3", "-march=native", *(["-mprefer-vector-width=512"] if HAS_AVX512 else []))
+BEST_TARGET = "neon" if IS_ARM else "avx512" if HAS_AVX512 else "avx2" if HAS_AVX2 else "c"
 HASWELL = ("-O3", "-march=haswell")
 
 Address = int  # of a C function
@@ -51,6 +58,17 @@ class Toolchain:
             run(*CC, "-shared", f"{stem}.o", "-o", f"{stem}.so", "-lm")
             self.libraries[source, flags] = ctypes.CDLL(f"{stem}.so")
         return self.libraries[source, flags]
+
+    @cached_property
+    def timer(self) -> ctypes.CDLL:
+        timer = self.library(BENCH / "timer.c", "-O2")
+        timer.now.restype = timer.repeat.restype = ctypes.c_double
+        timer.repeat.argtypes = [ctypes.c_void_p, ctypes.c_float, ctypes.c_void_p, ctypes.c_int64]
+        if COUNTER:
+            with open(COUNTER, "r+b") as file:
+                self.count = ctypes.c_uint64.from_buffer(mmap.mmap(file.fileno(), 0))
+            ctypes.c_void_p.in_dll(timer, "instructions").value = ctypes.addressof(self.count)
+        return timer
 
     def generated(self, kernel: Kernel, targets: str = ALL_TARGETS, suffix: str = "") -> Address | None:
         source = self.folder / targets / kernel.name / f"{kernel.spec.stem}.c"

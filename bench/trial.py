@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 from toolchain import Address, Failure, Toolchain
-from workload import BENCH, Array, Arrays, Workload
+from workload import Array, Arrays, Workload
 
 Timer = Callable[[int], float]  # from a number of calls to seconds a call
 PAGE, ARGUMENT_WORDS = 4096, 20  # the second as in timer.c
@@ -39,9 +39,7 @@ class Trial:
         tensors = [name for name in kernel.parameters.split() if self.start[name].ndim]
         self.buffers = {name: placed(self.start[name], slot, aligned) for slot, name in enumerate(tensors)}
         self.scalar = next((float(x) for x in self.given.values() if not x.ndim), 0.0)
-        self.repeat = toolchain.library(BENCH / "timer.c", "-O2").repeat
-        self.repeat.restype = ctypes.c_double
-        self.repeat.argtypes = [ctypes.c_void_p, ctypes.c_float, ctypes.c_void_p, ctypes.c_int64]
+        self.repeat = toolchain.timer.repeat
 
     def check(self, contender: str, results: Arrays) -> None:
         for name, wanted in self.wanted.items():

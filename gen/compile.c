@@ -117,6 +117,8 @@ static Routines expand_routines(Job *job, const Kernel *kernel) {
       const File *prelude = prelude_for(job, kernel->real);
       routines.on_lanes[op] =
           check_routine(kernel->pool, prelude, format(arena, "vector_%s", op_info(op)->name), kernel->real);
+      if (op == OP_EXP && kernel->real == TYPE_F32)
+        routines.on_lanes[OP_EXP_OF_DROP] = check_routine(kernel->pool, prelude, "vector_exp_of_drop", TYPE_F32);
       if (op_info(op)->kind == KIND_COMPOSITE)
         routines.over_library[op] =
             check_routine(kernel->pool, prelude, format(arena, "library_%s", op_info(op)->name), kernel->real);

@@ -39,6 +39,11 @@ fn exp_split(x, n) = scale(exp_near_zero(minus_ln2_times(x, n)), n)
 fn exp_clamped(x) = exp_split(x, biased(x, 0x1.8p23) - 0x1.8p23)
 fn vector_exp(x) = exp_clamped(min(max(x, -150), 89))
 
+# The same bits for x <= 0, where one power of two serves: it is made 2^101 too large, so that it is always normal.
+fn drop_split(x, z) = exp_near_zero(minus_ln2_times(x, z - (0x1.8p23 + 228))) * power_from_low_bits(z) * 0x1p-101
+fn drop_clamped(x) = drop_split(x, biased(x, 0x1.8p23 + 228))
+fn vector_exp_of_drop(x) = drop_clamped(max(x, -150))
+
 # Fit: 2^r on |r| <= 0.5, 1.06 ULP.
 fn exp2_near_zero(r) = degree5(r, 1, 0.6931468, 0.24022238, 0.05550896, 0.009671721, 0.0013224551)
 fn exp2_clamped(x) = scale(exp2_near_zero(x - round(x)), round(x))

@@ -1,8 +1,8 @@
 #!/bin/sh
-# qemu.sh COMMAND...: runs the command with a `ckgen`, a `python3` and a `cc` for AArch64 first on the PATH, after
+# qemu.sh [--count] COMMAND...: runs the command with a `ckgen`, a `python3` and a `cc` for AArch64 first on the PATH, after
 # installing and building what they need in build/arm. The compilers run natively, and so does ckgen when it only
 # generates. $ARM_CC names the compiler, and $QEMU_CPU the model: `max` has every extension, `cortex-a76` only the dot
-# product, and `cortex-a72` none.
+# product, and `cortex-a72` none. With --count, the benchmarks count instructions in place of time.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 folder=$root/build/arm
@@ -27,6 +27,7 @@ unpack_system() {
 libraries=$system/usr/lib/aarch64-linux-gnu
 build() {
   mkdir -p "$folder/bin" "$folder/sleef" && cd "$folder"
+  [ -z "${CKGEN_COUNTER-}" ] || gcc -O2 -shared -fPIC "$root/bench/counter.c" -o counter.so
   ln -sf "$libraries"/libsleef.so* sleef
   [ -f Makefile ] || "$root/configure" -q --host=aarch64-linux-gnu --without-llvm CFLAGS='-O1 -Werror'
   make -s -j "$(getconf _NPROCESSORS_ONLN)" \
@@ -38,6 +39,11 @@ build() {
 # wrap NAME: makes a script of the standard input, in one step since another run may be using the old one.
 wrap() { { echo '#!/bin/sh' && cat; } >"$folder/$$" && chmod +x "$folder/$$" && mv "$folder/$$" "$folder/bin/$1"; }
 
+if [ "${1-}" = --count ]; then
+  shift
+  CKGEN_COUNTER=$(mktemp) && export CKGEN_COUNTER
+  trap 'rm -f "$CKGEN_COUNTER"' EXIT
+fi
 "$root/tests/install-packages.sh" gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user >&2
 [ -d "$system" ] || unpack_system >&2
 (build) >&2
@@ -45,11 +51,11 @@ wrap cc <<'END'
 exec ${ARM_CC:-aarch64-linux-gnu-gcc} "$@" -Wno-unused-command-line-argument -L "${0%/*}/../sleef"
 END
 wrap python3 <<'END'
-exec qemu-aarch64 -0 "$0" "$QEMU_LD_PREFIX/usr/bin/python3" "$@"
+exec qemu-aarch64 ${CKGEN_COUNTER:+-plugin "${0%/*}/../counter.so"} -0 "$0" "$QEMU_LD_PREFIX/usr/bin/python3" "$@"
 END
 wrap ckgen <<'END'
 case ${1-} in run | check | bench) exec qemu-aarch64 "${0%/*}/../ckgen" "$@" ;; esac
 exec "${0%/*}/../../../ckgen" "$@"
 END
 export QEMU_LD_PREFIX="$system" QEMU_CPU="${QEMU_CPU:-max}" PATH="$folder/bin:$PATH" CKGEN="$folder/bin/ckgen" CKRT_FOLDER="$folder"
-exec "$@"
+"$@"

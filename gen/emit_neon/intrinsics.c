@@ -232,4 +232,5 @@ static const char *find_special(const Speller *speller, const Instruction *instr
 }
 
 const Intrinsics NEON_INTRINSICS = {
-    "", OPERATIONS, SHIFTS, ACCESSES, SHORT_ACCESSES, TRIPLE_ACCESSES, register_type, spell_mark, find_special, NULL};
+    "",         OPERATIONS,   SHIFTS, ACCESSES, SHORT_ACCESSES, TRIPLE_ACCESSES, register_type,
+    spell_mark, find_special, NULL,   true};

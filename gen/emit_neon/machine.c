@@ -3,8 +3,12 @@
 #include "gen/emit_neon/neon.h"
 
 static const char OPENING[] =
-    "#if defined(__aarch64__) && defined(__AARCH64EL__) && defined(__ARM_NEON) && defined(__GNUC__)\n"
+    "#if defined(__aarch64__) && defined(__AARCH64EL__) && defined(__ARM_NEON) && \\\n"
+    "    (__clang_major__ >= 11 || __GNUC__ >= 10)\n"
     "#define CKG_ARM 1\n"
+    "#ifndef __clang__ // GCC would load so far ahead that tiles spill, or so late that no two loads pair\n"
+    "#pragma GCC optimize(\"no-schedule-insns\", \"no-schedule-fusion\", \"no-tree-ter\")\n"
+    "#endif\n"
     "#include <arm_neon.h>\n"
     "#else\n"
     "#define CKG_ARM 0\n"
@@ -33,7 +37,8 @@ static const LlvmTarget I8MM_LLVM = {
 #define ANY_NEON                                                                                                       \
   USUAL_CPU(4, 3), .register_bytes = 16, .registers = 32, .fuses = true, .has_narrow_registers = true,                 \
                    .has_short_lanes = true, .has_byte_pairs = true, .needs_like_signs = true, .shifts_bytes = true,    \
-                   .multiplies_by_lane = true, .orders_zeros = true, .line_bytes = 64, .sleef_family = "advsimd"
+                   .multiplies_by_lane = true, .orders_zeros = true, .pairs_accesses = true, .access_slots = 0.5,      \
+                   .line_bytes = 64, .sleef_family = "advsimd"
 
 static const Machine NEON = {.name = "neon", .title = "NEON", .llvm = &NEON_LLVM, ANY_NEON};
 static const Machine DOTPROD = {

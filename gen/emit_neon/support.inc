@@ -13,10 +13,17 @@
 #define CKG_I8MM __attribute__((target("+dotprod+i8mm")))
 #endif
 
+// GNU's assembler also wants a later architecture, which in an attribute would clash with some flags of the file's.
+#if defined(__clang__) || defined(__ARM_FEATURE_MATMUL_INT8)
+#define CKG_ARCHITECTURE ""
+#else
+#define CKG_ARCHITECTURE ".arch armv8.6-a+sve2+sha3\n\t"
+#endif
+
 // Compilers offer these as intrinsics only to a file that is built for them, or to a function of one fixed architecture.
 #define CKG_DOT(instruction, last, sum, a, b) __extension__({ \
   uint32x4_t ckg_sum; \
-  __asm__(instruction " %0.4s, %1.16b, %2." last : "=w"(ckg_sum) : "w"(a), "w"(b), "0"(sum)); \
+  __asm__(CKG_ARCHITECTURE instruction " %0.4s, %1.16b, %2." last : "=w"(ckg_sum) : "w"(a), "w"(b), "0"(sum)); \
   ckg_sum; })
 
 #ifdef __clang__

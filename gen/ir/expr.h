@@ -60,6 +60,7 @@ typedef struct {
   bool is_read_by_words;   // and so is one whose readers take several elements at once
   int side;                // of a panel in strips: the dimension that runs across them
   bool in_strips;          // its readers go down its columns, so each register's width of them should lie together
+  int zipped_parts;        // of a panel of words: its first, of which each four are best stored as matrices.c zips them
 } Tensor;
 
 static inline bool is_parameter(const Tensor *tensor) { return tensor->role <= ROLE_INOUT; }

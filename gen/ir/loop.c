@@ -237,6 +237,22 @@ static Instruction *fold_fma(Builder *builder, Instruction model) {
   return NULL;
 }
 
+// A zip undoes an unzip. It also goes before an operation on each lane with a constant, as that of decoding a word,
+// where one zip may serve several.
+static Instruction *fold_zip(Builder *builder, Instruction model) {
+  Instruction *a = model.operands[0], *b = model.operands[1];
+  if (a == b && (a->op == OP_CONSTANT || a->op == OP_BROADCAST)) return a;
+  if (a->op == OP_EVENS && b->op == OP_ODDS && a->operands[0] == b->operands[0] && a->operands[1] == b->operands[1])
+    return a->operands[model.op == OP_ZIP_HIGH];
+  const bool is_by_lanes =
+      a->op == OP_F32_BITS || a->op == OP_SHIFT_BYTES || a->op == OP_BIT_AND || a->op == OP_BIT_XOR;
+  if (!is_by_lanes || a->op != b->op || a->operands[1] != b->operands[1] ||
+      (a->operands[1] && a->operands[1]->op != OP_CONSTANT))
+    return NULL;
+  Instruction *zipped = build_binary(builder, model.op, a->operands[0], b->operands[0]);
+  return build(builder, (Instruction){.op = a->op, .type = a->type, .operands = {zipped, a->operands[1]}});
+}
+
 static Instruction *fold(Builder *builder, const Instruction *model) {
   Instruction *a = model->operands[0], *b = model->operands[1];
   switch (model->op) {
@@ -247,6 +263,8 @@ static Instruction *fold(Builder *builder, const Instruction *model) {
       return a->operands[0];
     return a->type == model->type ? a : NULL;
   case OP_FMA: return fold_fma(builder, *model);
+  case OP_ZIP_LOW:
+  case OP_ZIP_HIGH: return fold_zip(builder, *model);
   case OP_STEPS:
     if (a->op == OP_CONSTANT && b->op == OP_CONSTANT)
       return build_integer(builder, divide_up(a->number.integer, b->number.integer));

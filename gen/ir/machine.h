@@ -51,6 +51,7 @@ typedef struct {
   bool needs_like_signs;     // in both factors of those; otherwise just one has a sign
   bool shifts_bytes;         // of a word, each apart
   bool multiplies_by_lane;   // a factor may be any one lane of a register
+  bool pairs_accesses;       // one instruction moves two adjacent registers
   bool orders_zeros;         // its minimum and maximum pass any NaN, but put -0 below 0
   bool scales;               // by a power of two, in one instruction
   bool has_fixed_lanes;      // no instruction moves a value to any other lane
@@ -85,6 +86,7 @@ typedef struct {
   // The costs of cpu_cost.c, in cycles.
   int issue_width, load_width; // operations and loads a cycle
   bool single_issue;           // a load or a store takes an operation's slot
+  double access_slots;         // or this part of one, in which the narrower cores decode it
   int latency;                 // of an add or a multiply
   int library_call;
   int gather_slots,

@@ -2,7 +2,7 @@
 //
 // A polynomial is one long chain, and a processor looks only so far ahead for other work. So where a stage has several
 // copies, a routine takes them together and alternates between their chains.
-#include "gen/lower/lowering.h"
+#include "gen/lower/storage.h"
 
 #include <math.h>
 
@@ -69,6 +69,33 @@ static const Function *sleef_routine(Lowering *caller, Head head, bool on_lanes)
   return caller->over_sleef[head.op][on_lanes] = define_routine(caller, name, head.op, on_lanes, body);
 }
 
+// Whether the current stage has a term of the maximum that `top` reads, or that it takes with a constant.
+static bool is_at_most(Lowering *lowering, const Expr *term, const Expr *top) {
+  if (op_of(top) == OP_MAX && is_constant(top->operands[0])) top = top->operands[1];
+  const Storage *storage = top->head.tensor ? storage_of(lowering, top->head.tensor) : NULL;
+  if (!storage || storage->writers.count != 1) return false;
+  const Stage *maximum = storage->writers.items[0]->profile->stage, *own = lowering->leaf->profile->stage;
+  if (maximum->reduction != REDUCE_MAX || maximum->body != term || maximum->target->role != ROLE_LET ||
+      !is_true(maximum->guard) || maximum->scan != own->scan ||
+      !same_subscripts(maximum->subscripts, read_subscripts(top), maximum->target->rank))
+    return false;
+  FOR_EACH (const Index *, axis, maximum->axes)
+    if (!has_index(own->axes, axis)) return false;
+  FOR_EACH (Access, access, storage->writers.items[0]->profile->accesses)
+    if (!access.aliased && access.tensor->role != ROLE_IN &&
+        (access.tensor->role != ROLE_LET || access.tensor->is_revised))
+      return false;
+  return true;
+}
+
+// A softmax's exponentials cannot overflow, which saves much where no instruction scales.
+static Op cheapest_function(Lowering *lowering, const Expr *call) {
+  const Expr *drop = call->operands[0];
+  const bool applies = op_of(call) == OP_EXP && lowering->routines->on_lanes[OP_EXP_OF_DROP] && lowering->leaf &&
+                       !lowering->machine->scales && op_of(drop) == OP_SUBTRACT && !fused_product(drop);
+  return applies && is_at_most(lowering, drop->operands[0], drop->operands[1]) ? OP_EXP_OF_DROP : op_of(call);
+}
+
 Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction model) {
   Builder *builder = &lowering->builder;
   const bool varying = model.operands[0]->varying || model.operands[expr->count - 1]->varying;
@@ -82,7 +109,7 @@ Instruction *lower_function(Lowering *lowering, const Expr *expr, Instruction mo
     model.operands[0] = build_varying(builder, model.type, model.operands[0]);
     return build_unary(builder, OP_FIRST_LANE, lower_function(lowering, expr, model));
   } else if (approximated || op_info(model.op)->kind == KIND_COMPOSITE) {
-    model.callee = routine(lowering, model.op, varying);
+    model.callee = routine(lowering, approximated ? cheapest_function(lowering, expr) : model.op, varying);
     model.op = OP_CALL;
   } else if (expr->head.library == LIBRARY_SLEEF_THEN_C && !lowering->root && !is_bounded(model.op)) {
     model.callee = sleef_routine(lowering, expr->head, varying);
@@ -148,6 +175,7 @@ static void batch_copies(Lowering *lowering, const Nest *leaf, const Expr *funct
   Instruction *arguments[2 * BATCH] = {0};
   int count = 0;
   first_copy(lowering, leaf, axes);
+  const Op op = cheapest_function(lowering, function);
   do {
     bool fresh = false;
     for (int at = 0; at < function->count; at++) {
@@ -157,12 +185,12 @@ static void batch_copies(Lowering *lowering, const Nest *leaf, const Expr *funct
     }
     for (int at = count; fresh && at < function->count * BATCH; at += BATCH)
       arguments[at] = build_varying(builder, type_of(function), arguments[at]);
-    fresh = fresh && !is_known(builder, call_of_copy(lowering, op_of(function), arguments, count));
+    fresh = fresh && !is_known(builder, call_of_copy(lowering, op, arguments, count));
     for (int at = 0; at < count; at++)
       fresh &= arguments[at] != arguments[count] || arguments[BATCH + at] != arguments[BATCH + count];
     count += fresh;
     if (count < BATCH) continue;
-    call_batch(lowering, op_of(function), arguments);
+    call_batch(lowering, op, arguments);
     count = 0;
   } while (next_copy(lowering, axes));
 }

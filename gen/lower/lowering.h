@@ -277,6 +277,7 @@ Instruction *load_pair(Lowering *lowering, const Expr *sum); // `bytes[k] | (byt
 
 // words.c
 Lowered lower_word_op(Lowering *lowering, const Expr *expr);
+Instruction *read_zipped(Lowering *lowering, const Expr *read); // NULL unless it is of a panel's zipped words
 void store_row(Lowering *lowering);
 
 // recur.c

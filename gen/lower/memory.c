@@ -286,6 +286,8 @@ Lowered lower_read(Lowering *lowering, const Expr *read) {
   }
   Instruction *from_tile = read_from_tile(lowering, read);
   if (from_tile) return (Lowered){.value = from_tile};
+  Instruction *unzipped = read_zipped(lowering, read);
+  if (unzipped) return lowered_from(lowering, unzipped);
   const Load whole = describe_load(lowering, read);
   Instruction load = whole.access;
   int part = 0;

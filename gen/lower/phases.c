@@ -200,7 +200,10 @@ Program lower(Arena *arena, const Schedule *schedule, const Routines *routines) 
   group_accesses(builder, schedule->machine);
   unmask_tails(builder, schedule->machine);
   load_neighbours(builder, schedule->machine);
+  multiply_matrices(builder, schedule->machine);
   finish_function(builder);
+  if (schedule->machine->multiplies_by_lane) delay_factors(arena, builder->function);
+  if (schedule->machine->pairs_accesses) pair_accesses(arena, builder->function);
   outline_function(builder);
   return (Program){schedule, builder->function, total_bytes(schedule->kernel->pool, &bytes, own_bytes)};
 }

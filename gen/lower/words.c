@@ -1,6 +1,6 @@
 // Lowers the operations on words. Only lanes have them, so uniform operands go through the first lane.
 #include "gen/ir/words.h"
-#include "gen/lower/lowering.h"
+#include "gen/lower/storage.h"
 
 static Instruction *cast(Builder *builder, Op op, Instruction *value) {
   return build(builder, (Instruction){.op = op, .type = op == OP_F32_BITS ? TYPE_I32 : TYPE_F32, .operands = {value}});
@@ -82,13 +82,49 @@ Lowered lower_word_op(Lowering *lowering, const Expr *expr) {
                       expr->range);
 }
 
+// Zipping moves words between rows, so every use of the panel must have its lanes along them.
+static bool is_zipped(Lowering *lowering, const Tensor *panel, int64_t part) {
+  const Home *home = part < panel->zipped_parts ? storage_of(lowering, panel)->home : NULL;
+  if (!home || home->kind == HOME_REGISTERS) return false;
+  FOR_EACH (Use, use, home->uses)
+    if (!lane_loop(use.leaf) || lane_loop(use.leaf)->index != bare_index(use.access->subscripts[panel->side]))
+      return false;
+  return true;
+}
+
+Instruction *read_zipped(Lowering *lowering, const Expr *read) {
+  Pool *pool = lowering->kernel->pool;
+  const Tensor *panel = read->head.tensor;
+  const int64_t part = panel->zipped_parts ? integer_of(read->operands[panel->rank]) : 0;
+  if (!is_zipped(lowering, panel, part)) return NULL;
+  const Expr *subscripts[CKGEN_MAX_RANK];
+  Instruction *halves[2];
+  for (int at = 0; at < panel->rank; at++) subscripts[at] = read_subscripts(read)[at];
+  for (int half = 0; half < 2; half++) {
+    subscripts[panel->rank - 1] = expr_integer(pool, 4 * (part / 4) + 2 * (part % 2) + half);
+    const Load load = describe_load(lowering, expr_read(pool, panel, read_guard(read), subscripts));
+    halves[half] = build_load(&lowering->builder, load.access, load.floor, load.version, NULL);
+  }
+  return build_binary(&lowering->builder, part & 2 ? OP_ODDS : OP_EVENS, halves[0], halves[1]);
+}
+
+// Of each four words, the two halves of the zipped even ones come first, and then those of the odd ones.
+static Lowered lower_part(Lowering *lowering, Exprs parts, int part) {
+  if (!is_zipped(lowering, lowering->leaf->profile->stage->target, part))
+    return lower_expr(lowering, parts.items[part]);
+  const int word = 4 * (part / 4) + part / 2 % 2;
+  Instruction *first = build_varying(&lowering->builder, TYPE_I32, low_bits(lower_expr(lowering, parts.items[word])));
+  return lowered_from(lowering, build_binary(&lowering->builder, part % 2 ? OP_ZIP_HIGH : OP_ZIP_LOW, first,
+                                             low_bits(lower_expr(lowering, parts.items[word + 2]))));
+}
+
 void store_row(Lowering *lowering) {
   const Stage *stage = lowering->leaf->profile->stage;
   const Exprs parts = parts_of_row(lowering->arena, stage->body);
   const Expr *subscripts[CKGEN_MAX_RANK];
   for (int at = 0; at < stage->target->rank; at++) subscripts[at] = stage->subscripts[at];
-  FOR_EACH (const Expr *, part, parts) {
-    subscripts[stage->target->rank - 1] = expr_integer(lowering->kernel->pool, part_at);
-    lower_store_at(lowering, subscripts, lower_expr(lowering, part));
+  for (int part = 0; part < parts.count; part++) {
+    subscripts[stage->target->rank - 1] = expr_integer(lowering->kernel->pool, part);
+    lower_store_at(lowering, subscripts, lower_part(lowering, parts, part));
   }
 }

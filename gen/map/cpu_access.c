@@ -1,5 +1,6 @@
 #include "gen/map/cpu_access.h"
 
+#include "gen/ir/packing.h"
 #include "gen/ir/words.h"
 
 #include <math.h>
@@ -129,14 +130,32 @@ static bool follows_masked_stores(const Home *home, Use use) {
          ragged_row(home, writer, place(writer.leaf, writer.access->axes));
 }
 
+// How many scalars one load brings, if the lanes' products can take them from its register.
+static int count_neighbours(const Machine *machine, const Home *home, Use use, Placement at) {
+  const Nest *lanes = machine->multiplies_by_lane && at.lanes == 1 && !use.access->writes ? lane_loop(use.leaf) : NULL;
+  if (!lanes || ckgen_dtype(home->tensor->dtype)->bytes * lanes->lanes != machine->register_bytes) return 1;
+  for (const Nest *loop = use.leaf->parent; loop; loop = loop->parent) {
+    at.lane_axis = axis_bit(use.leaf->profile->stage, loop->index);
+    if (loop->copies % lanes->lanes == 0 && at.lane_axis && lanes_are_adjacent(home, use.access, use.leaf, at))
+      return lanes->lanes;
+  }
+  return 1;
+}
+
 bool takes_pairs(const Machine *machine, const Nest *leaf, Placement at) {
   return machine->has_short_lanes && leaf->profile->has_shorts && at.lanes > 1 && lane_loop(leaf)->copies > 1;
 }
 
 // A chunk takes a load for each row, and most of those a blend. Two rounds of shuffles then turn four registers.
-static Price price_words(const Access *access, Placement at) {
+static Price price_words(const Machine *machine, Use use, Placement at) {
+  const Access *access = use.access;
   enum { TURNING_SLOTS = 8 };
-  if (at.lanes == 1 || access->tensor->packing.outer) return (Price){.moves = at.copies};
+  if (at.lanes == 1 && machine->multiplies_by_lane && lane_loop(use.leaf))
+    return (Price){.moves = at.copies / CHUNK_WORDS, .factors = at.copies};
+  if (at.lanes == 1) return (Price){.moves = at.copies};
+  // A tile that takes little of a strip's width fetches each line again and again.
+  if (access->tensor->packing.outer)
+    return (Price){.moves = at.copies * most_of(STRIP_ROWS / 2.0 / (double)step_of(lane_loop(use.leaf)), 1)};
   const bool is_chunk = place_in_chunk(access->word) >= 0 && access->outer_axes & at.lane_axis;
   return (Price){.moves = at.copies * at.lanes,
                  .slots = at.copies * (is_chunk ? at.lanes - CHUNK_WORDS + TURNING_SLOTS : 2 * at.lanes),
@@ -146,7 +165,7 @@ static Price price_words(const Access *access, Placement at) {
 Price price_access(const Assumptions *assumptions, const Home *home, Use use, Placement at) {
   const Machine *machine = assumptions->machine;
   if (use.access->word || (use.leaf->profile->has_words && home->tensor->packing.outer))
-    return price_words(use.access, at);
+    return price_words(machine, use, at);
   Price price = {.moves = at.copies,
                  .is_scattered = at.lanes > 1 && !lanes_are_adjacent(home, use.access, use.leaf, at)};
   if (price.is_scattered) {
@@ -158,6 +177,8 @@ Price price_access(const Assumptions *assumptions, const Home *home, Use use, Pl
     price.slots = price.moves * (1 + (is_square ? 0.5 : price.is_gather ? gather_slots(machine, use.access) : 0));
     price.held = is_square ? at.copies : 0;
   }
+  const int neighbours = count_neighbours(machine, home, use, at);
+  if (neighbours > 1) price.factors = price.moves /= neighbours;
   const double crossings = price.is_scattered ? 0 : price.moves * count_crossings(machine, home, use, at);
   price.moves += crossings;
   price.slots += crossings;

@@ -21,6 +21,7 @@ bool takes_pairs(const Machine *machine, const Nest *leaf, Placement at);
 typedef struct {
   double moves, slots; // loads or stores, and other operations
   double held;         // registers
+  double factors;      // registers of neighbours, which cannot be loaded again as held ones can
   double wait;         // cycles that nothing hides
   double first_wait;   // the same, but once in each iteration of its home's scope
   bool is_scattered;   // its lanes are not adjacent

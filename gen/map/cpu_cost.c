@@ -25,6 +25,7 @@ typedef struct {
   double far, inner_far;        // cycles of traffic from beyond the second cache
   double runs;                  // in the whole call
   double carried;               // registers that it updates
+  double multiplied;            // registers that each lane of a factor meets
   double updates;               // of those
   double streams;               // separate places that its traffic comes from
   double scattered;             // of its loads and stores, those that go lane by lane
@@ -86,6 +87,8 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
   *(access->writes ? &tally->stores : &tally->loads) += access->count * price.moves;
   tally->slots += access->count * price.slots;
   tally->held += price.held;
+  tally->carried += price.factors;
+  if (price.factors > 0) tally->multiplied = lane_loop(leaf)->copies;
   if (price.is_scattered) tally->scattered += access->count * price.moves;
   tally->traffic += traffic.near;
   tally->far += traffic.far;
@@ -105,9 +108,17 @@ static void count_access(Estimator *estimator, const Nest *leaf, const Access *a
 // goes through the stack.
 static void count_block_sums(const Machine *machine, const Nest *leaf, Tally *tally, double copies) {
   const double room = machine->registers - SPARE_REGISTERS - place(leaf, leaf->profile->word_rows).copies;
+  // Without loads inside its instructions, a machine has no registers to spare for the results either.
+  const double needed = copies * (machine->has_byte_dots && !machine->multiplies_by_lane ? 1 : 2);
   tally->carried += copies;
-  FOR_EACH (Access, access, leaf->profile->accesses)
-    if (access.word) tally->stores += access.count * most_of(copies * (machine->has_byte_dots ? 1 : 2) - room, 0);
+  FOR_EACH (Access, access, leaf->profile->accesses) {
+    if (!access.word) continue;
+    tally->stores += access.count * most_of(needed - room, 0);
+    // Two rows of activations halve their products, and then their sums must be unzipped.
+    const Placement at = place(leaf, access.axes);
+    if (machine->has_byte_matrices && lane_loop(leaf) && at.lanes == 1 && (int)at.copies % 2 == 0)
+      tally->slots -= copies * (access.count / 2.0 - 1);
+  }
 }
 
 static void count_reduction(Estimator *estimator, const Nest *leaf) {
@@ -177,12 +188,13 @@ static double count_reloads(const Machine *machine, Tally tally) {
 }
 
 static Cost cost_of(const Machine *machine, Tally tally) {
-  const double room = machine->registers - SPARE_REGISTERS;
+  const double room = machine->registers - SPARE_REGISTERS - tally.multiplied;
   const double spilled = tally.carried > room ? tally.updates * (1 - room / tally.carried) : 0;
   const double reloaded = count_reloads(machine, tally);
   const double loads = (tally.loads + reloaded + spilled) / machine->load_width, stores = tally.stores + spilled;
-  const double slots =
-      (tally.slots + LOOP_SLOTS + (machine->single_issue ? loads + stores : 2 * spilled)) / machine->issue_width;
+  const double accesses =
+      machine->single_issue ? loads + stores : 2 * spilled + machine->access_slots * (tally.loads + reloaded + stores);
+  const double slots = (tally.slots + LOOP_SLOTS + accesses) / machine->issue_width;
   const double crowding = 1 + least_of(most_of(tally.streams / FOLLOWED_STREAMS - 1, 0), 1) / 4;
   const double traffic = tally.traffic * crowding, busiest = most_of(most_of(slots, traffic), most_of(loads, stores));
   // Nothing overlaps perfectly, so the idler units still count a little, and so does a chain that is nearly as long.

@@ -10,6 +10,7 @@ enum {
   MAX_UNROLLED = 16,
   MAX_LANE_COPIES = 4,
   MAX_ROW_COPIES = 6,
+  MAX_ROWS_BY_LANE = 8,
   WIDE_TILE = 16, // for a sum down the columns of a matrix, so that each visit to a page takes a good part of it
   MAX_INSTRUCTIONS = 1500,
   MAX_PAIRED_MOVES = 6,
@@ -187,6 +188,9 @@ static bool gives_tasks(const Nest *loop) {
   return !outer || (outer->children.count == 1 && is_integer_constant(outer->index->extent, 1) && gives_tasks(outer));
 }
 
+// Short registers need more rows to make as much of each that is loaded, and can afford them if lanes serve as factors.
+static int most_rows(const Machine *machine) { return machine->multiplies_by_lane ? MAX_ROWS_BY_LANE : MAX_ROW_COPIES; }
+
 // False, with nothing changed, if the loop cannot have that many.
 static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   const Expr *extent = loop->index->extent;
@@ -200,7 +204,7 @@ static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   } else {
     if (registers == 1 || (copies > 1 && (is_pinned_loop || copies >= registers || counts_sequences(loop))))
       return false;
-    const bool is_usual = copies <= (loop->lanes > 1 ? MAX_LANE_COPIES : MAX_ROW_COPIES);
+    const bool is_usual = copies <= (loop->lanes > 1 ? MAX_LANE_COPIES : most_rows(machine));
     if (!is_usual && copies != transposing_copies(machine, loop) &&
         !(copies == WIDE_TILE && machine->fetches_ahead && sums_columns(loop)))
       return false;
@@ -269,19 +273,21 @@ static bool try_pair(Climb *climb, Nests first, Nests second) {
   return improved;
 }
 
-// One product's row may be another's depth, so moves by index can leave both with poor tiles.
+// One product's row may be another's depth, so moves by index can leave both with poor tiles. Factors that come from
+// lanes need a register's worth of the depth, which pays only with the right tile.
 static void try_tiles_apart(Climb *climb) {
+  const bool by_lane = climb->assumptions->machine->multiplies_by_lane;
   Nests depths = {0};
   FOR_EACH (Nest *, loop, climb->loops)
     if (is_innermost(loop) && !loop->unrolled && loop->lanes == 1 && loop->depth > 1 && loop->parent->lanes > 1 &&
         loop->children.items[0]->profile->stage->reduction)
       PUSH(climb->arena, depths, loop);
-  for (int at = 0; at < depths.count && depths.count > 1; at++) {
+  for (int at = 0; at < depths.count && (depths.count > 1 || by_lane); at++) {
     Nest *columns = depths.items[at]->parent, *rows = columns->parent;
     for (int tile = 0; tile < COUNT_OF(OPTIONS) * COUNT_OF(OPTIONS); tile++) {
       move(climb, (Nests){&rows, 1, 0}, OPTIONS[tile / COUNT_OF(OPTIONS)]);
       move(climb, (Nests){&columns, 1, 0}, OPTIONS[tile % COUNT_OF(OPTIONS)]);
-      move(climb, (Nests){&depths.items[at], 1, 0}, 2);
+      move(climb, (Nests){&depths.items[at], 1, 0}, by_lane ? columns->lanes : 2);
       judge(climb);
     }
   }
@@ -294,9 +300,9 @@ static void seed_tiles(const Machine *machine, const Candidate *candidate) {
     Nest *columns = columns_of(home);
     if (!columns || columns->parent->kind != NEST_LOOP || columns->parent->lanes > 1) continue;
     int copies = MAX_LANE_COPIES;
-    while (copies > 1 && (MAX_ROW_COPIES + 1) * copies >= machine->registers) copies /= 2;
+    while (copies > 1 && (most_rows(machine) + 1) * copies >= machine->registers) copies /= 2;
     if (!set_copies(machine, columns, copies)) set_copies(machine, columns, UNROLL);
-    set_copies(machine, columns->parent, MAX_ROW_COPIES);
+    set_copies(machine, columns->parent, most_rows(machine));
   }
 }
 

@@ -18,14 +18,19 @@ void unmask_tails(Builder *builder, const Machine *machine);
 // neighbours.c
 void load_neighbours(Builder *builder, const Machine *machine);
 
+// matrices.c. Comes after `load_neighbours`.
+void multiply_matrices(Builder *builder, const Machine *machine);
+
 // offsets.c. Comes before `finish_function`, which drops what it leaves unused.
 void simplify_offsets(Builder *builder);
 
 // outline.c. Cuts a long function, which is finished, into parts.
 void outline_function(Builder *builder);
 
-// order.c
+// order.c. These come after `finish_function`.
 void load_early(Arena *arena, Block *block);
+void pair_accesses(Arena *arena, const Function *function); // makes those to adjacent registers follow one another
+void delay_factors(Arena *arena, const Function *function); // of dot products, so that few are in registers at once
 
 // threads.c
 void delay_stores(Arena *arena, Block *block);

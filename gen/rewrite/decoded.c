@@ -44,6 +44,19 @@ static Exprs find_decoded(Arena *arena, const Expr *body, const Index *rows, Ind
   return found;
 }
 
+// Gives the number of those that are words of signed dot products.
+static int put_weights_first(Arena *arena, const Expr *body, Exprs *decoded) {
+  const Exprs nodes = postorder(arena, &body, 1);
+  Map weights = {0};
+  Exprs first = {0}, rest = {0};
+  FOR_EACH (const Expr *, node, nodes)
+    if (op_of(node) == OP_DOT_SIGNED) map_put(arena, &weights, node->operands[1], node);
+  FOR_EACH (const Expr *, part, *decoded) PUSH(arena, *(map_get(&weights, part) ? &first : &rest), part);
+  *decoded = first;
+  FOR_EACH (const Expr *, part, rest) PUSH(arena, *decoded, part);
+  return first.count;
+}
+
 static const Expr *replace_decoded(void *values, const Expr *old, const Expr *const *operands) {
   (void)operands;
   return map_get(values, old);
@@ -55,7 +68,8 @@ Form with_decoded_weights(const Kernel *old, const Machine *machine, int place) 
   Indices others = {0}, shape = {0};
   const Index *rows = machine->has_byte_pairs ? find_rows(pool->arena, site, &others) : NULL;
   if (!rows || !others.count || op_of(site->body) == OP_ROW) return (Form){0};
-  const Exprs decoded = find_decoded(pool->arena, site->body, rows, others);
+  Exprs decoded = find_decoded(pool->arena, site->body, rows, others);
+  const int words = machine->has_byte_matrices ? put_weights_first(pool->arena, site->body, &decoded) : 0;
   FOR_EACH (const Index *, axis, site->axes)
     if (!has_index(others, axis)) PUSH(pool->arena, shape, axis);
   if (!decoded.count || shape.count >= CKGEN_MAX_RANK) return (Form){0};
@@ -64,6 +78,7 @@ Form with_decoded_weights(const Kernel *old, const Machine *machine, int place) 
   Tensor *panel = add_temporary(kernel, format(pool->arena, "%s_panel", site->target->name), ROLE_LET, TYPE_I64, shape);
   panel->dimensions[panel->rank++] = expr_integer(pool, decoded.count);
   panel->dtype = CKGEN_I32;
+  panel->zipped_parts = words - words % CHUNK_WORDS;
   panel->range = (Range){INT32_MIN, INT32_MAX};
   Stage *copy = new_stage(pool, panel, shape, NULL, NULL), *reader = NEW(pool->arena, Stage);
   Exprs parts = {0};

@@ -48,6 +48,7 @@ struct Intrinsics {
   const char *(*spell_mark)(const Speller *speller, char mark, Type type);             // that follows `@` in a pattern
   const char *(*find_special)(const Speller *speller, const Instruction *instruction); // NULL if the tables serve
   const char *sleef_call; // a macro that SLEEF's functions must be called through, or NULL
+  bool has_subscripts;    // the elements of its types are the lanes, which compilers fill better than a union
 };
 
 static inline int lane_count(const Speller *speller) { return machine_lanes(speller->dialect->machine, speller->real); }

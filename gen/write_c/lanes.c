@@ -43,7 +43,10 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
   text_print(&name, "ckg_%s%s", instruction->library == LIBRARY_C ? "libm_" : "", op_info(op)->name);
   if (is_access(instruction)) {
     const Instruction *spread = instruction->operands[ACCESS_SPREAD];
-    text_print(&name, "%s_%s", has_live_count(instruction) ? "_first" : instruction->operands[ACCESS_MASK] ? "_masked" : "",
+    text_print(&name, "%s_%s",
+               has_live_count(instruction)          ? "_first"
+               : instruction->operands[ACCESS_MASK] ? "_masked"
+                                                    : "",
                ckgen_dtype(instruction->dtype)->name);
     if (instruction->type == TYPE_I16) text_add(&name, "_i16");
     if (instruction->width) text_print(&name, "_x%d", instruction->width);
@@ -84,8 +87,8 @@ static void begin_routine(Routine *routine, const char *linkage) {
            format(routine->arena, "%s %s", c_type(speller, operand->type, operand->varying), name));
   }
   const char *result = is_store(instruction->op) ? "void" : c_type(speller, instruction->type, instruction->varying);
-  write_line(&routine->lines, "%s%s %s %s(%s) {", speller->dialect->intrinsics->attribute, linkage, result, routine->name,
-             declarations.count ? join(routine->arena, declarations, ", ") : "void");
+  write_line(&routine->lines, "%s%s %s %s(%s) {", speller->dialect->intrinsics->attribute, linkage, result,
+             routine->name, declarations.count ? join(routine->arena, declarations, ", ") : "void");
   routine->lines.depth++;
 }
 
@@ -135,8 +138,7 @@ static void write_halves(Routine *routine) {
   else if (half.type == TYPE_BOOL)
     write_line(&routine->lines, "return ckg_join_%s(%s, %s);", suffix, halves[0], halves[1]);
   else
-    write_line(&routine->lines, "return (%s){%s, %s};", lane_type(routine->speller, half.type), halves[0],
-               halves[1]);
+    write_line(&routine->lines, "return (%s){%s, %s};", lane_type(routine->speller, half.type), halves[0], halves[1]);
 }
 
 // Lane by lane --------------------------------------------------------------------------------------------------------
@@ -228,6 +230,12 @@ static void write_lane_by_lane(Routine *routine) {
   const Phrase value = one.op == OP_LANE ? atom("lane") : spell_uniform(speller, &one, operands);
   if (is_store(one.op)) {
     write_lane_loop(routine, lane_count(speller), value.text);
+    return;
+  }
+  if (speller->dialect->intrinsics->has_subscripts && !is_paired(speller, one.type)) {
+    write_line(&routine->lines, "%s result = {0};", lane_type(speller, one.type));
+    write_lane_loop(routine, lane_count(speller), format(routine->arena, "result[lane] = %s", value.text));
+    write_line(&routine->lines, "return result;");
     return;
   }
   write_line(&routine->lines, "%s result;", union_of_lanes(routine, one.type));
