@@ -19,8 +19,8 @@ from workload import BENCH, Array
 FORMATS = "q4_0 q4_1 q5_0 q5_1 q8_0 iq4_nl mxfp4 q2_K q3_K q4_K q5_K q6_K iq4_xs tq2_0 tq1_0 q1_0 nvfp4".split()
 # Tokens, rows and their length. The first stays in the second cache, and no cache holds the second.
 SHAPES = {"cache": (1, 384, 2048), "memory": (1, 65536, 4096), "batch": (4, 2048, 2048), "prompt": (256, 2048, 2048)}
-if COUNTER:  # Caches do not change a count, and emulation is slow.
-    SHAPES = {"token": (1, 384, 2048), "batch": (4, 384, 2048), "prompt": (96, 384, 2048)}
+if COUNTER:  # Caches do not change a count.
+    del SHAPES["memory"]
 DISTINCT_ROWS = 67  # quantising is slow, so the rows repeat
 TOLERANCE = 0.06  # of a typical result, which rounding the activations to 8 bits accounts for
 PLAIN, PACKED = "plain", "packed"

@@ -98,8 +98,8 @@ typedef struct {
 } Machine;
 
 // What recent cores of desktops and servers have in common, or at the least.
-#define USUAL_CPU(operations, loads)                                                                                   \
-  .caches = {{32 << 10, 48, 2}, {512 << 10, 20, 13}, {16 << 20, 8, 40}}, .stack_bytes = 32 << 10,                      \
+#define USUAL_CPU(operations, loads, memory_bytes)                                                                     \
+  .caches = {{32 << 10, 48, 2}, {512 << 10, 20, 13}, {16 << 20, (memory_bytes), 40}}, .stack_bytes = 32 << 10,         \
   .fetches_ahead = true, .issue_width = (operations), .load_width = (loads), .latency = 4, .library_call = 20,         \
   .gather_slots = 1, .scatter_slots = 4, .division_slots = 16, .task_loop_cost = 0.1
 

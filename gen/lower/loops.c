@@ -1,6 +1,7 @@
 // Lowers a schedule's loops. A loop becomes a body of whole steps and a masked one for the rest. Which of
 // them an element falls in depends on the sizes alone, since shares begin at whole steps. Beside an interior that is
 // not so, and there every body gives an element the same bits.
+#include "gen/ir/packing.h"
 #include "gen/lower/lowering.h"
 
 Cursor *place_cursor(Lowering *lowering, const Index *index, Cursor cursor) {
@@ -49,6 +50,7 @@ const Cursor *lane_cursor(const Lowering *lowering) {
 
 Instruction *live_lanes(const Lowering *lowering) {
   const Cursor *cursor = lane_cursor(lowering);
+  if (cursor && cursor->masks) return cursor->masks[cursor->copy];
   if (cursor && cursor->row_masks) return cursor->row_masks[current_copy(lowering, cursor->rows)];
   return cursor && cursor->copy == cursor->copies - 1 ? cursor->last_mask : NULL;
 }
@@ -247,6 +249,38 @@ static void lower_around_interior(Lowering *lowering, const Nest *loop, Stretch 
   lower_single_steps(lowering, loop, stretch, whole, stretch.end, quoted);
 }
 
+// A step that never leaves a strip of packed rows has its registers side by side, where their loads can pair.
+static bool keeps_to_strips(const Lowering *lowering, const Nest *loop) {
+  bool has_strips = false;
+  if (!lowering->machine->pairs_accesses || loop->backing != BACKS_BY_REGISTERS || STRIP_ROWS % step_of(loop))
+    return false;
+  for (int at = loop->first; at <= loop->last; at++) {
+    const Profile *profile = lowering->schedule->leaves.items[at]->profile;
+    if (profile->serial) return false;
+    FOR_EACH (Access, access, profile->accesses) {
+      const int rows = access.tensor->packing.outer - 1;
+      if (rows < 0 || !(access.axes & axis_bit(profile->stage, loop->index))) continue;
+      if (bare_index(access.subscripts[rows]) != loop->index) return false;
+      has_strips = true;
+    }
+  }
+  return has_strips;
+}
+
+// The strips are padded, so the last step need not back up. Any of its copies may be idle.
+static void lower_strip_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
+  Builder *builder = &lowering->builder;
+  Cursor cursor = {.start = open_loop(builder, loop->index->name, stretch.begin, stretch.end, step_of(loop))->counter,
+                   .copies = loop->copies,
+                   .masks = NEW_ARRAY(lowering->arena, Instruction *, loop->copies)};
+  for (int copy = 0; copy < loop->copies; copy++)
+    cursor.last_mask = cursor.masks[copy] = lanes_below(
+        lowering, build_binary(builder, OP_ADD, cursor.start, build_integer(builder, (int64_t)copy * loop->lanes)),
+        stretch.extent);
+  lower_body(lowering, loop, cursor, quoted);
+  close_block(builder);
+}
+
 static void lower_backing_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
   Builder *builder = &lowering->builder;
   const int grain = loop->backing == BACKS_BY_REGISTERS ? loop->lanes : 1;
@@ -271,7 +305,7 @@ static void lower_backing_steps(Lowering *lowering, const Nest *loop, Stretch st
 static void lower_plain_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool quoted) {
   Builder *builder = &lowering->builder;
   if (backs_up(loop) && !(is_constant(loop->index->extent) && integer_of(loop->index->extent) % step_of(loop) == 0)) {
-    lower_backing_steps(lowering, loop, stretch, quoted);
+    (keeps_to_strips(lowering, loop) ? lower_strip_steps : lower_backing_steps)(lowering, loop, stretch, quoted);
     return;
   }
   if (is_constant(loop->index->extent)) {

@@ -21,6 +21,7 @@ typedef struct {
   int lanes, copies;
   Instruction *last_mask; // the live lanes of the last copy; NULL if all are
   Instruction *fresh;     // of a step that may have backed up: the first value that no earlier step has had
+  Instruction **masks;    // of each copy, in a step that keeps within a strip of packed rows; or NULL
   int copy;               // the one that is being evaluated
   Block *block;
   int first, end; // the copies that statements go through at present

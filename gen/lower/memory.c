@@ -124,18 +124,24 @@ static Offset interleaved_offset(Lowering *lowering, const Tensor *tensor, const
   const Expr *first = row;
   if (is_across) {
     Index *alone = new_index(pool, "row", inner_index(row)->extent);
-    place_cursor(lowering, alone, (Cursor){.start = lower_expr(lowering, row).start, .lanes = 1, .copies = 1});
+    place_cursor(
+        lowering, alone,
+        (Cursor){.start = lanes->masks ? lanes->start : lower_expr(lowering, row).start, .lanes = 1, .copies = 1});
     first = expr_index(pool, alone);
   }
   const PackedPlace place = find_packed_place(
       pool, tensor, subscripts, expr_with_integer(pool, OP_SHIFT_RIGHT, first, __builtin_ctz(STRIP_ROWS)));
   const Expr *step = place.step;
-  const Expr *lane = is_across && lanes->lanes == STRIP_ROWS
+  const Expr *lane = is_across && lanes->lanes * (lanes->masks ? lanes->copies : 1) == STRIP_ROWS
                          ? expr_integer(pool, 0)
                          : expr_with_integer(pool, OP_BIT_AND, first, STRIP_ROWS - 1);
   const Expr *whole = expr_binary(pool, OP_ADD, place.start, expr_binary(pool, OP_MULTIPLY, lane, step));
   Offset offset = permit.guard || permit.mask ? guarded_offset(lowering, whole, permit.guard, permit.mask, true)
                                               : offset_of(lowering, whole);
+  if (is_across && lanes->masks) {
+    const Expr *further = expr_with_integer(pool, OP_MULTIPLY, step, copy_offset(lanes));
+    offset = add_offsets(lowering, offset, offset_of(lowering, further));
+  }
   if (is_across) offset.step = lower_expr(lowering, step).value;
   return offset;
 }
@@ -203,8 +209,10 @@ static Instruction describe_access(Lowering *lowering, const Storage *storage, c
   }
   // A tile has room for its idle lanes, and so has a padded row.
   const Nest *tile = home->tiles[home->innermost];
-  const bool padded = (tile ? tile->lanes > 1 : home->padding > 1 && bare_index(subscripts[home->innermost])) &&
-                      !access.operands[ACCESS_SPREAD];
+  const bool has_idle_copies = lane_cursor(lowering) && lane_cursor(lowering)->masks;
+  const bool padded =
+      (tile ? tile->lanes > 1 : home->padding > 1 && bare_index(subscripts[home->innermost]) && !has_idle_copies) &&
+      !access.operands[ACCESS_SPREAD];
   // So has a strip, for lanes along its rows.
   const bool is_in_strip =
       tensor->packing.outer && access.op != OP_GATHER && may_vary(lowering, subscripts[tensor->packing.outer - 1]);

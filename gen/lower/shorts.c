@@ -9,7 +9,7 @@ static bool fits_short(Range range) { return range_within(range, INT16_MIN, INT1
 static bool leads_a_pair(const Lowering *lowering) {
   const Cursor *cursor = lowering->leaf && lowering->leaf->profile->has_shorts ? lane_cursor(lowering) : NULL;
   return cursor && lowering->machine->has_short_lanes && has_narrow_lanes(lowering) && cursor->copy % 2 == 0 &&
-         cursor->copy + 1 < cursor->end && (!cursor->last_mask || cursor->copy + 2 < cursor->copies);
+         cursor->copy + 1 < cursor->end && !cursor->masks && (!cursor->last_mask || cursor->copy + 2 < cursor->copies);
 }
 
 bool widen_to_pair(const Lowering *lowering, Instruction *access) {

@@ -154,8 +154,8 @@ static Price price_words(const Machine *machine, Use use, Placement at) {
     return (Price){.moves = at.copies / CHUNK_WORDS, .factors = at.copies};
   if (at.lanes == 1) return (Price){.moves = at.copies};
   // A tile that takes little of a strip's width fetches each line again and again.
-  if (access->tensor->packing.outer)
-    return (Price){.moves = at.copies * most_of(STRIP_ROWS / 2.0 / (double)step_of(lane_loop(use.leaf)), 1)};
+  const double passes = STRIP_ROWS / (double)step_of(lane_loop(use.leaf));
+  if (access->tensor->packing.outer) return (Price){.moves = at.copies * (passes > 2 ? passes : 1)};
   const bool is_chunk = place_in_chunk(access->word) >= 0 && access->outer_axes & at.lane_axis;
   return (Price){.moves = at.copies * at.lanes,
                  .slots = at.copies * (is_chunk ? at.lanes - CHUNK_WORDS + TURNING_SLOTS : 2 * at.lanes),

@@ -118,6 +118,9 @@ static void count_block_sums(const Machine *machine, const Nest *leaf, Tally *ta
     const Placement at = place(leaf, access.axes);
     if (machine->has_byte_matrices && lane_loop(leaf) && at.lanes == 1 && (int)at.copies % 2 == 0)
       tally->slots -= copies * (access.count / 2.0 - 1);
+    // Packed weights must be zipped for that, which those of a panel are.
+    if (machine->has_byte_matrices && access.tensor->packing.outer && copies > at.copies)
+      tally->slots += access.count * at.copies;
   }
 }
 
@@ -178,6 +181,7 @@ static void count_stage(Estimator *estimator, const Nest *leaf) {
   FOR_EACH (Work, work, profile->work) count_operations(estimator, leaf, work, innermost);
   FOR_EACH (Access, access, profile->accesses)
     if (!access.aliased) count_access(estimator, leaf, &access, innermost);
+  tally_of(estimator, innermost)->slots += profile->stage->target->zipped_parts * place(leaf, ~0U).copies;
   if (profile->stage->reduction) count_reduction(estimator, leaf);
   if (profile->stage->scan && profile->stage->target->role == ROLE_CARRY) count_carry(estimator, leaf);
   estimator->versions = versions;
@@ -194,7 +198,7 @@ static Cost cost_of(const Machine *machine, Tally tally) {
   const double loads = (tally.loads + reloaded + spilled) / machine->load_width, stores = tally.stores + spilled;
   const double accesses =
       machine->single_issue ? loads + stores : 2 * spilled + machine->access_slots * (tally.loads + reloaded + stores);
-  const double slots = (tally.slots + LOOP_SLOTS + accesses) / machine->issue_width;
+  const double slots = (tally.slots + most_of(LOOP_SLOTS, machine->issue_width) + accesses) / machine->issue_width;
   const double crowding = 1 + least_of(most_of(tally.streams / FOLLOWED_STREAMS - 1, 0), 1) / 4;
   const double traffic = tally.traffic * crowding, busiest = most_of(most_of(slots, traffic), most_of(loads, stores));
   // Nothing overlaps perfectly, so the idler units still count a little, and so does a chain that is nearly as long.

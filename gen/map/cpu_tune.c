@@ -9,6 +9,7 @@ enum {
   UNROLL = 0, // in place of a number of copies
   MAX_UNROLLED = 16,
   MAX_LANE_COPIES = 4,
+  USUAL_STEP_BYTES = 128,
   MAX_ROW_COPIES = 6,
   MAX_ROWS_BY_LANE = 8,
   WIDE_TILE = 16, // for a sum down the columns of a matrix, so that each visit to a page takes a good part of it
@@ -191,6 +192,12 @@ static bool gives_tasks(const Nest *loop) {
 // Short registers need more rows to make as much of each that is loaded, and can afford them if lanes serve as factors.
 static int most_rows(const Machine *machine) { return machine->multiplies_by_lane ? MAX_ROWS_BY_LANE : MAX_ROW_COPIES; }
 
+// Along a row, they also need more to pay for the loop.
+static int most_registers(const Machine *machine, const Nest *loop) {
+  return is_innermost(loop) ? (int)greater(MAX_LANE_COPIES, USUAL_STEP_BYTES / machine->register_bytes)
+                            : MAX_LANE_COPIES;
+}
+
 // False, with nothing changed, if the loop cannot have that many.
 static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   const Expr *extent = loop->index->extent;
@@ -204,7 +211,7 @@ static bool set_copies(const Machine *machine, Nest *loop, int copies) {
   } else {
     if (registers == 1 || (copies > 1 && (is_pinned_loop || copies >= registers || counts_sequences(loop))))
       return false;
-    const bool is_usual = copies <= (loop->lanes > 1 ? MAX_LANE_COPIES : most_rows(machine));
+    const bool is_usual = copies <= (loop->lanes > 1 ? most_registers(machine, loop) : most_rows(machine));
     if (!is_usual && copies != transposing_copies(machine, loop) &&
         !(copies == WIDE_TILE && machine->fetches_ahead && sums_columns(loop)))
       return false;

@@ -376,7 +376,10 @@ int accumulator_count(const Machine *machine, const Nest *leaf) {
   }
   // Without a loop, nothing waits on the chain: the processor overlaps it with its neighbours.
   if (!rolled || leaf->profile->ordered || stage->reduction >= REDUCE_ARGMAX) return 1;
-  return (int)lesser(terms, divide_up((int64_t)machine->latency * machine->issue_width, results));
+  enum { MOST_CHAINS_BESIDE_WORK = 8 };
+  int64_t chains = (int64_t)machine->latency * machine->issue_width;
+  if (leaf->parent->children.count > 1) chains = lesser(chains, MOST_CHAINS_BESIDE_WORK);
+  return (int)lesser(terms, divide_up(chains, results));
 }
 
 int transposing_copies(const Machine *machine, const Nest *loop) {

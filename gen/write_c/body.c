@@ -148,7 +148,8 @@ static bool *find_deferrable(const Writer *writer, const Block *block) {
   for (int place = count - 1; place >= 0; place--) {
     const Instruction *instruction = block->instructions.items[place];
     const Value *value = value_of(writer, instruction);
-    int limit = is_load(instruction->op) ? next_store : next_block;
+    // Nothing may come between two stores that the C compiler is to pair.
+    int limit = is_load(instruction->op) || writer->speller->dialect->machine->pairs_accesses ? next_store : next_block;
     if (instruction->op == OP_GET) {
       const Value *set = map_get(&next_sets, instruction->operands[0]);
       if (set) limit = (int)lesser(limit, set->place);

@@ -196,7 +196,7 @@ static void write_whole_access(Routine *routine) {
   const Speller *speller = routine->speller;
   Instruction whole = *routine->instruction;
   whole.operands[ACCESS_MASK] = NULL;
-  if (has_pair(speller, &whole) || !find_intrinsics(speller, &whole)) return;
+  if (!has_live_count(routine->instruction) && (has_pair(speller, &whole) || !find_intrinsics(speller, &whole))) return;
   const char *test = has_live_count(routine->instruction)
                          ? format(routine->arena, "live == %d", lane_count(speller))
                          : format(routine->arena, "live_bits == 0x%X", (1U << lane_count(speller)) - 1);

@@ -7,7 +7,8 @@
 
 static const LlvmTarget PLAIN_LLVM = {.attributes = ""};
 
-static const Machine SCALAR = {.name = "c", .title = "any CPU", .registers = 16, .llvm = &PLAIN_LLVM, USUAL_CPU(2, 2)};
+static const Machine SCALAR = {
+    .name = "c", .title = "any CPU", .registers = 16, .llvm = &PLAIN_LLVM, USUAL_CPU(2, 2, 8)};
 
 const Dialect PORTABLE_C = {
     .machine = &SCALAR, .attribute = "", .from_f16 = "ckg_from_f16($0)", .to_f16 = "ckg_to_f16($0)"};
