@@ -44,6 +44,7 @@ def runnable_targets():
 
 
 TARGETS = runnable_targets()
+LANES = TARGETS[1] if TARGETS[1:] else None  # the narrowest target that has some
 
 
 def command(*words, **settings):

@@ -1,7 +1,7 @@
 #!/bin/sh
 # qemu.sh [--count] COMMAND...: runs the command with a `ckgen`, a `python3` and a `cc` for AArch64 first on the PATH, after
 # installing and building what they need in build/arm. The compilers run natively, and so does ckgen when it only
-# generates. $ARM_CC names the compiler, and $QEMU_CPU the model: `max` has every extension, `cortex-a76` only the dot
+# generates or interprets. $ARM_CC names the compiler, and $QEMU_CPU the model: `max` has every extension, `cortex-a76` only the dot
 # product, and `cortex-a72` none. With --count, the benchmarks count instructions in place of time.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -27,8 +27,9 @@ unpack_system() {
 libraries=$system/usr/lib/aarch64-linux-gnu
 build() {
   mkdir -p "$folder/bin" "$folder/sleef" && cd "$folder"
-  [ -z "${CKGEN_COUNTER-}" ] || gcc -O2 -shared -fPIC "$root/bench/counter.c" -o counter.so
-  ln -sf "$libraries"/libsleef.so* sleef
+  [ -n "$(find counter.so -newer "$root/bench/counter.c" 2>/dev/null)" ] ||
+    gcc -O2 -shared -fPIC "$root/bench/counter.c" -o counter.so
+  [ -e sleef/libsleef.so ] || ln -s "$libraries"/libsleef.so* sleef
   [ -f Makefile ] || "$root/configure" -q --host=aarch64-linux-gnu --without-llvm CFLAGS='-O1 -Werror'
   make -s -j "$(getconf _NPROCESSORS_ONLN)" \
     LLVM_CFLAGS="-isystem $system/usr/include/llvm-19 -isystem $system/usr/include/llvm-c-19" \
@@ -46,7 +47,7 @@ if [ "${1-}" = --count ]; then
 fi
 "$root/tests/install-packages.sh" gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user >&2
 [ -d "$system" ] || unpack_system >&2
-(build) >&2
+(flock 9 && build) >&2 9>"$folder/lock"
 wrap cc <<'END'
 exec ${ARM_CC:-aarch64-linux-gnu-gcc} "$@" -Wno-unused-command-line-argument -L "${0%/*}/../sleef"
 END
@@ -54,7 +55,7 @@ wrap python3 <<'END'
 exec qemu-aarch64 ${CKGEN_COUNTER:+-plugin "${0%/*}/../counter.so"} -0 "$0" "$QEMU_LD_PREFIX/usr/bin/python3" "$@"
 END
 wrap ckgen <<'END'
-case ${1-} in run | check | bench) exec qemu-aarch64 "${0%/*}/../ckgen" "$@" ;; esac
+case " $* " in *' -t ref '*) ;; ' run '* | ' check '* | ' bench '*) exec qemu-aarch64 "${0%/*}/../ckgen" "$@" ;; esac
 exec "${0%/*}/../../../ckgen" "$@"
 END
 export QEMU_LD_PREFIX="$system" QEMU_CPU="${QEMU_CPU:-max}" PATH="$folder/bin:$PATH" CKGEN="$folder/bin/ckgen" CKRT_FOLDER="$folder"

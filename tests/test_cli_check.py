@@ -60,7 +60,7 @@ def test_every_target_is_checked_or_said_to_be_skipped(ckgen):
     lines = ckgen("check", "twice.ck").stdout.splitlines()
     rows = [line.split() for line in lines if line.startswith("twice")]
     skipped = [line.split()[0] for line in lines if "skipped" in line]
-    assert sorted([row[1] for row in rows] + skipped) == ["avx2", "avx512", "c", "cuda", "et", "jit", "metal"]
+    assert sorted([row[1] for row in rows] + skipped) == ["avx2", "avx512", "c", "cuda", "et", "jit", "metal", "neon"]
     assert {(row[2], *row[4:]) for row in rows} == {("y", "0", "2e-05", "ok")}
 
 

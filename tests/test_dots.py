@@ -14,6 +14,8 @@ from test_library import FORMATS
 
 SEEDS = range(int(os.environ.get("CKGEN_TEST_FORMATS", "8")))
 WAYS = [f"jit-{TARGETS[-1]}", f"jit-{TARGETS[-1]} every-cpu", f"jit-{TARGETS[:2][-1]}"]
+if "neon" in TARGETS:
+    WAYS[2] = "neon"
 RANGES = {"i8": (-128, 127), "u8": (0, 255), "i16": (-32768, 32767)}
 GGML = (ROOT / "specs/ggml.ck").read_text()
 LINEAR = """import "ggml.ck"

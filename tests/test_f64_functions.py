@@ -7,13 +7,13 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from generated import TARGETS
+from generated import LANES, TARGETS
 from runner import Runner, same
 from test_builtins import EXACT, OF_TWO, SPEC, SPECIAL, errors_in_ulp
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
-    pytest.mark.skipif("avx2" not in TARGETS, reason="needs AVX2"),
+    pytest.mark.skipif(not LANES, reason="needs AVX2 or NEON"),
 ]
 
 ROUNDS = int(os.environ.get("CKGEN_TEST_ROUNDS", "1"))

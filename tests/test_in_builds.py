@@ -193,7 +193,7 @@ def test_make_follows_imports(project):
     project.spec = project.spec.parent.rename(project.folder / "my #2 $y") / project.spec.name
     importer = Importer(project, ODD)
     project.edit(project.folder / "Makefile", "SPECS = .", r"SPECS = my\ \#2\ $$y")
-    project.edit(project.folder / "Makefile", "c,avx2,avx512", "c -I lib*")
+    project.edit(project.folder / "Makefile", "c,avx2,avx512,neon", "c -I lib*")
     importer.follows(lambda: project("make", "main", "out/other.o"), lambda: project("./main"))
 
 

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from ckrt import Refusal
-from generated import TARGETS, JitLibrary, isolated
+from generated import LANES, TARGETS, JitLibrary, isolated
 from test_calls import fenced, placed
 from workloads import WORKLOADS, prepare
 
@@ -90,7 +90,7 @@ def test_the_commands_need_no_compiler(ckgen):
 
 
 @pytest.mark.usefixtures("jit")
-@pytest.mark.skipif(not ctypes.util.find_library("sleef") or "avx2" not in TARGETS, reason="needs SLEEF and FMA")
+@pytest.mark.skipif(not ctypes.util.find_library("sleef") or not LANES, reason="needs SLEEF and FMA")
 def test_sleef_is_linked(ckgen):
     text = "kernel f[N](in x: f32[N], in z: f64[N], out y: f32[N]) { y[i] = pow(abs(x[i]), sin(z[i])) }\n"
     text += "kernel g[N](in x: f32[N], out y: f32[N]) { y[i] = erf(x[i]) + exp(x[0]) }\n"

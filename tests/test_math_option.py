@@ -4,13 +4,13 @@ import ctypes.util
 
 import numpy as np
 import pytest
-from generated import TARGETS
+from generated import LANES, TARGETS
 from runner import CPU_TARGETS, same
 from test_builtins import EXACT, OF_TWO, assert_within_4_ulp, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 needs_sleef = pytest.mark.skipif(
-    not ctypes.util.find_library("sleef") or "avx2" not in TARGETS, reason="needs SLEEF and a CPU with FMA"
+    not ctypes.util.find_library("sleef") or not LANES, reason="needs SLEEF and a CPU with FMA"
 )
 
 ELEMENTARY = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh erf erfc cbrt".split()

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 import pytest
-from generated import TARGETS, from_bf16, to_bf16
+from generated import LANES, TARGETS, from_bf16, to_bf16
 from runner import CPU_TARGETS, EVERY_TARGET, Runner, same, whole
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -196,7 +196,7 @@ def test_strict_functions_of_two_arguments_are_the_c_librarys(build, ckgen, targ
 
 @pytest.mark.parametrize("target", CPU_TARGETS)
 def test_sleef_functions_are_sleefs(build, ckgen, target):
-    if not ctypes.util.find_library("sleef") or "avx2" not in TARGETS:
+    if not ctypes.util.find_library("sleef") or not LANES:
         pytest.skip("needs SLEEF and a CPU with FMA")
     text = """kernel f[N](in x: f32[N], out a, b: f32[N]) {
       numerics strict

@@ -8,12 +8,12 @@ import subprocess
 import numpy as np
 import pytest
 from conftest import ROOT
-from generated import TARGETS, Library, command, isolated
+from generated import LANES, TARGETS, Library, command, isolated
 from runner import CPU_TARGETS, EVERY_TARGET, Runner, same
 
 SPEC = (ROOT / "tests/kernels/one_value.ck").read_text()
 BAD_FLAGS = -8
-needs_avx2 = pytest.mark.skipif("avx2" not in TARGETS, reason="needs AVX2")
+needs_lanes = pytest.mark.skipif(not LANES, reason="needs AVX2 or NEON")
 
 
 def normal(*shape):
@@ -29,10 +29,10 @@ def test_identities(build, ckgen, target, name):
         same(run(name, x=x, w=w, s=0.7), np.zeros(shape))
 
 
-@needs_avx2
+@needs_lanes
 def test_a_product_that_only_one_sum_sees_is_still_fused(build, ckgen):
     text = "kernel k[N](in x: f32[N], in b: f32, out y: f32[N]) { y[i] = x[i] * x[i] + b }"
-    same(Runner(build, ckgen, text, "avx2")("k", x=[1 + 2**-23], b=-1 - 2**-22), [2.0**-46])
+    same(Runner(build, ckgen, text, LANES)("k", x=[1 + 2**-23], b=-1 - 2**-22), [2.0**-46])
 
 
 @pytest.mark.parametrize("item", ["f32", "f64"])
@@ -48,7 +48,7 @@ def test_the_jit_and_c_reduce_alike(build, ckgen, target, item):
         assert np.array(compiled).tobytes() == np.array(jitted).tobytes()
 
 
-@needs_avx2
+@needs_lanes
 @pytest.mark.parametrize("target", CPU_TARGETS[1:])
 def test_huge_and_tiny_divisors_while_subnormals_are_flushed(build, ckgen, target):
     text = "kernel k[N, D](in x: f32[N, D], in by: f32[N], out y: f32[N, D]) { y[n, d] = x[n, d] / by[n] }"
@@ -63,7 +63,7 @@ def test_huge_and_tiny_divisors_while_subnormals_are_flushed(build, ckgen, targe
     isolated(divide)
 
 
-@needs_avx2
+@needs_lanes
 @pytest.mark.skipif(not ctypes.util.find_library("sleef"), reason="needs SLEEF")
 @pytest.mark.parametrize("target", CPU_TARGETS)
 @pytest.mark.parametrize(("item", "huge", "power"), [("f64", 1.7e308, 709.7827128), ("f32", 3.3e38, 88.7228)])
@@ -77,7 +77,7 @@ def test_sleef_gives_no_infinity_for_a_finite_result(ckgen, target, item, huge, 
         np.testing.assert_allclose(got[name], wanted, rtol=4 * np.finfo(a.dtype).eps)
 
 
-@needs_avx2
+@needs_lanes
 @pytest.mark.skipif(not ctypes.util.find_library("sleef"), reason="needs SLEEF")
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_clang_hands_sleef_its_arguments(ckgen, tool, level):
@@ -86,7 +86,7 @@ def test_clang_hands_sleef_its_arguments(ckgen, tool, level):
     ckgen("check", ckgen.write("k.ck", text), "-t", ",".join(TARGETS), env={"CC": "sh cc.sh"})
 
 
-@needs_avx2
+@needs_lanes
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize(
     "flags",

@@ -7,7 +7,7 @@ main: main.c out/center.h out/center.o
 
 # ckgen leaves a file alone if it would not change, and make then rebuilds nothing from it.
 out/%.c out/%.h: $(SPECS)/%.ck
-	ckgen '$<' -t c,avx2,avx512 -o out --depfile out/$*.ck.d
+	ckgen '$<' -t c,avx2,avx512,neon -o out --depfile out/$*.ck.d
 
 -include out/*.ck.d
 

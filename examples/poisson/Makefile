@@ -2,7 +2,7 @@
 ORDER = 7
 BUILD = build/$(ORDER)
 CKGEN = ckgen
-TARGETS = c,avx2,avx512
+TARGETS = c,avx2,avx512,neon
 FC = mpifort
 FFLAGS = -O3 -march=native -ffast-math
 CFLAGS = -O2
