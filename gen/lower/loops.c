@@ -231,6 +231,21 @@ static Instruction *lower_single_steps(Lowering *lowering, const Nest *loop, Str
   return steps;
 }
 
+// Where a mask costs branches, the whole registers that are left get a body without one.
+static bool has_plain_rest(const Lowering *lowering, const Nest *loop) {
+  return !lowering->machine->masks_accesses && loop->lanes > 1 && loop->copies > 2 && is_innermost(loop);
+}
+
+static Instruction *lower_whole_registers(Lowering *lowering, const Nest *loop, Instruction *before, Instruction *end,
+                                          bool quoted) {
+  Instruction *steps = open_loop(&lowering->builder, loop->index->name, NULL, end, loop->lanes);
+  steps->resumes = before;
+  steps->least_left = loop->lanes;
+  lower_body(lowering, loop, (Cursor){.start = steps->counter, .copies = 1}, quoted);
+  close_block(&lowering->builder);
+  return steps;
+}
+
 static void lower_around_interior(Lowering *lowering, const Nest *loop, Stretch stretch, const Interior *interior,
                                   bool quoted) {
   Builder *builder = &lowering->builder;
@@ -244,8 +259,9 @@ static void lower_around_interior(Lowering *lowering, const Nest *loop, Stretch 
   whole->least_left = step_of(loop);
   lowering->settled = &interior->settled;
   lower_body(lowering, loop, (Cursor){.start = whole->counter, .copies = loop->copies}, quoted);
-  lowering->settled = NULL;
   close_block(builder);
+  if (has_plain_rest(lowering, loop)) whole = lower_whole_registers(lowering, loop, whole, end, quoted);
+  lowering->settled = NULL;
   lower_single_steps(lowering, loop, stretch, whole, stretch.end, quoted);
 }
 
@@ -318,7 +334,8 @@ static void lower_plain_steps(Lowering *lowering, const Nest *loop, Stretch stre
   else if (loop->copies > 1)
     whole = lower_masked_steps(lowering, loop, stretch, quoted);
   if (step_of(loop) == 1) return;
-  if (whole && loop->copies == 1) {
+  if (whole && has_plain_rest(lowering, loop)) lower_whole_registers(lowering, loop, whole, stretch.end, quoted);
+  if (whole && (loop->copies == 1 || has_plain_rest(lowering, loop))) {
     lower_last_register(lowering, loop, stretch, quoted);
     return;
   }

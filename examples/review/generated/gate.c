@@ -14,6 +14,7 @@ _Static_assert(sizeof 1.0 == sizeof(double), "This code needs its constants whol
 #pragma GCC optimize("fp-contract=off", "no-unsafe-math-optimizations")
 #else
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wignored-pragmas" // older versions lack the next for Arm
 #pragma float_control(precise, on)
 #endif
 #pragma STDC FP_CONTRACT OFF
