@@ -16,7 +16,7 @@ for spec in "$root"/specs/*.ck; do
   case $rehearse:$spec in :* | *:*/ggml.ck) check "$spec" ;; esac
 done
 # What a CPU without the dot product would run.
-check "$root/specs/linear.ck" -k matvec_q8 --strategy every-cpu ${rehearse:+N=21 NB=3}
+check "$root/specs/linear.ck" --strategy every-cpu ${rehearse:+-k matvec_q8 N=21 NB=3}
 
 "$python" -B "$root/bench" --ckgen "$ckgen" -s neon -s quantised ${rehearse:+'rmsnorm/*' 'softmax/*'} || status=1
 [ $status = 0 ] || echo "Some kernels failed." >&2

@@ -46,8 +46,13 @@ if [ "${1-}" = --count ]; then
   trap 'rm -f "$CKGEN_COUNTER"' EXIT
 fi
 "$root/tests/install-packages.sh" gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user >&2
-[ -d "$system" ] || unpack_system >&2
-(flock 9 && build) >&2 9>"$folder/lock"
+unset CC
+mkdir -p "$folder"
+(
+  flock 9
+  [ -d "$system" ] || unpack_system
+  build
+) >&2 9>"$folder/lock"
 wrap cc <<'END'
 exec ${ARM_CC:-aarch64-linux-gnu-gcc} "$@" -Wno-unused-command-line-argument -L "${0%/*}/../sleef"
 END

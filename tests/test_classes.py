@@ -1,5 +1,6 @@
 """Calls of each shape get a schedule that suits them, and every class and every edge gives the exact result."""
 
+import itertools
 import re
 
 import numpy as np
@@ -18,13 +19,15 @@ def run(request, build, ckgen, root):
     return Runner(build, ckgen, (root / "tests/kernels/classes.ck").read_text(), *request.param, level="-O0")
 
 
+def holds(condition, sizes):
+    return eval(re.sub("!(?!=)", "not ", condition.replace("&&", "and").replace("||", "or")), sizes)
+
+
 def variant_for(ckgen, spec, kernel, **sizes):
     """The loops that a call takes."""
     explained = ckgen("explain", spec, "-k", kernel, "-t", "avx512").stdout
     for variant in explained.split(f"\n  {kernel} for avx512")[1:]:
-        condition = variant.split(":\n")[0].partition(", if ")[2] or "True"
-        words = re.sub("!(?!=)", "not ", condition.replace("&&", "and").replace("||", "or"))
-        if eval(words, sizes):
+        if holds(variant.split(":\n")[0].partition(", if ")[2] or "True", sizes):
             return variant.split("strategies for")[0]
     raise AssertionError(explained)
 
@@ -79,6 +82,17 @@ def test_long_products_take_bounded_effort(ckgen):
     text = "\n".join([head, *layers, "y[n, d] = h12[n, d]\n}", "kernel back = grad(deep, h0, w)"])
     explained = ckgen("explain", ckgen.write("deep.ck", text), "-k", "back", "-t", "avx2").stdout
     assert explained.count("back for avx2") <= 3  # for one row, several and many
+
+
+def test_every_variant_serves_some_call(ckgen):
+    text = """import "ggml.ck"
+    kernel f[M, N, B](in w: q4_0[N, B], in q: i8[M, B, 32], out y: f32[M, N]) {
+      y[m, n] = sum(b: q4_0_dot(w[n, b], q[m, b]))
+    }"""
+    conditions = re.findall(r"f for \w+, .*?if (.*):", ckgen("explain", ckgen.write("f.ck", text), "-t", "neon").stdout)
+    lengths = [1, 2, 3, 4, 6, 8, 12, 16, 32, 48, 64, 256, 4096]
+    calls = [dict(zip("MNB", sizes)) for sizes in itertools.product(lengths, repeat=3)]
+    assert conditions and all(any(holds(each, call) for call in calls) for each in conditions)
 
 
 def test_an_interior_has_no_masks(ckgen):

@@ -9,7 +9,7 @@ import pytest
 from ckrt import DEVICES
 from conftest import ROOT, load_emulator
 from generated import TARGETS
-from runner import GuardedRunner, same, whole
+from runner import GuardedRunner, Runner, same, whole
 from test_library import FORMATS
 
 SEEDS = range(int(os.environ.get("CKGEN_TEST_FORMATS", "8")))
@@ -75,6 +75,15 @@ def test_long_rows_of_extremes(build, ckgen, way):
         w, x = np.random.default_rng(depth).integers(-128, 128, (rows, depth)), np.full((tokens, depth), 255)
         w[0], w[1] = -128, 127
         same(run("f", w=w, x=x), x @ w.T)
+
+
+def test_variants_with_an_extension_and_without_share_a_function(build, ckgen):
+    text = """kernel f[M, N](in w: i8[N, 32], in x: i8[M, 32], out y: f32[M, N]) {
+      y[m, n] = exp(sum(k: w[n, k] * x[m, k]) / 99)
+    }"""
+    w, x = whole(9, 32), whole(3, 32)
+    y = Runner(build, ckgen, text, TARGETS[-1], level="-O0")("f", w=w, x=x)
+    np.testing.assert_allclose(y, np.exp(x @ w.T / 99), rtol=1e-5)
 
 
 def test_a_large_offset(build, ckgen):

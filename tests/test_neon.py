@@ -8,7 +8,9 @@ from conftest import ROOT
 from generated import WARNINGS, command
 
 GCC, CLANG = "aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"
-BYTES = "kernel f[M, N](in w: i8[N, 32], in x: i8[M, 32], out y: i32[M, N]) { y[m, n] = sum(k: w[n, k] * x[m, k]) }"
+BYTES = """kernel f[M, N](in w: i8[N, 32], in x: i8[M, 32], out y: f32[M, N]) {
+  y[m, n] = exp(sum(k: w[n, k] * x[m, k]) / 99)
+}"""
 PRODUCT = (
     "kernel f[M, N, K](in a: f32[M, K], in b: f32[K, N], out c: f32[M, N]) { c[m, n] = sum(k: a[m, k] * b[k, n]) }"
 )
@@ -68,6 +70,13 @@ def test_the_names_of_intrinsics_may_be_a_specs(build, tool):
     assert "vld1q_f32" in names and "fmla" in assembly_of(build, tool, text, GCC)
 
 
+def test_neighbours_on_both_sides_of_a_branch(build, tool):
+    text = """kernel f[N](in x, z, w: f32[N, 4], in s: f32, out y: f32[N, 4]) {
+      y[n, d] = (s > 0 ? sin(x[n, d] * w[n, 2]) + z[n, d] * w[n, 3] : 0) * (x[n, d] * w[n, 0] + z[n, d] * w[n, 1])
+    }"""
+    assert "fmla" in assembly_of(build, tool, text, GCC)
+
+
 def test_no_pass_names_it():
     sources = [path for path in (ROOT / "gen").rglob("*") if path.suffix in (".c", ".h", ".def", ".inc", ".ck")]
     naming = {path for path in sources if re.search("neon|aarch64", path.read_text(), re.IGNORECASE)}
@@ -103,7 +112,7 @@ def test_random_specs(on_arm, tmp_path, cpu, compiler, seed):
         ("max", "test_a_random_format and 0-neon]"),
         ("cortex-a76", "test_long_rows_of_extremes and jit-neon]"),
         ("cortex-a72", "test_a_random_format and 2-jit-neon]"),
-        ("max", "test_sleef_functions_are_sleefs and neon"),
+        ("max", "(test_sleef_functions_are_sleefs or below_a_maximum) and neon"),
     ],
 )
 def test_other_tests(on_arm, tmp_path, cpu, tests):

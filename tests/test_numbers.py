@@ -152,6 +152,23 @@ def test_integer_reductions_wrap(run, x):
     assert [int(result) for result in run("reduce_integers", x=x)] == expected
 
 
+@pytest.mark.parametrize("target", TARGETS[1:2])
+def test_an_exponential_below_a_maximum_is_shorter_and_has_the_same_bits(build, ckgen, target):
+    start = "[N, D](in x: f32[N, D], in given: f32[N], out y: f32[N, D]) {"
+    tops = {"own": "max(d: x[n, d])", "other": "given[n]", "part": "max(d < D - 1: x[n, d])"}
+    tops["rounded"] = "bf16(max(d: x[n, d]))"
+    specs = {
+        name: f"kernel {name}{start} let top[n] = {top}\n y[n, d] = exp(x[n, d] - top[n]) }}"
+        for name, top in tops.items()
+    }
+    for name, text in specs.items():
+        assert ("exp_of_drop" in (build.source(text, "-t", target) / "kernels.c").read_text()) == (name == "own")
+    x = np.linspace(-120, 3, 5 * 4001, dtype="f4").reshape(-1, 5).T.copy()
+    x[1, :3], x[2, 7], x[3, 9], x[4] = [-INF, -3e38, -1e9], NAN, INF, -INF
+    run = Runner(build, ckgen, specs["own"] + "\n" + specs["other"], target)
+    same(run("own", x=x, given=x.max(1)), run("other", x=x, given=x.max(1)))
+
+
 def test_a_long_sum_is_blocked(run):
     """A running f32 total would stop at 2^24. The interpreter is slow, so it goes only a little past that."""
     rows = 10**4 if run.library else 1700

@@ -148,7 +148,7 @@ static Value print_value(Body *body, const Instruction *instruction) {
     return results.count ? results.items[0] : type;
   }
   if (op == OP_STREAM && body->never_streams) operands[ACCESS_SPREAD].text = NULL;
-  if (is_load(op) || is_store(op) || is_cache_control(op)) return print_access(printer, instruction, type, operands);
+  if (is_access(op) || is_cache_control(op)) return print_access(printer, instruction, type, operands);
   switch (op) {
   case OP_SPREAD:
   case OP_GET: return operands[0];

@@ -226,11 +226,10 @@ static const char *find_special(const Speller *speller, const Instruction *instr
   if (takes_one_lane(instruction))
     return format(speller->arena, "%s, %d)", find_row(speller, BY_LANE, op, instruction->type),
                   taken_lane(instruction));
-  if ((op == OP_LESSER || op == OP_LARGER) && instruction->operands[0]->number.real != 0)
+  const Instruction *bound = op == OP_LESSER || op == OP_LARGER ? instruction->operands[0] : NULL;
+  if (bound && bound->op == OP_CONSTANT && bound->number.real != 0)
     return find_row(speller, OPERATIONS, op == OP_LESSER ? OP_MINIMUM : OP_MAXIMUM, instruction->type);
   return op == OP_BLEND || op == OP_REORDER ? spell_rearranged(speller, instruction) : NULL;
 }
 
-const Intrinsics NEON_INTRINSICS = {
-    "",         OPERATIONS,   SHIFTS, ACCESSES, SHORT_ACCESSES, TRIPLE_ACCESSES, register_type,
-    spell_mark, find_special, NULL,   true};
+const Intrinsics NEON_INTRINSICS = {INTRINSIC_TABLES, .attribute = "", .has_subscripts = true};

@@ -35,10 +35,10 @@ static const LlvmTarget I8MM_LLVM = {
 
 // Its cores notice whole lines that are stored in order, and send those past the caches by themselves.
 #define ANY_NEON                                                                                                       \
-  USUAL_CPU(4, 3, 16), .register_bytes = 16, .registers = 32, .fuses = true, .has_narrow_registers = true,             \
-                       .has_short_lanes = true, .has_byte_pairs = true, .needs_like_signs = true,                      \
-                       .shifts_bytes = true, .multiplies_by_lane = true, .orders_zeros = true, .pairs_accesses = true, \
-                       .access_slots = 0.5, .line_bytes = 64, .sleef_family = "advsimd"
+  USUAL_CPU(/*operations=*/4, /*loads=*/3, /*memory_bytes=*/16),                                                       \
+      .register_bytes = 16, .registers = 32, .fuses = true, .has_narrow_registers = true, .has_short_lanes = true,     \
+      .has_byte_pairs = true, .needs_like_signs = true, .shifts_bytes = true, .multiplies_by_lane = true,              \
+      .orders_zeros = true, .pairs_accesses = true, .access_slots = 0.5, .line_bytes = 64, .sleef_family = "advsimd"
 
 static const Machine NEON = {.name = "neon", .title = "NEON", .llvm = &NEON_LLVM, ANY_NEON};
 static const Machine DOTPROD = {

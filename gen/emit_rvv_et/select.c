@@ -308,7 +308,7 @@ static void select_block(Walk *walk, const Block *block) {
       walk->result = *operands;
     else if (instruction->body)
       *value = copy_block(walk, instruction, operands);
-    else if (is_load(instruction->op) || is_store(instruction->op))
+    else if (is_access(instruction->op))
       *value = select_access(selector, instruction, operands);
     else
       *value = stays ? copy(selector, instruction, operands) : select_on_lanes(walk, instruction, operands);

@@ -407,8 +407,5 @@ static const char *find_special(const Speller *speller, const Instruction *instr
   }
 }
 
-#define X86_TABLES                                                                                                     \
-  OPERATIONS, SHIFTS, ACCESSES, SHORT_ACCESSES, TRIPLE_ACCESSES, register_type, spell_mark, find_special
-
-const Intrinsics AVX2_INTRINSICS = {"CKG_AVX2 ", X86_TABLES, "CKG_CALL_AVX2", false};
-const Intrinsics AVX512_INTRINSICS = {"CKG_AVX512 ", X86_TABLES, "CKG_CALL_AVX512", false};
+const Intrinsics AVX2_INTRINSICS = {INTRINSIC_TABLES, .attribute = "CKG_AVX2 ", .sleef_call = "CKG_CALL_AVX2"};
+const Intrinsics AVX512_INTRINSICS = {INTRINSIC_TABLES, .attribute = "CKG_AVX512 ", .sleef_call = "CKG_CALL_AVX512"};

@@ -41,8 +41,9 @@ static const LlvmTarget AVX2_LLVM = {.attributes = "\"target-features\"=\"+avx2,
 static const LlvmTarget AVX512_LLVM = {AVX512_LLVM_WITH("")}, VNNI_LLVM = {AVX512_LLVM_WITH(",+avx512vnni")};
 
 #define ANY_X86                                                                                                        \
-  USUAL_CPU(2, 2, 8), .fuses = true, .masks_accesses = true, .has_short_lanes = true, .has_byte_pairs = true,          \
-                      .has_narrow_registers = true, .line_bytes = 64, .streams = true
+  USUAL_CPU(/*operations=*/2, /*loads=*/2, /*memory_bytes=*/8),                                                        \
+      .fuses = true, .masks_accesses = true, .has_short_lanes = true, .has_byte_pairs = true,                          \
+      .has_narrow_registers = true, .line_bytes = 64, .streams = true
 
 static const Machine AVX2 = {.name = "avx2",
                              .title = "AVX2",

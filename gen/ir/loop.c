@@ -241,6 +241,7 @@ static Instruction *fold_fma(Builder *builder, Instruction model) {
 // where one zip may serve several.
 static Instruction *fold_zip(Builder *builder, Instruction model) {
   Instruction *a = model.operands[0], *b = model.operands[1];
+  if (model.number.integer || (a->op == OP_EVENS && (a->number.integer || b->number.integer))) return NULL; // by halves
   if (a == b && (a->op == OP_CONSTANT || a->op == OP_BROADCAST)) return a;
   if (a->op == OP_EVENS && b->op == OP_ODDS && a->operands[0] == b->operands[0] && a->operands[1] == b->operands[1])
     return a->operands[model.op == OP_ZIP_HIGH];

@@ -147,6 +147,7 @@ static inline bool is_pinned(Op op) { return meets_threads(op) || op == OP_OPAQU
 static inline bool writes_memory(Op op) { return is_store(op) || op == OP_APPLY || op == OP_BULK_COPY; }
 static inline bool is_cache_control(Op op) { return op == OP_PREFETCH || op == OP_PREFETCH_NEXT || op == OP_FENCE; }
 static inline bool is_load(Op op) { return op >= OP_LOAD && op <= OP_LOAD_GROUP; }
+static inline bool is_access(Op op) { return is_load(op) || is_store(op); }
 // Whether a strided access is one that a machine which `interleaves` can make without taking the lanes one by one.
 static inline bool can_interleave(const Instruction *access) {
   const Instruction *step = access->operands[ACCESS_SPREAD];
@@ -155,7 +156,7 @@ static inline bool can_interleave(const Instruction *access) {
 }
 // In place of a mask, an access on lanes may have the number of them that are live. Those come first.
 static inline bool has_live_count(const Instruction *access) {
-  const Instruction *live = is_load(access->op) || is_store(access->op) ? access->operands[ACCESS_MASK] : NULL;
+  const Instruction *live = is_access(access->op) ? access->operands[ACCESS_MASK] : NULL;
   return live && access->varying && !live->varying;
 }
 static inline bool moves_plain_reals(const Instruction *access, Type real) {

@@ -50,7 +50,7 @@ typedef struct {
   bool has_byte_matrices;    // or two rows of eight by two more
   bool needs_like_signs;     // in both factors of those; otherwise just one has a sign
   bool shifts_bytes;         // of a word, each apart
-  bool multiplies_by_lane;   // a factor may be any one lane of a register
+  bool multiplies_by_lane;   // a factor may be any one lane of a register, but not a place in memory
   bool pairs_accesses;       // one instruction moves two adjacent registers
   bool orders_zeros;         // its minimum and maximum pass any NaN, but put -0 below 0
   bool scales;               // by a power of two, in one instruction
@@ -86,7 +86,7 @@ typedef struct {
   // The costs of cpu_cost.c, in cycles.
   int issue_width, load_width; // operations and loads a cycle
   bool single_issue;           // a load or a store takes an operation's slot
-  double access_slots;         // or this part of one, in which the narrower cores decode it
+  double access_slots;         // otherwise the part of a slot that each takes, since a narrow core must also decode it
   int latency;                 // of an add or a multiply
   int library_call;
   int gather_slots,

@@ -83,7 +83,7 @@ static void verify_types(Arena *arena, const Instruction *instruction) {
                       (b->varying == a->varying && (b->type == a->type || instruction->op == OP_LDEXP)));
   } else if (instruction->op == OP_LOAD_GROUP || instruction->op == OP_STORE_GROUP) {
     EXPECT(arena, a && a->type == TYPE_POINTER && mask && mask->type == TYPE_I64 && is_group_size(instruction->width));
-  } else if (is_load(instruction->op) || is_store(instruction->op)) {
+  } else if (is_access(instruction->op)) {
     const Instruction *value = instruction->operands[ACCESS_VALUE];
     EXPECT(arena, a && a->type == TYPE_POINTER && b && b->type == TYPE_I64 && !b->varying);
     EXPECT(arena,

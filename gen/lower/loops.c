@@ -266,7 +266,7 @@ static void lower_around_interior(Lowering *lowering, const Nest *loop, Stretch 
 }
 
 // A step that never leaves a strip of packed rows has its registers side by side, where their loads can pair.
-static bool keeps_to_strips(const Lowering *lowering, const Nest *loop) {
+bool keeps_to_strips(const Lowering *lowering, const Nest *loop) {
   bool has_strips = false;
   if (!lowering->machine->pairs_accesses || loop->backing != BACKS_BY_REGISTERS || STRIP_ROWS % step_of(loop))
     return false;

@@ -134,6 +134,7 @@ Instruction *lower_extent(Lowering *lowering, const Nest *loop);
 void lower_nest(Lowering *lowering, const Nest *nest, bool quoted, const Stretch *tasks);
 
 void lower_body(Lowering *lowering, const Nest *loop, Cursor cursor, bool quoted);
+bool keeps_to_strips(const Lowering *lowering, const Nest *loop);
 Instruction *lower_whole_steps(Lowering *lowering, const Nest *loop, Stretch stretch, bool has_rest, bool quoted);
 Instruction *lanes_below(Lowering *lowering, Instruction *start, Instruction *bound);
 

@@ -82,13 +82,17 @@ Lowered lower_word_op(Lowering *lowering, const Expr *expr) {
                       expr->range);
 }
 
-// Zipping moves words between rows, so every use of the panel must have its lanes along them.
+// Zipping moves words between rows, so every use of the panel must have its lanes along them, and no mask. With a row
+// in each lane, the words w0 to w3 are stored as zip_low(w0, w2), zip_high(w0, w2), zip_low(w1, w3), zip_high(w1, w3).
 static bool is_zipped(Lowering *lowering, const Tensor *panel, int64_t part) {
   const Home *home = part < panel->zipped_parts ? storage_of(lowering, panel)->home : NULL;
   if (!home || home->kind == HOME_REGISTERS) return false;
-  FOR_EACH (Use, use, home->uses)
-    if (!lane_loop(use.leaf) || lane_loop(use.leaf)->index != bare_index(use.access->subscripts[panel->side]))
-      return false;
+  const Nest *tile = home->tiles[home->innermost];
+  FOR_EACH (Use, use, home->uses) {
+    const Nest *lanes = lane_loop(use.leaf);
+    if (!lanes || lanes->index != bare_index(use.access->subscripts[panel->side])) return false;
+    if (tile ? tile->lanes == 1 : home->padding == 1 || keeps_to_strips(lowering, lanes)) return false;
+  }
   return true;
 }
 
@@ -101,18 +105,17 @@ Instruction *read_zipped(Lowering *lowering, const Expr *read) {
   Instruction *halves[2];
   for (int at = 0; at < panel->rank; at++) subscripts[at] = read_subscripts(read)[at];
   for (int half = 0; half < 2; half++) {
-    subscripts[panel->rank - 1] = expr_integer(pool, 4 * (part / 4) + 2 * (part % 2) + half);
+    subscripts[panel->rank - 1] = expr_integer(pool, part - part % CHUNK_WORDS + 2 * (part % 2) + half);
     const Load load = describe_load(lowering, expr_read(pool, panel, read_guard(read), subscripts));
     halves[half] = build_load(&lowering->builder, load.access, load.floor, load.version, NULL);
   }
   return build_binary(&lowering->builder, part & 2 ? OP_ODDS : OP_EVENS, halves[0], halves[1]);
 }
 
-// Of each four words, the two halves of the zipped even ones come first, and then those of the odd ones.
 static Lowered lower_part(Lowering *lowering, Exprs parts, int part) {
   if (!is_zipped(lowering, lowering->leaf->profile->stage->target, part))
     return lower_expr(lowering, parts.items[part]);
-  const int word = 4 * (part / 4) + part / 2 % 2;
+  const int word = part - part % CHUNK_WORDS + part / 2 % 2;
   Instruction *first = build_varying(&lowering->builder, TYPE_I32, low_bits(lower_expr(lowering, parts.items[word])));
   return lowered_from(lowering, build_binary(&lowering->builder, part % 2 ? OP_ZIP_HIGH : OP_ZIP_LOW, first,
                                              low_bits(lower_expr(lowering, parts.items[word + 2]))));

@@ -172,6 +172,36 @@ typedef struct {
   int number; // among the classes, or -1
 } Contender;
 
+static bool covers(const Kernel *kernel, Box outer, Box inner) {
+  if (!outer.least || !inner.least) return !outer.least;
+  for (int at = 0; at < kernel->sizes.count; at++)
+    if (inner.least[at] < outer.least[at] || (outer.most[at] && (!inner.most[at] || inner.most[at] > outer.most[at])))
+      return false;
+  return inner.least_product >= outer.least_product;
+}
+
+// A later rule may take all the calls of an earlier one, and so leave its class with none.
+static void drop_dead_classes(Arena *arena, Decisions *decisions) {
+  const Decisions all = *decisions;
+  const Kernel *kernel = all.classes.items[0].mapping.assumptions.kernel;
+  bool *is_used = NEW_ARRAY(arena, bool, all.classes.count);
+  int *numbers = NEW_ARRAY(arena, int, all.classes.count);
+  decisions->rules.count = decisions->classes.count = 0;
+  FOR_EACH (Rule, rule, all.rules) {
+    bool is_dead = false;
+    for (const Rule *later = all.rules.items + rule_at + 1; later < all.rules.items + all.rules.count; later++)
+      is_dead |=
+          (later->class < rule.class || !all.classes.items[later->class].needs) && covers(kernel, later->box, rule.box);
+    if (!is_dead) PUSH(arena, decisions->rules, rule);
+    is_used[rule.class] |= !is_dead;
+  }
+  FOR_EACH (Class, class, all.classes) {
+    numbers[class_at] = decisions->classes.count;
+    if (!class_at || is_used[class_at]) PUSH(arena, decisions->classes, class);
+  }
+  FOR_EACH (Rule, rule, decisions->rules) decisions->rules.items[rule_at].class = numbers[rule.class];
+}
+
 void add_best_rules(Arena *arena, Survey *survey, Classes candidates, int most, Decisions *decisions) {
   VECTOR(Contender) contenders = {0};
   FOR_EACH (Class, class, candidates) {
@@ -198,7 +228,7 @@ void add_best_rules(Arena *arena, Survey *survey, Classes candidates, int most, 
       best = fit;
       winner = &contenders.items[contender_at];
     }
-    if (!winner) return;
+    if (!winner) break;
     if (winner->number >= 0) {
       PUSH(arena, decisions->rules, (Rule){best.box, winner->number});
     } else {
@@ -209,6 +239,7 @@ void add_best_rules(Arena *arena, Survey *survey, Classes candidates, int most, 
       if (holds(best.kernel, &best.box, call.sizes) && winner->cycles[call_at] > 0)
         survey->cycles[call_at] = winner->cycles[call_at];
   }
+  drop_dead_classes(arena, decisions);
 }
 
 Box bound_steps(Arena *arena, const Class *class, const Mapping *rival) {

@@ -17,7 +17,7 @@ static void find_whole_uses(const Block *block, bool *is_used_whole) {
     if (user->body) find_whole_uses(user->body, is_used_whole);
     const bool is_term = is_layout(user) && is_ring_op(user->op) && !is_used_whole[user->id];
     for (int at = 0; at < MAX_INPUTS; at++)
-      if (user->operands[at] && !is_term && !((is_load(user->op) || is_store(user->op)) && at == ACCESS_OFFSET))
+      if (user->operands[at] && !is_term && !(is_access(user->op) && at == ACCESS_OFFSET))
         is_used_whole[user->operands[at]->id] = true;
   }
 }

@@ -5,18 +5,22 @@
 // with the third gives two rows of eight bytes in a register, and the even lanes of the activations give the other two.
 // The odd words follow alike. The sums are zipped likewise, and stay so along a chain, since the builder undoes a zip
 // of what has just been unzipped.
+//
+//   s = dot w3 x[3] (dot w2 x[2] (dot w1 x[1] (dot w0 x[0] s)))       low = matrix (zip_low w1 w3) (odds x y)
+//   t = the same with y                                          ->           (matrix (zip_low w0 w2) (evens x y)
+//                                                                              (zip_low s t))
+//                                                                     high likewise; s = evens low high, t = odds
+#include "gen/ir/words.h"
 #include "gen/optimise/optimise.h"
 
-enum { WORDS = 4 };
-
 typedef struct {
-  Instruction *weights[WORDS], *activations, *start, *end;
+  Instruction *weights[CHUNK_WORDS], *activations, *start, *end;
 } Run;
 
 // The dot products by each lane of one register in turn, which `end` finishes; or NULL.
 static Run *find_run(Arena *arena, Instruction *end) {
   Run run = {.activations = end->operands[2], .start = end, .end = end};
-  for (int word = WORDS - 1; word >= 0; word--, run.start = run.start->operands[0]) {
+  for (int word = CHUNK_WORDS - 1; word >= 0; word--, run.start = run.start->operands[0]) {
     const Instruction *dot = run.start;
     if (dot->op != OP_DOT_SIGNED || taken_lane(dot) != word || dot->operands[2] != run.activations) return NULL;
     run.weights[word] = dot->operands[1];

@@ -1,9 +1,12 @@
 // Loads neighbouring scalars that are each broadcast as one register, whose lanes the products then take directly.
+//
+//   %1 = load a 0, %2 = broadcast %1, %3 = fma %2 %b0 %c        %1 = load a 0 (on lanes), %3 = fma %b0 %1[0] %c
+//   %4 = load a 1, %5 = broadcast %4, %6 = fma %5 %b1 %3   ->                             %6 = fma %b1 %1[1] %3
 #include "gen/optimise/optimise.h"
 
 // The scalars that may be loaded together: those at one offset from one pointer, while nothing is stored there.
 typedef struct {
-  intptr_t pointer, offset, op, type, version, number;
+  intptr_t block, pointer, offset, op, type, version, number;
 } Place;
 
 typedef struct {
@@ -23,7 +26,8 @@ static int count_elements(const Function *function, const Instruction *broadcast
 
 static Place place_of(const Instruction *broadcast, intptr_t version) {
   const Instruction *load = broadcast->operands[0];
-  return (Place){(intptr_t)load->operands[ACCESS_POINTER],
+  return (Place){(intptr_t)load->block,
+                 (intptr_t)load->operands[ACCESS_POINTER],
                  (intptr_t)load->operands[ACCESS_OFFSET],
                  load->op,
                  broadcast->type,
@@ -64,7 +68,7 @@ static void join_run(Finder *finder, Place place, int step, const int *order) {
     model.type = (Type)place.type;
     model.varying = true;
     Instruction *whole = append(builder, model);
-    builder->block->instructions.count--;
+    builder->block->instructions.count--; // `join_loads` puts it before the earliest
     map_put(builder->arena, &finder->registers, earliest, whole);
     for (int lane = 0; lane < lanes; lane++) {
       Instruction *broadcast = broadcast_at(finder, place, (int64_t)lane * step);
@@ -114,10 +118,10 @@ static void take_lanes(const Machine *machine, const Block *block) {
     if (user->body) take_lanes(machine, user->body);
     const int last = lane_factor_of(user->op);
     if (last < 1 || (is_on_words(user->op) && !machine->has_byte_dots)) continue;
-    const bool swaps = user->operands[last]->op != OP_SPREAD;
-    Instruction *spread = user->operands[last - swaps];
+    Instruction *spread = user->operands[last], *other = user->operands[last - 1];
+    if (spread->op != OP_SPREAD) spread = other, other = user->operands[last];
     if (spread->op != OP_SPREAD) continue;
-    user->operands[last - 1] = user->operands[last - !swaps];
+    user->operands[last - 1] = other;
     user->operands[last] = spread->operands[0];
     user->number = spread->number;
   }

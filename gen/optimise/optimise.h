@@ -29,8 +29,10 @@ void outline_function(Builder *builder);
 
 // order.c. These come after `finish_function`.
 void load_early(Arena *arena, Block *block);
-void pair_accesses(Arena *arena, const Function *function); // makes those to adjacent registers follow one another
 void delay_factors(Arena *arena, const Function *function); // of dot products, so that few are in registers at once
+
+// pairs.c. Comes last, since any later move would part them.
+void pair_accesses(Arena *arena, const Function *function);
 
 // threads.c
 void delay_stores(Arena *arena, Block *block);

@@ -40,7 +40,7 @@ static void unmask_block(Builder *builder, const Machine *machine, Block *block,
     builder->block = block;
     PUSH(builder->arena, block->instructions, instruction);
     Instruction **mask = &instruction->operands[ACCESS_MASK];
-    if (is_load(instruction->op) || is_store(instruction->op)) {
+    if (is_access(instruction->op)) {
       Instruction *count = *mask ? map_get(counts, *mask) : NULL;
       if (count && prefers_count(builder->function, machine, instruction, count)) *mask = count;
     } else if (instruction->type == TYPE_BOOL && instruction->varying) {

@@ -1,7 +1,7 @@
 // Writes the statements of a Loop IR function. A value that is used once, nearby, is written where it is used; others
 // become constants named after the spec. The order of loads, stores and assignments is kept.
 #include "gen/optimise/optimise.h"
-#include "gen/write_c/write_c.h"
+#include "gen/write_c/intrinsics.h"
 
 #include <string.h>
 
@@ -118,7 +118,9 @@ static const char *routine_name(const Writer *writer, const Function *routine) {
     PUSH(arena, declarations, format(arena, "%s %s%s", type, in_place ? "*" : "", LAST(names)));
   }
   Lines lines = {.text.arena = arena};
-  write_line(&lines, "%sCKG_INLINE %s %s(%s) {", speller.dialect->attribute, in_place ? "void" : type, name,
+  const Dialect *dialect = speller.dialect;
+  write_line(&lines, "%sCKG_INLINE %s %s(%s) {",
+             dialect->intrinsics ? dialect->intrinsics->attribute : dialect->attribute, in_place ? "void" : type, name,
              join(arena, declarations, ", "));
   lines.depth++;
   write_body(&lines, &speller, &scope, routine, names, NULL);

@@ -59,7 +59,7 @@ const char *find_intrinsics(const Speller *speller, const Instruction *instructi
   if (special) return special;
   if (op == OP_CONSTANT) return find_row(speller, tables->operations, OP_BROADCAST, instruction->type);
   if (is_cache_control(op)) return op == OP_PREFETCH ? "__builtin_prefetch($a)" : "ckg_prefetch_next($a, $2)";
-  if (is_load(op) || is_store(op)) return find_access(speller, instruction);
+  if (is_access(op)) return find_access(speller, instruction);
   const Type type =
       op == OP_SELECT || op == OP_BROADCAST || op == OP_LANE ? instruction->type : instruction->operands[0]->type;
   const bool by_constant =

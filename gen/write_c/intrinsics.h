@@ -51,6 +51,12 @@ struct Intrinsics {
   bool has_subscripts;    // the elements of its types are the lanes, which compilers fill better than a union
 };
 
+// Each family gives them the same names.
+#define INTRINSIC_TABLES                                                                                               \
+  .operations = OPERATIONS, .shifts = SHIFTS, .accesses = ACCESSES, .short_accesses = SHORT_ACCESSES,                  \
+  .triple_accesses = TRIPLE_ACCESSES, .register_type = register_type, .spell_mark = spell_mark,                        \
+  .find_special = find_special
+
 static inline int lane_count(const Speller *speller) { return machine_lanes(speller->dialect->machine, speller->real); }
 int shape_of(const Speller *speller);
 

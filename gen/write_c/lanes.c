@@ -19,8 +19,6 @@ const char *lane_type(const Speller *speller, Type type) {
                                   : speller->dialect->intrinsics->register_type(speller, type);
 }
 
-static bool is_access(const Instruction *instruction) { return is_load(instruction->op) || is_store(instruction->op); }
-
 static bool is_interleaved(const Speller *speller, const Instruction *access) {
   return speller->real == TYPE_F32 && speller->dialect->machine->interleaves && can_interleave(access);
 }
@@ -41,7 +39,7 @@ static const char *routine_name(const Speller *speller, const Instruction *instr
   const Instruction *first = instruction->operands[0], *second = instruction->operands[1];
   Text name = {.arena = speller->arena};
   text_print(&name, "ckg_%s%s", instruction->library == LIBRARY_C ? "libm_" : "", op_info(op)->name);
-  if (is_access(instruction)) {
+  if (is_access(instruction->op)) {
     const Instruction *spread = instruction->operands[ACCESS_SPREAD];
     text_print(&name, "%s_%s",
                has_live_count(instruction)          ? "_first"
@@ -76,13 +74,13 @@ static void begin_routine(Routine *routine, const char *linkage) {
     if (!operand) continue;
     const char *name = instruction->op == OP_STREAM && at == ACCESS_SPREAD
                            ? "is_large"
-                           : (is_access(instruction) ? access : plain)[at];
+                           : (is_access(instruction->op) ? access : plain)[at];
     routine->parameters[at] = atom(name);
     if (operand->type == TYPE_POINTER)
       PUSH(routine->arena, declarations,
            format(routine->arena, "%s%s *%s", is_load(instruction->op) ? "const " : "",
                   ckgen_dtype(instruction->dtype)->c_type, name));
-    else if (!is_access(instruction) || at != ACCESS_OFFSET)
+    else if (!is_access(instruction->op) || at != ACCESS_OFFSET)
       PUSH(routine->arena, declarations,
            format(routine->arena, "%s %s", c_type(speller, operand->type, operand->varying), name));
   }
@@ -111,7 +109,8 @@ static bool splits_in_halves(const Speller *speller, const Instruction *instruct
     const Instruction *operand = instruction->operands[at];
     splits &= !operand || !operand->varying || operand->type == TYPE_BOOL || is_paired(speller, operand->type);
   }
-  return splits && !(is_access(instruction) && (instruction->operands[ACCESS_SPREAD] || has_live_count(instruction)));
+  return splits &&
+         !(is_access(instruction->op) && (instruction->operands[ACCESS_SPREAD] || has_live_count(instruction)));
 }
 
 static void write_halves(Routine *routine) {
@@ -130,7 +129,7 @@ static void write_halves(Routine *routine) {
       operands[at].text = half.operands[at]->type == TYPE_BOOL ? format(arena, "ckg_%s_%s(%s)", side, suffix, name)
                                                                : format(arena, "%s.%s", name, side);
     }
-    half.number.integer = high && is_access(&half) ? lane_count(&wide) : 0;
+    half.number.integer = high && is_access(half.op) ? lane_count(&wide) : 0;
     halves[high] = spell_lanes(&wide, &half, operands).text;
   }
   if (is_store(half.op))
@@ -220,7 +219,7 @@ static void write_lane_by_lane(Routine *routine) {
     write_halving(routine, &one, operands[0]);
     return;
   }
-  if (is_access(&one)) {
+  if (is_access(one.op)) {
     const Instruction *spread = one.operands[ACCESS_SPREAD];
     if (one.operands[ACCESS_MASK]) write_whole_access(routine);
     operands[ACCESS_OFFSET] = !spread           ? atom("lane")
@@ -295,8 +294,8 @@ static const char *declare_sleef(const Speller *speller, const Instruction *inst
 
 static const char *call_pattern(Arena *arena, const char *name, const Instruction *instruction) {
   Strings arguments = {0};
-  if (is_access(instruction)) PUSH(arena, arguments, "$a");
-  for (int at = is_access(instruction) ? ACCESS_MASK : 0; at < MAX_INPUTS; at++)
+  if (is_access(instruction->op)) PUSH(arena, arguments, "$a");
+  for (int at = is_access(instruction->op) ? ACCESS_MASK : 0; at < MAX_INPUTS; at++)
     if (instruction->operands[at]) PUSH(arena, arguments, format(arena, "$%d", at));
   return format(arena, "%s(%s)", name, join(arena, arguments, ", "));
 }

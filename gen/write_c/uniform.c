@@ -7,8 +7,11 @@
 
 static const LlvmTarget PLAIN_LLVM = {.attributes = ""};
 
-static const Machine SCALAR = {
-    .name = "c", .title = "any CPU", .registers = 16, .llvm = &PLAIN_LLVM, USUAL_CPU(2, 2, 8)};
+static const Machine SCALAR = {.name = "c",
+                               .title = "any CPU",
+                               .registers = 16,
+                               .llvm = &PLAIN_LLVM,
+                               USUAL_CPU(/*operations=*/2, /*loads=*/2, /*memory_bytes=*/8)};
 
 const Dialect PORTABLE_C = {
     .machine = &SCALAR, .attribute = "", .from_f16 = "ckg_from_f16($0)", .to_f16 = "ckg_to_f16($0)"};
@@ -230,7 +233,7 @@ Phrase spell_uniform(const Speller *speller, const Instruction *instruction, con
   const Type from = instruction->operands[0]->type;
   if (op == OP_LOAD_PAIR)
     return fill_pattern(arena, "ckg_load_pair($a)", PRECEDENCE_ATOM, operands, instruction->number.integer);
-  if (is_load(op) || is_store(op)) return spell_access(speller, instruction, operands);
+  if (is_access(op)) return spell_access(speller, instruction, operands);
   if (infix_of(op).symbol && !instruction->wraps) return spell_infix(speller, instruction, operands);
   if (op == OP_NOT || (op == OP_NEGATE && !instruction->wraps)) {
     const Phrase operand = op == OP_NEGATE && operands->is_int ? apply(speller, "(int64_t)#0", *operands) : *operands;
