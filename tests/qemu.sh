@@ -64,4 +64,5 @@ case " $* " in *' -t ref '*) ;; ' run '* | ' check '* | ' bench '*) exec qemu-aa
 exec "${0%/*}/../../../ckgen" "$@"
 END
 export QEMU_LD_PREFIX="$system" QEMU_CPU="${QEMU_CPU:-max}" PATH="$folder/bin:$PATH" CKGEN="$folder/bin/ckgen" CKRT_FOLDER="$folder"
+export CKGEN_LIBRARY="$folder/libckrt.so" PYTHONPATH="$root/python${PYTHONPATH:+:$PYTHONPATH}"
 "$@"

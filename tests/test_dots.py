@@ -86,6 +86,26 @@ def test_variants_with_an_extension_and_without_share_a_function(build, ckgen):
     np.testing.assert_allclose(y, np.exp(x @ w.T / 99), rtol=1e-5)
 
 
+@pytest.mark.parametrize("layout", ["", "packed"])
+def test_a_zero_point_of_the_activations(ckgen, jit, layout):
+    text = f"""kernel f[M, N, K](in a: u8[M, K], in w: i8[N, K] {layout}, in zero: u8, out y: i32[M, N]) {{
+      y[m, n] = sum(k: (a[m, k] - zero) * w[n, k])
+    }}"""
+    spec, random = ckgen.write("f.ck", text), np.random.default_rng(0)
+    for tokens, rows, depth in [(1, 37, 96), (9, 70, 71)]:
+        a, w = random.integers(0, 256, (tokens, depth), "u1"), random.integers(-128, 128, (rows, depth), "i1")
+        y = ckgen.run(spec, {"a": a, "w": w, "zero": np.uint8(201)}, "-t", "jit", "--threads", "2")["y"]
+        same(y, (a.astype(int) - 201) @ w.T)
+
+
+def test_packed_rows_of_any_length_are_read_in_words(build):
+    text = """kernel f[N, K](in a: i8[K], in w: i8[N, K] packed, in zero: i32, out y: i32[N]) {
+      y[n] = sum(k: (a[k] - zero) * w[n, k])
+    }"""
+    source = (build.source(text, "-t", "avx512") / "kernels.c").read_text()
+    assert "ones_words" in source and "load_strided" not in source
+
+
 def test_a_large_offset(build, ckgen):
     text = """kernel f[M, N](in w: u8[N, 64], in q: i16[M, 64], out y: i64[M, N]) {
       y[m, n] = sum(i: (w[n, i] + 30000) * q[m, i])

@@ -111,6 +111,7 @@ def test_random_specs(on_arm, tmp_path, cpu, compiler, seed):
     [
         ("max", "test_a_random_format and 0-neon]"),
         ("cortex-a76", "test_long_rows_of_extremes and jit-neon]"),
+        ("max", "test_a_zero_point and packed"),
         ("cortex-a72", "test_a_random_format and 2-jit-neon]"),
         ("max", "(test_sleef_functions_are_sleefs or below_a_maximum) and neon"),
     ],
@@ -132,7 +133,7 @@ def test_packed_rows_that_fill_no_strip(on_arm, ckgen):
 def test_the_commands_and_the_package(on_arm):
     said = on_arm("ckgen", "bench", ROOT / "specs/gates.ck", "-k", "silu", "N=2", "D=50")
     assert said.startswith("silu on neon")
-    on_arm("python3", "-c", PACKAGE, PYTHONPATH=str(ROOT / "python"), CKGEN_LIBRARY=str(ROOT / "build/arm/libckrt.so"))
+    on_arm("python3", "-c", PACKAGE)
 
 
 def test_the_check_of_a_machine(on_arm):

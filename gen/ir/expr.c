@@ -158,6 +158,8 @@ static const Expr *simplify_extreme(Pool *pool, Op op, const Expr *a, const Expr
 static const Expr *divide_digits(Pool *pool, Op op, const Expr *a, const Expr *b) {
   if (!is_constant(b) || integer_of(b) <= 0) return NULL;
   if (op == OP_MODULO && range_within(a->range, 0, integer_of(b) - 1)) return a;
+  for (int at = 0; at < 2 && op == OP_MODULO && op_of(a) == OP_MULTIPLY && !a->wraps; at++)
+    if (is_constant(a->operands[at]) && integer_of(a->operands[at]) % integer_of(b) == 0) return expr_integer(pool, 0);
   for (int at = 0; at < 4 && op_of(a) == OP_ADD && !a->wraps; at++) {
     const Expr *product = a->operands[at / 2], *low = a->operands[1 - at / 2];
     if (op_of(product) != OP_MULTIPLY || product->wraps || !is_constant(product->operands[at % 2])) continue;

@@ -251,7 +251,7 @@ typedef struct {
   int version;
 } Load;
 
-Load describe_load(Lowering *lowering, const Expr *read); // of a tensor in memory
+Load describe_load(Lowering *lowering, const Expr *load); // a read of a tensor in memory, or a word of one
 Lowered lower_read(Lowering *lowering, const Expr *read);
 void lower_store_at(Lowering *lowering, const Expr *const *subscripts, Lowered value); // to the current stage's target
 void lower_store(Lowering *lowering, Lowered value);

@@ -1,5 +1,6 @@
 // Lowers the reads and stores of tensors, in the places that homes.c has given them.
 #include "gen/ir/packing.h"
+#include "gen/ir/words.h"
 #include "gen/lower/address.h"
 #include "gen/lower/storage.h"
 #include "gen/schedule/threads.h"
@@ -8,6 +9,7 @@
 typedef struct {
   Instruction *guard, *mask; // for all lanes, and for each; NULL if it always holds
   Block *floor;              // the loop that it may not leave
+  bool has_word;             // a whole one is sure to be within the tensor
 } Permit;
 
 static void raise_floor(Permit *permit, Block *block) {
@@ -131,7 +133,7 @@ static Offset interleaved_offset(Lowering *lowering, const Tensor *tensor, const
   }
   const PackedPlace place = find_packed_place(
       pool, tensor, subscripts, expr_with_integer(pool, OP_SHIFT_RIGHT, first, __builtin_ctz(STRIP_ROWS)));
-  const Expr *step = place.step;
+  const Expr *step = permit.has_word ? expr_integer(pool, WORD_BYTES / ckgen_dtype(tensor->dtype)->bytes) : place.step;
   const Expr *lane = is_across && lanes->lanes * (lanes->masks ? lanes->copies : 1) == STRIP_ROWS
                          ? expr_integer(pool, 0)
                          : expr_with_integer(pool, OP_BIT_AND, first, STRIP_ROWS - 1);
@@ -272,9 +274,11 @@ static void load_row(Lowering *lowering, const Expr *read, Instruction load, Blo
   for (int at = 0; at < length; at++, load.number.integer++) build_load(&lowering->builder, load, floor, version, NULL);
 }
 
-Load describe_load(Lowering *lowering, const Expr *read) {
+Load describe_load(Lowering *lowering, const Expr *load) {
+  const Expr *read = op_of(load) == OP_WORD ? load->operands[0] : load;
   const Storage *storage = storage_of(lowering, read->head.tensor);
   Permit permit = permit_for(lowering, storage, read_guard(read));
+  permit.has_word = read != load;
   // What has been settled holds only while the interior runs.
   for (int at = 0; at < read->count && lowering->settled && !lowering->is_settled_whole; at++)
     if (map_get(lowering->settled, read->operands[at]) != read->operands[at])

@@ -46,7 +46,7 @@ static Instruction *turn_chunks(Lowering *lowering, Load load, int word) {
 }
 
 static Lowered load_word(Lowering *lowering, const Expr *word) {
-  Load load = describe_load(lowering, word->operands[0]);
+  Load load = describe_load(lowering, word);
   Instruction *access = &load.access;
   const int place = place_in_chunk(word);
   access->type = access->varying ? TYPE_I32 : TYPE_I64;

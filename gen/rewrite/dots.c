@@ -492,12 +492,12 @@ bool has_dot_products(const Kernel *kernel) {
   if (kernel->real != TYPE_F32) return false;
   FOR_EACH (const Stage *, stage, kernel->stages)
     if (multiplies_bytes(stage)) return true;
-  return with_scales_outside(kernel) != kernel;
+  return with_scales_outside(kernel, NULL) != kernel;
 }
 
 const Kernel *with_dot_products(const Kernel *original, const Machine *machine) {
   if (!machine->has_byte_pairs || !has_dot_products(original)) return NULL;
-  const Kernel *old = with_dots_in_blocks(with_scales_outside(original));
+  const Kernel *old = with_dots_in_blocks(with_scales_outside(original, machine));
   Arena *arena = old->pool->arena;
   Dotter dotter = {.old = old, .kernel = begin_form(old), .pool = old->pool, .machine = machine};
   dotter.users = find_users(old);

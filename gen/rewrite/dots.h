@@ -17,8 +17,8 @@ const Expr *alternate_bytes(Pool *pool, const Expr *word, int first);
 // chunks.c. Has the reads of inputs that vary with one of the `rows` take their elements from chunks.
 const Expr *read_in_chunks(const Kernel *kernel, const Expr *body, Indices rows);
 
-// scaled_dots.c. Gives the kernel itself if no sum has such scales.
-const Kernel *with_scales_outside(const Kernel *old);
+// scaled_dots.c. Gives the kernel itself if no sum has such scales. Without a machine, it moves only what all would.
+const Kernel *with_scales_outside(const Kernel *old, const Machine *machine);
 
 // long_dots.c. Cuts the depth of each integer sum of products that is too long to write out into blocks and a rest.
 const Kernel *with_dots_in_blocks(const Kernel *old);

@@ -21,6 +21,7 @@ typedef struct {
   Type type;           // of the sum
   Indices group;       // the axes of the integer sums
   const Index *column; // the last of the results
+  const Machine *machine;
 } Expander;
 
 static const Expr *times(Pool *pool, const Expr *a, const Expr *b) {
@@ -46,11 +47,14 @@ static Products multiply(const Expander *expander, Products left, Products right
   return products;
 }
 
-// Whether it is a weight less an offset from data that its group shares.
+// Whether it is a weight less an offset from data that its group shares. An activation's offset also leaves the sum
+// where bytes multiply much faster than the shorts that it would make.
 static bool has_zero_point(const Expander *expander, const Expr *expr) {
   for (int side = 0; side < 2 && (op_of(expr) == OP_ADD || op_of(expr) == OP_SUBTRACT); side++)
     if (expr->operands[side]->reads && !mentions_any(expr->operands[side], expander->group))
-      return has_index(expr->operands[!side]->free, expander->column);
+      return has_index(expr->operands[!side]->free, expander->column) ||
+             (expander->machine && expander->machine->has_byte_dots && is_narrow(expr->operands[!side]) &&
+              !is_narrow(expr));
   return false;
 }
 
@@ -134,8 +138,30 @@ static Stage *in_groups(Pool *pool, const Stage *whole, const Expr *count, int64
   return reducing(pool->arena, stage, REDUCE_SUM, place);
 }
 
-static const Expr *add_integer_sum(Kernel *kernel, const Stage *whole, Indices group, Product product) {
+static bool reads_strips(Arena *arena, const Expr *weights) {
+  const Exprs nodes = postorder(arena, &weights, 1);
+  FOR_EACH (const Expr *, node, nodes)
+    if (node->head.tensor && node->head.tensor->packing.outer) return true;
+  return false;
+}
+
+// A factor that makes a dot product of the sum of some weights, which would otherwise be widened one by one.
+static const Expr *add_ones(Kernel *kernel, Indices group) {
   Pool *pool = kernel->pool;
+  Tensor *ones = add_temporary(kernel, "ones", ROLE_LET, TYPE_I64, group);
+  ones->range = (Range){0, 1}; // or the product would be simplified
+  PUSH(pool->arena, kernel->stages, new_stage(pool, ones, group, NULL, expr_integer(pool, 1)));
+  return read_in_full(pool, ones, group);
+}
+
+static const Expr *add_integer_sum(Kernel *kernel, const Stage *whole, const Expander *expander, Product product) {
+  Pool *pool = kernel->pool;
+  const Indices group = expander->group;
+  const Expr *first = product.integers[0];
+  const bool has_few_lanes = expander->machine && machine_lanes(expander->machine, TYPE_F32) <= CHUNK_WORDS;
+  if (product.count == 1 && is_narrow(first) && has_index(first->free, expander->column) &&
+      (has_few_lanes || reads_strips(pool->arena, first)))
+    product.integers[1] = add_ones(kernel, group);
   const Expr *term = times(pool, product.integers[0], product.integers[1]);
   Indices shape = {0};
   FOR_EACH (const Index *, axis, whole->axes)
@@ -164,19 +190,20 @@ static bool is_group(Indices axes) {
 }
 
 // False, with nothing added, if the stage's last `count` axes are not a group.
-static bool add_scaled_sums(Kernel *kernel, const Stage *whole, int count) {
+static bool add_scaled_sums(Kernel *kernel, const Stage *whole, int count, const Machine *machine) {
   Pool *pool = kernel->pool;
   const Expander expander = {pool,
                              type_of(whole->body),
                              {whole->axes.items + whole->axes.count - count, count, 0},
-                             whole->axes.items[whole->axes.count - whole->reduced - 1]};
+                             whole->axes.items[whole->axes.count - whole->reduced - 1],
+                             machine};
   const Products products = is_group(expander.group) ? expand(&expander, whole->body, DEEPEST) : (Products){0};
   if (!products.count || !gives_dots(whole, products) || whole->axes.count - count > CKGEN_MAX_RANK) return false;
   Stage *stage = NEW(pool->arena, Stage);
   *stage = *whole;
   stage->body = NULL;
   FOR_EACH (Product, product, products) {
-    const Expr *sum = add_integer_sum(kernel, whole, expander.group, product);
+    const Expr *sum = add_integer_sum(kernel, whole, &expander, product);
     const Expr *term = times(pool, product.scale, expr_convert(pool, OP_CONVERT, expander.type, sum));
     stage->body = stage->body ? expr_binary(pool, OP_ADD, stage->body, term) : term;
   }
@@ -188,13 +215,13 @@ static bool add_scaled_sums(Kernel *kernel, const Stage *whole, int count) {
   return true;
 }
 
-static bool add_groups_of(Kernel *kernel, const Stage *whole, int64_t length) {
+static bool add_groups_of(Kernel *kernel, const Stage *whole, int64_t length, const Machine *machine) {
   Pool *pool = kernel->pool;
   const Expr *depth = LAST(whole->axes)->extent, *count = poly_quotient(pool, depth, expr_integer(pool, length));
   const bool is_exact = poly_equal(pool, expr_with_integer(pool, OP_MULTIPLY, count, length), depth);
   const Indices kept = {whole->axes.items, whole->axes.count - whole->reduced, 0};
   if (depth->range.high <= length || (!is_exact && (depth->range.low < 0 || kept.count > CKGEN_MAX_RANK)) ||
-      !add_scaled_sums(kernel, in_groups(pool, whole, count, length), 1))
+      !add_scaled_sums(kernel, in_groups(pool, whole, count, length), 1, machine))
     return false;
   if (is_exact) return true;
   Stage *groups = LAST(kernel->stages);
@@ -205,11 +232,11 @@ static bool add_groups_of(Kernel *kernel, const Stage *whole, int64_t length) {
   return true;
 }
 
-static bool add_in_groups(Kernel *kernel, const Stage *whole) {
+static bool add_in_groups(Kernel *kernel, const Stage *whole, const Machine *machine) {
   for (int count = whole->reduced; count; count--)
-    if (add_scaled_sums(kernel, whole, count)) return true;
+    if (add_scaled_sums(kernel, whole, count, machine)) return true;
   for (int64_t length = MOST_DOT_TERMS; length >= FEWEST_TERMS && whole->axes.count < MAX_AXES; length /= 2)
-    if (add_groups_of(kernel, whole, length)) return true;
+    if (add_groups_of(kernel, whole, length, machine)) return true;
   return false;
 }
 
@@ -219,7 +246,7 @@ static bool reads_bytes(Exprs nodes) {
   return false;
 }
 
-const Kernel *with_scales_outside(const Kernel *old) {
+const Kernel *with_scales_outside(const Kernel *old, const Machine *machine) {
   Pool *pool = old->pool;
   Kernel *kernel = begin_form(old);
   Users users = find_users(old);
@@ -232,7 +259,7 @@ const Kernel *with_scales_outside(const Kernel *old) {
                       !stage.scan && !stage.accumulates && may_reorder(old, &stage) &&
                       !has_varying_extents(&stage, nodes) && is_true(stage.guard);
     if (fits) stage.body = rewrite(&decoders, stage.body);
-    if (fits && add_in_groups(kernel, &stage))
+    if (fits && add_in_groups(kernel, &stage, machine))
       any = true;
     else
       PUSH(pool->arena, kernel->stages, original);
