@@ -1,4 +1,4 @@
-"""The section `neon`: on Arm, the kernels that have a rival in hand_neon.c, also against ggml's operators and plain C."""
+"""The section `neon`: on Arm, the kernels with a rival in hand_neon.c, also against ggml's operators and plain C."""
 
 from collections.abc import Callable
 from ctypes import c_void_p

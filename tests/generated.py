@@ -269,6 +269,10 @@ class Builder:
 
         return self.once((text, options), make)
 
+    def by_default(self, spec):
+        """A folder with only what ckgen writes for a file when it is given no options."""
+        return self.once(spec, lambda folder: command(PROGRAM, spec, "-o", folder / "out")) / "out"
+
     def library(self, text, *options, level="-O1"):
         def compile_in(at):
             libraries = ["-lm", *(["-lsleef"] if "sleef_" in text else [])]

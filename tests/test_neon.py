@@ -66,7 +66,8 @@ def test_a_product_keeps_the_pipes_of_a_model_busy(build, tool, compiler):
 def test_the_names_of_intrinsics_may_be_a_specs(build, tool):
     used = re.findall(r"\b(?:v\w+_[fu]32|\w+x4_t)\b", (build.source(PRODUCT, "-t", "neon") / "kernels.c").read_text())
     names = sorted(set(used))
-    text = f"kernel f[N](in {', '.join(names)}: f32[N], out y: f32[N]) {{ y[i] = {' * '.join(f'{each}[i]' for each in names)} + 1 }}"
+    product = " * ".join(f"{each}[i]" for each in names)
+    text = f"kernel f[N](in {', '.join(names)}: f32[N], out y: f32[N]) {{ y[i] = {product} + 1 }}"
     assert "vld1q_f32" in names and "fmla" in assembly_of(build, tool, text, GCC)
 
 

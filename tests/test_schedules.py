@@ -13,18 +13,17 @@ from conftest import ROOT
 from generated import SHIPPED
 
 
-def describe(ckgen, spec):
+def describe(build, ckgen, spec):
     """The loop trees and the homes, without the estimates, which move with every constant."""
     explained = re.sub(r"^    strategies for .*\n(      .*\n)*", "", ckgen("explain", spec).stdout, flags=re.MULTILINE)
-    ckgen(spec, "-o", "out")
-    files = {path.name: path.read_bytes() for path in sorted((ckgen.folder / "out").iterdir())}
+    files = {path.name: path.read_bytes() for path in sorted(build.by_default(spec).iterdir())}
     sums = (f"{name}: {len(text.splitlines())} lines, CRC {zlib.crc32(text):08x}\n" for name, text in files.items())
     return f"{''.join(sums)}\n{explained}"
 
 
 @pytest.mark.parametrize("spec", SHIPPED, ids=lambda spec: spec.stem)
-def test_as_recorded(ckgen, spec):
-    record, now = ROOT / f"tests/schedules/{spec.stem}.txt", describe(ckgen, spec)
+def test_as_recorded(build, ckgen, spec):
+    record, now = ROOT / f"tests/schedules/{spec.stem}.txt", describe(build, ckgen, spec)
     if os.environ.get("CKGEN_RECORD"):
         record.write_text(now)
     changes = list(difflib.unified_diff(record.read_text().splitlines(), now.splitlines(), lineterm=""))

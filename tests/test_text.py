@@ -72,7 +72,8 @@ def test_a_kernel_reads_the_same_alone(ckgen, root):
 
 
 @pytest.mark.parametrize("spec", [*SHIPPED, *sorted(OWN_SPEC.parent.glob("*.ck"))], ids=lambda spec: spec.stem)
-def test_lines_are_tidy_and_fit_120_columns(ckgen, spec):
-    for text in generate(ckgen, spec):
+def test_lines_are_tidy_and_fit_120_columns(build, spec):
+    for suffix in ".h", ".c":
+        text = (build.by_default(spec) / (spec.stem + suffix)).read_bytes().decode()
         assert text.endswith("\n")
         assert [line for line in text.splitlines() if len(line) > 120 or line != line.rstrip() or "\t" in line] == []

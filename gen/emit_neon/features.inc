@@ -1,6 +1,6 @@
 // Finds NEON's extensions, for generated code and for the runtime.
 
-// A bit for the dot product, and the next for the product of 8-bit matrices. The system's headers define too many names.
+// A bit for the dot product, and the next for 8-bit matrices. The system's headers define too many names.
 static int ckg_ask_for_extensions(void) {
 #if defined(__linux__)
   extern unsigned long getauxval(unsigned long);

@@ -20,7 +20,7 @@
 #define CKG_ARCHITECTURE ".arch armv8.6-a+sve2+sha3\n\t"
 #endif
 
-// Compilers offer these as intrinsics only to a file that is built for them, or to a function of one fixed architecture.
+// Compilers offer these as intrinsics only to a file built for them, or to a function of one fixed architecture.
 #define CKG_DOT(instruction, last, sum, a, b) __extension__({ \
   uint32x4_t ckg_sum; \
   __asm__(CKG_ARCHITECTURE instruction " %0.4s, %1.16b, %2." last : "=w"(ckg_sum) : "w"(a), "w"(b), "0"(sum)); \
@@ -129,7 +129,9 @@ CKG_INLINE ckg_f64_4f ckg_convert_f32_to_f64_4f(float32x4_t a) {
   return (ckg_f64_4f){vcvt_f64_f32(vget_low_f32(a)), vcvt_high_f64_f32(a)};
 }
 
-CKG_INLINE float32x4_t ckg_convert_f64_to_f32_4f(ckg_f64_4f a) { return vcvt_high_f32_f64(vcvt_f32_f64(a.low), a.high); }
+CKG_INLINE float32x4_t ckg_convert_f64_to_f32_4f(ckg_f64_4f a) {
+  return vcvt_high_f32_f64(vcvt_f32_f64(a.low), a.high);
+}
 
 CKG_INLINE ckg_i64_4f ckg_convert_f32_to_i64_4f(float32x4_t a) {
   const ckg_f64_4f wide = ckg_convert_f32_to_f64_4f(a);
