@@ -39,6 +39,7 @@ typedef struct {
   int registers;
   bool fuses;                // a multiply and an add are one instruction
   bool flushes;              // subnormal numbers to zero
+  bool lacks_f64;            // but for the totals of sums
   bool masks_accesses;       // so that idle lanes touch no memory
   bool cheap_masks;          // it has registers for them, and a masked access costs no more than a plain one
   bool interleaves;          // it can move lanes that are a few elements apart without taking them one by one

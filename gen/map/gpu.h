@@ -4,14 +4,16 @@
 #define CKGEN_MAP_GPU_H
 
 #include "gen/map/cost.h"
+#include "gen/rewrite/rewrite.h"
 #include "gen/schedule/threads.h"
 
 typedef struct {
   Assumptions assumptions;
   const Expr *row; // an extent that is taken to be about `length`, or NULL
   int64_t length;
-  bool is_bound; // it is known to be no more
-  bool is_large; // only large calls are served
+  bool is_bound;        // it is known to be no more
+  bool is_large;        // only large calls are served
+  const Spread *spread; // or only those with few results, whose terms this has cut into blocks; or NULL
 } Outlook;
 
 // The most values that an index can have.
@@ -27,6 +29,7 @@ typedef enum {
   STYLE_POINTS, // each result of a small contraction has a thread
   STYLE_SLABS,  // a thread steps through the first of its inner axes
   STYLE_CUT,    // as free, in more launches that have more tasks
+  STYLE_SPREAD, // likewise, wherever two stages would have fewer together
   STYLE_TILES,  // large contractions read from tiles
   STYLE_PLAIN,  // as free, with no search
 } Style;

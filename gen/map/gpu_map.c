@@ -35,14 +35,20 @@ static int count_shared_task_loops(Arena *arena, Profiles stages, int first, int
   return count_task_loops(LAST(roots));
 }
 
-// Starts a new launch wherever a stage would leave the one before with only its first axis for tasks.
-static Nests build_cut_nests(Arena *arena, Profiles stages) {
+// Whether the stage at `end` would leave the launch from `first` on with only its first axis for tasks; or, in a spread
+// form, either of them with fewer than it has alone.
+static bool costs_tasks(Arena *arena, Profiles stages, int first, int end, Style style) {
+  const int together = count_shared_task_loops(arena, stages, first, end + 1);
+  if (together > 1 && style == STYLE_CUT) return false;
+  const int before = count_shared_task_loops(arena, stages, first, end),
+            own = count_shared_task_loops(arena, stages, end, end + 1);
+  return style == STYLE_CUT ? before > 1 && own > 1 : together < greater(before, own);
+}
+
+static Nests build_cut_nests(Arena *arena, Profiles stages, Style style) {
   Nests roots = {0};
   for (int first = 0, end = 1; first < stages.count; end++) {
-    if (end < stages.count && (count_shared_task_loops(arena, stages, first, end + 1) > 1 ||
-                               count_shared_task_loops(arena, stages, first, end) < 2 ||
-                               count_shared_task_loops(arena, stages, end, end + 1) < 2))
-      continue;
+    if (end < stages.count && !costs_tasks(arena, stages, first, end, style)) continue;
     const Nests some = build_nests(arena, (Profiles){stages.items + first, end - first, 0}, NULL, 1, FUSE_FOR_THREADS);
     FOR_EACH (Nest *, root, some) PUSH(arena, roots, root);
     first = end;
@@ -56,9 +62,9 @@ static Candidate make_candidate(const Mapper *mapper, const char *name, const Ke
   Candidate candidate = {.name = name, .kernel = kernel, .stages = profile_stages(arena, kernel)};
   const int *use_counts = count_uses(arena, kernel, candidate.stages);
   candidate.roots = build_nests(arena, candidate.stages, NULL, 1, fusion);
-  if (style == STYLE_CUT) {
+  if (style == STYLE_CUT || style == STYLE_SPREAD) {
     const int whole = candidate.roots.count;
-    candidate.roots = build_cut_nests(arena, candidate.stages);
+    candidate.roots = build_cut_nests(arena, candidate.stages, style);
     if (candidate.roots.count == whole) return (Candidate){.cost.cycles = INFINITY};
     style = STYLE_FREE;
   }
@@ -226,7 +232,7 @@ static double cost_at(const Mapper *mapper, const Outlook *outlook, Candidate ca
 // It is needed if the rows would otherwise go to a schedule for longer ones.
 static Schedule *map_short_rows(const Mapper *general, const Kernel *kernel, const Expr *row, int64_t bound,
                                 bool is_needed, const char *strategy) {
-  Mapper mapper = {general->arena, {general->outlook.assumptions, row, bound, true, false}, {0}};
+  Mapper mapper = {general->arena, {general->outlook.assumptions, row, bound, true, false, NULL}, {0}};
   list_candidates(&mapper, kernel);
   const Candidate best = mapper.candidates.items[choose(&mapper, strategy)];
   if (!is_needed &&
@@ -268,6 +274,28 @@ static Schedule *map_large_tiles(const Mapper *general, const Kernel *kernel, co
   return schedule;
 }
 
+// Few rows ------------------------------------------------------------------------------------------------------------
+
+// A strategy that is named serves these calls too.
+static Schedule *map_few_rows(const Mapper *general, const Kernel *kernel, const char *strategy) {
+  const Spread spread = strategy ? (Spread){0} : with_few_rows_spread(kernel, general->outlook.assumptions.machine);
+  const Form form = spread.form;
+  // A scan that is left needs its own variants more.
+  if (!form.kernel || is_integer_constant(form.needs, 0) || has_scan(form.kernel)) return NULL;
+  verify_kernel(form.kernel, true);
+  Mapper mapper = {general->arena, {.assumptions = general->outlook.assumptions, .spread = &spread}, {0}};
+  mapper.outlook.assumptions.text_budget = FALLBACK_TEXT_BUDGET;
+  offer(&mapper, "fused", form.kernel, FUSE_FOR_THREADS, STYLE_FREE);
+  if (form.kernel->stages.count <= MOST_CUT_STAGES) offer(&mapper, "cut", form.kernel, FUSE_FOR_THREADS, STYLE_SPREAD);
+  if (find_large_contraction(mapper.arena, form.kernel))
+    offer(&mapper, "tiled", form.kernel, FUSE_FOR_THREADS, STYLE_TILES);
+  if (!mapper.candidates.count) return NULL;
+  Schedule *schedule = assemble(&mapper, NULL);
+  schedule->only_if = form.needs;
+  schedule->purpose = "spread";
+  return schedule;
+}
+
 Schedules map_grid(Arena *arena, const Kernel *kernel, const Machine *machine, const char *strategy) {
   static const int64_t row_bounds[] = {1024, 4096, 16384}, state_bounds[] = {16, 128};
   Mapper general = {.arena = arena, .outlook.assumptions = assume(arena, kernel, machine, LONG_SCAN)};
@@ -290,6 +318,8 @@ Schedules map_grid(Arena *arena, const Kernel *kernel, const Machine *machine, c
           : find_row(arena, build_nests(arena, profile_stages(arena, kernel), NULL, 1, FUSE_FOR_THREADS), NULL);
   Schedules schedules = {0};
   Schedule *large = map_large_tiles(&general, kernel, strategy);
+  Schedule *spread = map_few_rows(&general, kernel, strategy);
+  if (spread) PUSH(arena, schedules, spread);
   if (large) PUSH(arena, schedules, large);
   int64_t longest = 0; // of the rows that earlier schedules serve
   const int64_t *bounds = scans ? state_bounds : row_bounds;
@@ -301,7 +331,7 @@ Schedules map_grid(Arena *arena, const Kernel *kernel, const Machine *machine, c
   for (int at = 0; at < COUNT_OF(bounded); at++)
     if (bounded[at]) PUSH(arena, schedules, bounded[at]);
   if (longest) {
-    general = (Mapper){arena, {general.outlook.assumptions, row, 4 * longest, false, false}, {0}};
+    general = (Mapper){arena, {general.outlook.assumptions, row, 4 * longest, false, false, NULL}, {0}};
     list_candidates(&general, kernel);
   }
   PUSH(arena, schedules, assemble(&general, strategy));

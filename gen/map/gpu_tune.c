@@ -105,7 +105,8 @@ static void note_stage(const Tuner *tuner, const Nest *leaf) {
   FOR_EACH (const Index *, axis, profile->stage->axes) {
     Knob *knob = find_knob(tuner, axis);
     if (!knob) continue;
-    knob->is_single |= leaf->cooperates || (profile->ordered | profile->pinned) & 1U << axis_at || knob->limit < 1;
+    knob->is_single |= leaf->cooperates || (profile->ordered | profile->pinned) & 1U << axis_at || knob->limit < 1 ||
+                       axis == recurring_axis(profile->stage);
     knob->is_reduced |= is_reduced(profile->stage, axis_at);
     FOR_EACH (Access, access, profile->accesses) {
       if (access.aliased || !(access.contiguous & 1U << axis_at) || is_private(tuner, access.tensor)) continue;

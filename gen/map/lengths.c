@@ -1,5 +1,6 @@
 // Guesses the lengths that only a call knows, for each shape of call that a schedule should suit.
 #include "gen/map/gpu.h"
+#include "gen/rewrite/parts.h"
 
 #include <math.h>
 
@@ -36,8 +37,19 @@ static double guess_length(const Outlook *outlook, CallShape shape, const Index 
   return index == last ? length / share : length * share;
 }
 
+static double length_when_spread(const Spread *spread, const Index *index) {
+  enum { BLOCKS = 256, BLOCK_LENGTH = 256, OTHER_AXIS = 128 };
+  const int64_t most = greater(index->extent->range.high, 1);
+  if (is_constant(index->extent) || index->divided) return (double)(most < INT32_MAX ? most : BLOCK_LENGTH);
+  if (is_block_count(index)) return BLOCKS;
+  FOR_EACH (const Index *, row, spread->rows)
+    if (row->extent == index->extent) return spread->length;
+  return (double)lesser(most, OTHER_AXIS);
+}
+
 static double length_of(const Outlook *outlook, CallShape shape, const Index *index) {
   const Origin origin = index->origin;
+  if (outlook->spread) return length_when_spread(outlook->spread, index);
   if (index->extent == outlook->row) return (double)outlook->length / (shape == CALL_SHORT_ROWS ? 4 : 1);
   if (is_constant(index->extent) || index->divided) return (double)greater(index->extent->range.high, 1);
   if (!origin.parts[0]) return fmin(guess_length(outlook, shape, index), (double)greater(index->extent->range.high, 1));

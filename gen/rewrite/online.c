@@ -18,6 +18,7 @@ enum {
   MOST_ROWS = 192, // that share a packed block: enough to repay packing, and few enough for their parts to stay near
   FEWEST_ROWS = 8, // that repay it at all
   MOST_TASKS_SHIFT = 5,
+  DEVICE_TASKS_SHIFT = 9,
   SELDOM = 4, // for the cost model: one block in so many is a row's first, or is within its window
 };
 
@@ -559,9 +560,10 @@ Form with_keys_as_tasks(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
   Softmax softmax;
   if (!fits(old, machine, place, &softmax)) return (Form){0};
+  const int shift = machine->processors ? DEVICE_TASKS_SHIFT : MOST_TASKS_SHIFT;
   const Expr *last =
       expr_with_integer(pool, OP_SUBTRACT, expr_clamp(pool, softmax.key->extent, 1, INT64_C(1) << 48), 1);
-  const Expr *runs = expr_with_integer(pool, OP_SHIFT_RIGHT, last, __builtin_ctz(KEYS) + MOST_TASKS_SHIFT);
+  const Expr *runs = expr_with_integer(pool, OP_SHIFT_RIGHT, last, __builtin_ctz(KEYS) + shift);
   const Expr *length = expr_with_integer(pool, OP_MULTIPLY, expr_with_integer(pool, OP_ADD, runs, 1), KEYS);
   expr_suggest_name(length, format(pool->arena, "%s_block_length", softmax.key->name), false);
   const Indices inner = find_inner_rows(pool->arena, &softmax);
@@ -570,11 +572,10 @@ Form with_keys_as_tasks(const Kernel *old, const Machine *machine, int place) {
     if (!has_index(inner, row)) PUSH(pool->arena, outer, row);
   const Expr *needs = expr_with_integer(pool, OP_GREATER, softmax.key->extent, 2 * (int64_t)KEYS);
   // With a mask, blocks also skip keys. Their lengths must then be exact as reals.
-  needs = expr_binary(
-      pool, OP_AND, needs,
-      is_true(softmax.is_live)
-          ? expr_with_integer(pool, OP_LESS, count_rows(pool, outer), 1 << MOST_TASKS_SHIFT)
-          : expr_with_integer(pool, OP_LESS, softmax.key->extent, INT64_C(1) << (FLT_MANT_DIG + MOST_TASKS_SHIFT)));
+  needs = expr_binary(pool, OP_AND, needs,
+                      is_true(softmax.is_live) ? expr_with_integer(pool, OP_LESS, count_rows(pool, outer), 1 << shift)
+                                               : expr_with_integer(pool, OP_LESS, softmax.key->extent,
+                                                                   INT64_C(1) << (FLT_MANT_DIG + shift)));
   if (inner.count && !inner.items[0]->divided)
     needs = expr_binary(pool, OP_AND, needs,
                         expr_binary(pool, OP_OR, expr_with_integer(pool, OP_EQUAL, inner.items[0]->extent, 1),

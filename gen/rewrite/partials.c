@@ -29,15 +29,18 @@ static const Index *scattered_axis(const Kernel *kernel, const Stage *stage) {
   return NULL;
 }
 
+static bool gives_tasks(SplitKind kind) { return kind == SPLIT_FOR_TASKS || kind == SPLIT_FOR_A_DEVICE; }
+
 const Index *joined_axis(const Kernel *kernel, const Stage *stage, SplitKind kind) {
   if ((!stage->reduction && !stage->scatters) || stage->axes.count == MAX_AXES ||
       (stage->scan && kind != SPLIT_IN_ROWS))
     return NULL;
   const Exprs nodes = stage_nodes(kernel->pool->arena, stage);
   if (has_varying_extents(stage, nodes) || !may_reorder(kernel, stage)) return NULL;
-  if (stage->scatters) return kind == SPLIT_FOR_TASKS ? scattered_axis(kernel, stage) : NULL;
+  if (stage->scatters) return gives_tasks(kind) ? scattered_axis(kernel, stage) : NULL;
   const int kept = stage->axes.count - stage->reduced;
   if (kept == CKGEN_MAX_RANK || (stage->reduction == REDUCE_ARGMAX && kind == SPLIT_ALL)) return NULL;
+  if (kind == SPLIT_FOR_A_DEVICE) return stage->axes.items[kept];
   // The partial results must take less memory than some operand does.
   FOR_EACH (const Expr *, node, nodes)
     if (node->head.tensor ? node->free.count == stage->axes.count : !kept && kind != SPLIT_ALL)
@@ -170,7 +173,7 @@ static void scatter_in_blocks(Joiner *joiner, Stage *scatter, const Stage *last)
 
 const Kernel *with_split_axis(const Kernel *old, const Index *axis, const Expr *length, SplitKind kind) {
   Pool *pool = old->pool;
-  if (!is_static(axis->extent) || (kind != SPLIT_FOR_TASKS && axis->extent->range.high <= 2 * length->range.high))
+  if (!is_static(axis->extent) || (!gives_tasks(kind) && axis->extent->range.high <= 2 * length->range.high))
     return NULL;
   bool *stays = NEW_ARRAY(pool->arena, bool, old->stages.count),
        *joins = NEW_ARRAY(pool->arena, bool, old->stages.count),

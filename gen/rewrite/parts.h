@@ -58,9 +58,10 @@ Form with_rows_in_blocks(const Kernel *old, const Machine *machine, int place);
 
 // partials.c
 typedef enum {
-  SPLIT_ALL,       // or none
-  SPLIT_FOR_TASKS, // those that can be, scatters too
-  SPLIT_IN_ROWS,   // likewise, but each row joins its own blocks at once
+  SPLIT_ALL,          // or none
+  SPLIT_FOR_TASKS,    // those that can be, scatters too
+  SPLIT_FOR_A_DEVICE, // and contractions, whose results the caller knows to be few
+  SPLIT_IN_ROWS,      // likewise, but each row joins its own blocks at once
 } SplitKind;
 
 // The axis along which a stage's terms meet, if it could be cut; or NULL.

@@ -9,7 +9,8 @@
 
 #include <float.h>
 
-enum { BLOCK_STEPS = 4096 };
+// A thread of a device takes a block alone, and there must be thousands of those.
+enum { BLOCK_STEPS = 4096, THREAD_STEPS = 128 };
 
 // One pass over the steps.
 typedef struct {
@@ -36,13 +37,13 @@ static const Expr *widen_node(void *data, const Expr *old, const Expr *const *op
   return expr_convert(pass->pool, OP_CONVERT, type_of(old), expr_read(pass->pool, wider, operands[0], subscripts));
 }
 
-static void start_pass(Pass *pass, Kernel *kernel, const Scan *scan, bool in_blocks) {
+static void start_pass(Pass *pass, Kernel *kernel, const Scan *scan, int block_steps) {
   Pool *pool = kernel->pool;
   Index *step = (Index *)twin_of(pool, &(Map){0}, scan->index);
   *pass = (Pass){.kernel = kernel, .pool = pool, .scan = scan, .position = expr_index(pool, step)};
   pass->rewriter = (Rewriter){.pool = pool, .rule = widen_node, .data = pass};
-  if (in_blocks) {
-    const Halves halves = halve_axis_by(pool, step, expr_integer(pool, BLOCK_STEPS));
+  if (block_steps) {
+    const Halves halves = halve_axis_by(pool, step, expr_integer(pool, block_steps));
     PUSH(pool->arena, pass->steps, halves.block);
     step = (Index *)halves.part;
     pass->position = step->whole;
@@ -155,7 +156,8 @@ typedef struct {
 
 typedef struct {
   AffineScan scan;
-  Carry *carries; // by stage
+  Carry *carries;  // by stage
+  int block_steps; // or 0
 } Converter;
 
 static void add_free_stages(const Converter *converter, Pass *pass, bool is_final) {
@@ -173,8 +175,8 @@ static const Expr *with_block(const Pass *from, const Pass *to, const Expr *valu
 
 static void find_starts(const Converter *converter, const Pass *final) {
   Pass first, middle;
-  start_pass(&first, final->kernel, final->scan, true);
-  start_pass(&middle, final->kernel, final->scan, true);
+  start_pass(&first, final->kernel, final->scan, converter->block_steps);
+  start_pass(&middle, final->kernel, final->scan, converter->block_steps);
   add_free_stages(converter, &first, false);
   FOR_EACH (const Stage *, stage, converter->scan.stages)
     if (stage->target->role == ROLE_CARRY)
@@ -225,8 +227,9 @@ static void add_steps(const Converter *converter, Pass *pass) {
 
 static Form convert_scan(const Kernel *old, const Machine *machine, int place, bool in_blocks) {
   Pool *pool = old->pool;
-  Converter converter = {0};
-  if (machine->workers || old->stages.count > MOST_COPIED_STAGES || !find_affine_scan(old, place, &converter.scan))
+  Converter converter = {.block_steps = !in_blocks ? 0 : machine->processors ? THREAD_STEPS : BLOCK_STEPS};
+  if (machine->workers || machine->lacks_f64 || old->stages.count > MOST_COPIED_STAGES ||
+      !find_affine_scan(old, place, &converter.scan))
     return (Form){0};
   const Stages stages = converter.scan.stages;
   const Scan *scan = stages.items[0]->scan;
@@ -241,7 +244,7 @@ static Form convert_scan(const Kernel *old, const Machine *machine, int place, b
   }
 
   Pass pass;
-  start_pass(&pass, kernel, scan, in_blocks);
+  start_pass(&pass, kernel, scan, converter.block_steps);
   if (in_blocks) find_starts(&converter, &pass);
   add_steps(&converter, &pass);
   const Expr *needs = NULL;

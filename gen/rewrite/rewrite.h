@@ -137,6 +137,15 @@ Form with_short_parts(const Kernel *old, const Machine *machine, int place);
 Form with_long_parts(const Kernel *old, const Machine *machine, int place);
 Form with_spread_totals(const Kernel *old, const Machine *machine, int place);
 
+typedef struct {
+  Form form;
+  Indices rows; // the axes of the few results
+  int length;   // that is typical of each
+} Spread;
+
+// For a device, cuts the axis that has the most terms for a result. It is not costed, and pays where its needs hold.
+Spread with_few_rows_spread(const Kernel *old, const Machine *machine);
+
 // Give an affine scan's steps to the lanes, and the second gives blocks of them to tasks too.
 Form with_lanes_along_steps(const Kernel *old, const Machine *machine, int place);
 Form with_steps_in_blocks(const Kernel *old, const Machine *machine, int place);
