@@ -8,12 +8,14 @@ from conftest import ROOT
 from generated import WARNINGS, command
 
 GCC, CLANG = "aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"
-BYTES = """kernel f[M, N](in w: i8[N, 32], in x: i8[M, 32], out y: f32[M, N]) {
-  y[m, n] = exp(sum(k: w[n, k] * x[m, k]) / 99)
+BYTES = """kernel f[M, N](in w: i8[N, 32], in x: i8[M, 32], out y: i32[M, N], in s: f32[N], out z: f32[N]) {
+  y[m, n] = sum(k: w[n, k] * x[m, k])
+  z[n] = exp(s[n])
 }"""
 PRODUCT = (
     "kernel f[M, N, K](in a: f32[M, K], in b: f32[K, N], out c: f32[M, N]) { c[m, n] = sum(k: a[m, k] * b[k, n]) }"
 )
+FUNCTIONS = "((test_sleef_functions_are_sleefs or below_a_maximum) and neon)"
 PACKAGE = f"""import ckgen, numpy as np
 x = np.random.default_rng(0).standard_normal((3, 37), "f4")
 y = ckgen.load({str(ROOT / "specs/rmsnorm.ck")!r})["rmsnorm"](x, np.ones(37, "f4"), 0)
@@ -110,11 +112,9 @@ def test_random_specs(on_arm, tmp_path, cpu, compiler, seed):
 @pytest.mark.parametrize(
     ("cpu", "tests"),
     [
-        ("max", "test_a_random_format and 0-neon]"),
+        ("max", "(test_a_random_format and 0-neon]) or (test_a_zero_point and packed) or " + FUNCTIONS),
         ("cortex-a76", "test_long_rows_of_extremes and jit-neon]"),
-        ("max", "test_a_zero_point and packed"),
         ("cortex-a72", "test_a_random_format and 2-jit-neon]"),
-        ("max", "(test_sleef_functions_are_sleefs or below_a_maximum) and neon"),
     ],
 )
 def test_other_tests(on_arm, tmp_path, cpu, tests):

@@ -13,12 +13,17 @@ from conftest import ROOT
 from generated import SHIPPED
 
 
+def sum_up_text(build, spec):
+    files = {path.name: path.read_bytes() for path in sorted(build.by_default(spec).iterdir())}
+    return "".join(
+        f"{name}: {len(text.splitlines())} lines, CRC {zlib.crc32(text):08x}\n" for name, text in files.items()
+    )
+
+
 def describe(build, ckgen, spec):
     """The loop trees and the homes, without the estimates, which move with every constant."""
     explained = re.sub(r"^    strategies for .*\n(      .*\n)*", "", ckgen("explain", spec).stdout, flags=re.MULTILINE)
-    files = {path.name: path.read_bytes() for path in sorted(build.by_default(spec).iterdir())}
-    sums = (f"{name}: {len(text.splitlines())} lines, CRC {zlib.crc32(text):08x}\n" for name, text in files.items())
-    return f"{''.join(sums)}\n{explained}"
+    return f"{sum_up_text(build, spec)}\n{explained}"
 
 
 @pytest.mark.parametrize("spec", SHIPPED, ids=lambda spec: spec.stem)
@@ -28,3 +33,9 @@ def test_as_recorded(build, ckgen, spec):
         record.write_text(now)
     changes = list(difflib.unified_diff(record.read_text().splitlines(), now.splitlines(), lineterm=""))
     assert not changes, "\n".join(["If this is meant, run `make schedules`.", *changes[2:200]])
+
+
+@pytest.mark.parametrize("spec", SHIPPED, ids=lambda spec: spec.stem)
+def test_the_text_alone(build, spec):
+    """For a slow build of ckgen, which need not map each kernel a second time to explain it."""
+    assert (ROOT / f"tests/schedules/{spec.stem}.txt").read_text().startswith(sum_up_text(build, spec))

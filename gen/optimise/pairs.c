@@ -10,7 +10,7 @@ static bool is_whole_access(const Instruction *access) {
 }
 
 static int64_t count_moved(const Function *function, const Instruction *access) {
-  return function->lanes * (access->width ? access->width / ckgen_dtype(access->dtype)->bytes : 1);
+  return (int64_t)function->lanes * (access->width ? access->width / ckgen_dtype(access->dtype)->bytes : 1);
 }
 
 static bool have_one_start(const Instruction *a, const Instruction *b) {

@@ -32,7 +32,8 @@ static const Expr *count_points(Pool *pool, Indices axes, Indices left_out) {
 
 // Whether they would leave half the processors idle, at so many for each.
 static const Expr *are_few(const Machine *machine, Pool *pool, Indices rows, int each) {
-  return expr_with_integer(pool, OP_LESS_EQUAL, count_points(pool, rows, (Indices){0}), machine->processors / 2 * each);
+  return expr_with_integer(pool, OP_LESS_EQUAL, count_points(pool, rows, (Indices){0}),
+                           (int64_t)machine->processors / 2 * each);
 }
 
 static Indices result_axes(const Stage *stage) {
@@ -135,7 +136,8 @@ static Spread spread_terms(const Kernel *old, const Machine *machine) {
   int fewest = MAX_AXES;
   FOR_EACH (const Stage *, stage, old->stages) {
     const Index *axis = joined_axis(old, stage, SPLIT_FOR_A_DEVICE);
-    if (!axis || axis->extent->range.high < FEWEST_BLOCKS * BLOCK_SLICES || find_index(stage->axes, axis) >= fewest)
+    if (!axis || axis->extent->range.high < (int64_t)FEWEST_BLOCKS * BLOCK_SLICES ||
+        find_index(stage->axes, axis) >= fewest)
       continue;
     site = stage;
     fewest = find_index(stage->axes, axis);
