@@ -62,8 +62,16 @@ def test_instructions_of_contractions(build, tool, strategy, architecture, prese
 @pytest.mark.parametrize("name", ["silu", "rmsnorm"])
 def test_streams_move_16_bytes_at_once(build, tool, name):
     code = command(tool("cuobjdump"), "-sass", cubin(build, tool, spec_of(name).read_text(), 90))
-    for kernel in code.split("Function :")[1:]:
-        assert "LDG.E.128" in kernel and "STG.E.128" in kernel or re.search("backward|_grad_", kernel.split()[0])
+    streams = [each for each in code.split("Function :")[1:] if not re.search("backward|_grad_", each.split()[0])]
+    spread = {}
+    for kernel in streams:
+        if found := re.search(r"\w+_spread(?=_phase)", kernel.split()[0]):
+            spread.setdefault(found[0], []).append(kernel)
+        else:
+            assert "LDG.E.128" in kernel and "STG.E.128" in kernel
+    # Where a row is cut into blocks, one launch sums those and another scales them. The rest move a few totals.
+    for launches in spread.values():
+        assert sum("LDG.E.128" in each for each in launches) >= 2 and any("STG.E.128" in each for each in launches)
 
 
 def test_strict_sums_take_in_no_product_that_the_compiler_makes(build, tool):
