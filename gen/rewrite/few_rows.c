@@ -21,23 +21,10 @@ enum {
   HEADS_FOR_A_PROCESSOR = 4, // since one alone waits for its keys most of the time
 };
 
-static const Expr *count_points(Pool *pool, Indices axes, Indices left_out) {
-  const Expr *count = expr_integer(pool, 1);
-  FOR_EACH (const Index *, axis, axes) {
-    const Expr *bound = has_index(left_out, axis) ? NULL : bound_of(axis);
-    if (bound) count = expr_binary(pool, OP_COUNT_PRODUCT, count, bound);
-  }
-  return count;
-}
-
 // Whether they would leave half the processors idle, at so many for each.
 static const Expr *are_few(const Machine *machine, Pool *pool, Indices rows, int each) {
-  return expr_with_integer(pool, OP_LESS_EQUAL, count_points(pool, rows, (Indices){0}),
+  return expr_with_integer(pool, OP_LESS_EQUAL, multiply_bounds(pool, rows, (Indices){0}),
                            (int64_t)machine->processors / 2 * each);
-}
-
-static Indices result_axes(const Stage *stage) {
-  return (Indices){stage->axes.items, stage->axes.count - stage->reduced, 0};
 }
 
 // Where one size counts both, the results cannot be few beside the terms.
@@ -52,7 +39,7 @@ static const Expr *count_terms(const Kernel *kernel, const Stage *site, const In
   const Stage *widest = site;
   FOR_EACH (const Stage *, stage, kernel->stages)
     if (has_index(stage->axes, axis) && stage->axes.count > widest->axes.count) widest = stage;
-  return count_points(kernel->pool, widest->axes, result_axes(site));
+  return multiply_bounds(kernel->pool, widest->axes, result_axes(site));
 }
 
 // Otherwise most of the work may lie elsewhere, and have tasks enough and variants of its own.
@@ -85,7 +72,7 @@ static Spread split_scatter(const Kernel *old, const Machine *machine, const Sta
   const Expr *length = expr_integer(pool, TERMS_FOR_A_BIN);
   for (int at = 0; at < site->target->rank; at++)
     length = expr_binary(pool, OP_COUNT_PRODUCT, length, site->target->dimensions[at]);
-  const Expr *each = expr_clamp(pool, count_points(pool, site->axes, (Indices){&axis, 1, 0}), 1, INT32_MAX);
+  const Expr *each = expr_clamp(pool, multiply_bounds(pool, site->axes, (Indices){&axis, 1, 0}), 1, INT32_MAX);
   // A count that overflowed is negative, and the call is refused.
   length = expr_clamp(pool, expr_binary(pool, OP_FLOOR_DIVIDE, length, each), FEWEST_SCATTERED, INT32_MAX);
   expr_suggest_name(length, format(pool->arena, "%s_block_length", axis->name), false);
@@ -105,9 +92,8 @@ static Spread spread_keys(const Kernel *old, const Machine *machine) {
     if (!find_softmax(old, place, &softmax) || has_extent_among(softmax.rows, softmax.key)) continue;
     Form form = with_keys_as_tasks(old, machine, place);
     if (!form.kernel) continue;
-    const Indices rows = softmax.rows;
-    form.needs = both_needs(old->pool, form.needs, are_few(machine, old->pool, rows, HEADS_FOR_A_PROCESSOR));
-    return (Spread){form, rows, 1};
+    form.needs = both_needs(old->pool, form.needs, are_few(machine, old->pool, softmax.rows, HEADS_FOR_A_PROCESSOR));
+    return (Spread){form, softmax.rows, 1};
   }
   return (Spread){0};
 }

@@ -14,7 +14,7 @@ static bool is_long_dot(const Stage *stage) {
 // The sum over `axes` in place of the stage's last, which they add up to as `place`.
 static const Expr *add_part(Kernel *kernel, const Stage *whole, const char *role, Indices axes, const Expr *place) {
   Pool *pool = kernel->pool;
-  const Indices kept = {whole->axes.items, whole->axes.count - whole->reduced, 0};
+  const Indices kept = result_axes(whole);
   Tensor *sum = add_temporary(kernel, format(pool->arena, "%s_%s", whole->target->name, role), ROLE_LET,
                               type_of(whole->body), kept);
   // A subscript such as `k // 64` does not vary in the rest, so its read could leave that loop when it is empty.
@@ -48,7 +48,7 @@ void add_rest_of_sum(Kernel *kernel, const Stage *whole, const Expr *blocks, int
   if (!is_real(type_of(blocks)) &&
       !range_within(total->body->range, whole->target->range.low, whole->target->range.high))
     total->body = expr_clamp(pool, total->body, whole->target->range.low, whole->target->range.high);
-  total->axes = (Indices){whole->axes.items, whole->axes.count - whole->reduced, 0};
+  total->axes = result_axes(whole);
   total->reduction = REDUCE_NONE;
   total->reduced = 0;
   PUSH(pool->arena, kernel->stages, total);

@@ -536,20 +536,15 @@ static bool fits(const Kernel *old, const Machine *machine, int place, Softmax *
          softmax->key->extent->range.high > LONGEST_SIDE;
 }
 
-static const Expr *count_rows(Pool *pool, Indices rows) {
-  const Expr *count = expr_integer(pool, 1);
-  FOR_EACH (const Index *, row, rows) count = expr_binary(pool, OP_COUNT_PRODUCT, count, bound_of(row));
-  return count;
-}
-
 Form with_online_softmax(const Kernel *old, const Machine *machine, int place) {
   Pool *pool = old->pool;
   Softmax softmax;
   const Indices inner =
       fits(old, machine, place, &softmax) ? find_inner_rows(old->pool->arena, &softmax) : (Indices){0};
   if (!inner.count) return (Form){0};
-  const Expr *needs = expr_binary(pool, OP_AND, expr_with_integer(pool, OP_GREATER, bound_of(inner.items[0]), 1),
-                                  expr_with_integer(pool, OP_GREATER_EQUAL, count_rows(pool, inner), FEWEST_ROWS));
+  const Expr *needs =
+      expr_binary(pool, OP_AND, expr_with_integer(pool, OP_GREATER, bound_of(inner.items[0]), 1),
+                  expr_with_integer(pool, OP_GREATER_EQUAL, multiply_bounds(pool, inner, (Indices){0}), FEWEST_ROWS));
   const Kernel *tiled = with_row_blocks(old, &softmax, inner);
   if (tiled != old && !find_softmax(tiled, place, &softmax)) return (Form){0};
   return (Form){block_softmax(tiled, &softmax, expr_integer(pool, KEYS), true), needs};
@@ -572,13 +567,15 @@ Form with_keys_as_tasks(const Kernel *old, const Machine *machine, int place) {
     if (!has_index(inner, row)) PUSH(pool->arena, outer, row);
   const Expr *needs = expr_with_integer(pool, OP_GREATER, softmax.key->extent, 2 * (int64_t)KEYS);
   // With a mask, blocks also skip keys. Their lengths must then be exact as reals.
-  needs = expr_binary(pool, OP_AND, needs,
-                      is_true(softmax.is_live) ? expr_with_integer(pool, OP_LESS, count_rows(pool, outer), 1 << shift)
-                                               : expr_with_integer(pool, OP_LESS, softmax.key->extent,
-                                                                   INT64_C(1) << (FLT_MANT_DIG + shift)));
+  needs =
+      expr_binary(pool, OP_AND, needs,
+                  is_true(softmax.is_live)
+                      ? expr_with_integer(pool, OP_LESS, multiply_bounds(pool, outer, (Indices){0}), 1 << shift)
+                      : expr_with_integer(pool, OP_LESS, softmax.key->extent, INT64_C(1) << (FLT_MANT_DIG + shift)));
   if (inner.count && !inner.items[0]->divided)
-    needs = expr_binary(pool, OP_AND, needs,
-                        expr_binary(pool, OP_OR, expr_with_integer(pool, OP_EQUAL, inner.items[0]->extent, 1),
-                                    expr_with_integer(pool, OP_LESS, count_rows(pool, inner), FEWEST_ROWS)));
+    needs = expr_binary(
+        pool, OP_AND, needs,
+        expr_binary(pool, OP_OR, expr_with_integer(pool, OP_EQUAL, inner.items[0]->extent, 1),
+                    expr_with_integer(pool, OP_LESS, multiply_bounds(pool, inner, (Indices){0}), FEWEST_ROWS)));
   return (Form){block_softmax(old, &softmax, length, false), needs};
 }

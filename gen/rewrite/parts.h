@@ -20,6 +20,9 @@ enum {
 // The most, or less so that each share gets a block. It is a multiple of `grain`.
 const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, int64_t grain);
 
+// The product of the bounds of the axes that have one and are not left out.
+const Expr *multiply_bounds(Pool *pool, Indices axes, Indices left_out);
+
 bool is_block_count(const Index *axis); // of an axis that has been cut already, or its twin
 
 // `bound` is the room that a temporary keeps for a block.
@@ -85,6 +88,10 @@ bool is_slight(const Contraction *contraction);
 
 // Marks the panel that `copy` stores as one whose readers have their lanes along `side`.
 void lay_in_strips(const Stage *copy, const Index *side);
+
+static inline Indices result_axes(const Stage *stage) {
+  return (Indices){stage->axes.items, stage->axes.count - stage->reduced, 0};
+}
 
 static inline bool sums_over(const Stage *stage, const Index *axis) {
   return has_index(stage->axes, axis) && is_reduced(stage, find_index(stage->axes, axis));

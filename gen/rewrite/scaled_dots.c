@@ -219,7 +219,7 @@ static bool add_groups_of(Kernel *kernel, const Stage *whole, int64_t length, co
   Pool *pool = kernel->pool;
   const Expr *depth = LAST(whole->axes)->extent, *count = poly_quotient(pool, depth, expr_integer(pool, length));
   const bool is_exact = poly_equal(pool, expr_with_integer(pool, OP_MULTIPLY, count, length), depth);
-  const Indices kept = {whole->axes.items, whole->axes.count - whole->reduced, 0};
+  const Indices kept = result_axes(whole);
   if (depth->range.high <= length || (!is_exact && (depth->range.low < 0 || kept.count > CKGEN_MAX_RANK)) ||
       !add_scaled_sums(kernel, in_groups(pool, whole, count, length), 1, machine))
     return false;

@@ -116,6 +116,15 @@ const Expr *fair_length(const Kernel *kernel, const Index *axis, int64_t most, i
   return length;
 }
 
+const Expr *multiply_bounds(Pool *pool, Indices axes, Indices left_out) {
+  const Expr *count = expr_integer(pool, 1);
+  FOR_EACH (const Index *, axis, axes) {
+    const Expr *bound = has_index(left_out, axis) ? NULL : bound_of(axis);
+    if (bound) count = expr_binary(pool, OP_COUNT_PRODUCT, count, bound);
+  }
+  return count;
+}
+
 bool is_block_count(const Index *axis) {
   while (axis && axis->origin.divisor <= 1 && !axis->origin.length) axis = axis->origin.parts[0];
   return axis;
